@@ -1,0 +1,1 @@
+"""Records accession IDs and marks files ready."""

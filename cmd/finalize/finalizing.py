@@ -1,0 +1,94 @@
+from dataclasses import dataclass
+
+import structlog
+
+from sda_common.database import files
+from sda_common.database.connection import Database, Sql
+from sda_common.database.files import File
+from sda_common.errors import NodeProblem, Postponed, Refusal
+from sda_common.messaging.envelope import Envelope
+from sda_common.messaging.messages import Accession
+from sda_common.states import State
+from sda_common.storage.layout import InboxLayout
+
+log = structlog.get_logger()
+
+_ON_ITS_WAY = (State.UPLOADED, State.SUBMITTED, State.ARCHIVED, State.FAILED)
+
+_RESERVE = "INSERT INTO accessions (id, decrypted_sha256) VALUES ($1, $2) ON CONFLICT (id) DO NOTHING RETURNING true"
+_CONTENT_OF = "SELECT decrypted_sha256 FROM accessions WHERE id = $1"
+_ORDER_PENDING = "SELECT EXISTS (SELECT FROM journal WHERE inbox_path = $1 AND type = 'ingest' AND NOT applied)"
+_LINK = "UPDATE journal SET file_id = $2 WHERE id = $1"
+
+
+@dataclass(frozen=True)
+class Finalizer:
+    database: Database
+    layout: InboxLayout
+
+    async def finalize(self, accession: Accession, envelope: Envelope) -> None:
+        """Give an accession ID to the verified file whose content it names, and tell Central EGA."""
+        path = self.layout.path_of(accession.user, accession.filepath)
+
+        async def apply(sql: Sql) -> Refusal | None:
+            meant = await _files_meant_by(sql, accession, path)
+            correlation_id = envelope.correlation_id or meant[0].correlation_id
+            await sql.execute(_LINK, envelope.journal_id, meant[0].id)
+            try:
+                for file in meant:
+                    await _complete(sql, file, accession, correlation_id)
+            except Refusal as refusal:
+                await _show_conflict(sql, file, refusal, correlation_id)
+                return refusal
+            return None
+
+        if refusal := await self.database.transact(apply):
+            raise refusal
+        log.info("accession handled", accession_id=accession.accession_id)
+
+
+async def _files_meant_by(sql: Sql, accession: Accession, path: str) -> list[File]:
+    """A path may have had several uploads. The checksums tell which of them an accession is for."""
+    at_path = await files.lock_path(sql, path)
+    same_content = [file for file in at_path if accession.decrypted_checksums.confirms(file.decrypted)]
+    if meant := [
+        file
+        for file in same_content
+        if file.state == State.VERIFIED or (file.state == State.READY and file.accession_id == accession.accession_id)
+    ]:
+        return meant
+    if not at_path or any(file.state in _ON_ITS_WAY for file in at_path) or await sql.fetchval(_ORDER_PENDING, path):
+        raise Postponed("the accession is held until its file has been verified")
+    proven = [file for file in same_content or at_path if file.state in (State.VERIFIED, State.READY)]
+    return (proven or same_content or at_path)[:1]
+
+
+async def _complete(sql: Sql, file: File, accession: Accession, correlation_id: str) -> None:
+    new_id = accession.accession_id
+    if file.state not in (State.VERIFIED, State.READY):
+        await files.note(sql, file.id, "accession ignored", f"{new_id}: the file is {file.state}", correlation_id)
+    elif not accession.decrypted_checksums.confirms(file.decrypted):
+        raise Refusal(NodeProblem.ACCESSION_MISMATCH, new_id)
+    elif file.accession_id == new_id:
+        await files.answer(sql, file, correlation_id)
+    elif file.accession_id:
+        raise Refusal(NodeProblem.ACCESSION_SECOND, f"it has {file.accession_id}, and was sent {new_id}")
+    elif await _reserve(sql, new_id, file):
+        spelling = {"username": accession.user, "filepath": accession.filepath}
+        await files.move(sql, file, State.READY, accession_id=new_id, correlation_id=correlation_id, **spelling)
+    else:
+        raise Refusal(NodeProblem.ACCESSION_TAKEN, new_id)
+
+
+async def _reserve(sql: Sql, accession_id: str, file: File) -> bool:
+    """Whether the ID is new, or already stands for the same content."""
+    content = file.decrypted_sha256
+    return bool(await sql.fetchval(_RESERVE, accession_id, content)) or (
+        await sql.fetchval(_CONTENT_OF, accession_id) == content
+    )
+
+
+async def _show_conflict(sql: Sql, file: File, refusal: Refusal, correlation_id: str) -> None:
+    await files.note(sql, file.id, "accession refused", str(refusal), correlation_id)
+    if file.state == State.VERIFIED:
+        await files.update(sql, file, error_code=refusal.problem.code, reason=str(refusal))

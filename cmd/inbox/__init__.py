@@ -1,0 +1,1 @@
+"""Notices uploads, renames and removals, and announces them."""

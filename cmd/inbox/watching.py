@@ -1,0 +1,158 @@
+"""Finding what has changed in the inbox, by listing it. NFS and S3 have nothing better that can be relied on."""
+
+import asyncio
+import hashlib
+import re
+import time
+from contextlib import suppress
+
+import structlog
+from pydantic import Field
+from pydantic_settings import SettingsConfigDict
+
+from inbox.announcing import Announced, Announcer
+from sda_common.concurrency import Lane
+from sda_common.errors import Outage, describe
+from sda_common.messaging.messages import AboutUpload
+from sda_common.settings import Settings
+from sda_common.storage.base import Changed, Entry, Listing, Missing, Storage
+
+log = structlog.get_logger()
+
+_TEMPORARY = re.compile(
+    r"""
+      /\.[^/]+\.[a-zA-Z0-9]{6}$       # rsync
+    | /\.(~tmp~|rsync-partial)/       # rsync --delay-updates and --partial-dir
+    | \.(filepart|part|partial)$      # WinSCP, FileZilla, rclone
+    | /\.nfs[0-9a-f]+$                # NFS, for a removed file that is still open
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_LARGE = 64 * 2**20
+_AT_ONCE = {"small": 8, "large": 2}
+_SECONDS_AFTER_FAILURE = 30
+
+
+class WatchSettings(Settings):
+    model_config = SettingsConfigDict(env_prefix="SDA_WATCH_")
+
+    interval_seconds: float = Field(
+        5, gt=0, description="The pause between two listings. It grows to ten times what a listing takes."
+    )
+    settle_seconds: float = Field(30, ge=0, description="How long a file must stay unchanged, or gone, to count.")
+
+
+def is_temporary(path: str) -> bool:
+    return bool(_TEMPORARY.search(path))
+
+
+class Watcher:
+    def __init__(self, inbox: Storage, announcer: Announcer, settings: WatchSettings) -> None:
+        self._inbox = inbox
+        self._announcer = announcer
+        self._settings = settings
+        self._announced: dict[str, Announced] = {}
+        # For each path that differs from what was announced: its version (None if it is gone), and since when.
+        self._differing: dict[str, tuple[str | None, float]] = {}
+        self._to_hash = {size: asyncio.Queue[tuple[Entry, AboutUpload]]() for size in _AT_ONCE}
+        self._hashing: set[str] = set()
+        self._complaints: set[str] = set()
+
+    async def run(self) -> None:
+        self._announced = await self._announcer.announced()
+        async with asyncio.TaskGroup() as hashers:
+            for size, count in _AT_ONCE.items():  # small files do not wait behind huge ones
+                for _ in range(count):
+                    hashers.create_task(self._hash_uploads(self._to_hash[size]))
+            while True:
+                await asyncio.sleep(max(self._settings.interval_seconds, 10 * await self._scan()))
+
+    async def _scan(self) -> float:
+        """Announce what has settled, and return the seconds that a successful listing took."""
+        busy, started = set(self._hashing), time.monotonic()
+        try:
+            listing = await self._inbox.scan()
+        except Exception as error:
+            self._complain("cannot list the inbox", describe(error))
+            self._differing.clear()
+            return 0
+        took = time.monotonic() - started
+        for folder in listing.unreadable:
+            self._complain("cannot list a folder", folder)
+
+        new, gone = self._compare(listing, busy)
+        await self._announce_renames(new, gone)
+        settled = self._settled({path: entry.version for path, (entry, _) in new.items()} | dict.fromkeys(gone))
+        for path in settled:
+            if path in new:
+                self._hashing.add(path)
+                self._to_hash["large" if new[path][0].size > _LARGE else "small"].put_nowait(new[path])
+            else:
+                await self._announcer.remove(path)
+                del self._announced[path]
+        return min(took, _SECONDS_AFTER_FAILURE)
+
+    def _compare(self, listing: Listing, busy: set[str]) -> tuple[dict[str, tuple[Entry, AboutUpload]], set[str]]:
+        """What is new or changed, and what is gone. The listing may be out of date for files that were `busy`."""
+        new = {}
+        gone = self._announced.keys() - busy
+        for entry in listing.entries:
+            gone.discard(entry.key)
+            known = self._announced.get(entry.key)
+            if (known and known.version == entry.version) or entry.key in busy or is_temporary(entry.key):
+                continue
+            if name := self._announcer.name_of(entry.key):
+                new[entry.key] = entry, name
+            else:
+                self._complain("ignoring a file that is in no user's folder or has an unusable name", entry.key)
+        unreadable = tuple(listing.unreadable)
+        return new, {path for path in gone if not path.startswith(unreadable)}
+
+    async def _announce_renames(self, new: dict[str, tuple[Entry, AboutUpload]], gone: set[str]) -> None:
+        """Announce the files that are gone from one path and new at another, and take them out of both."""
+        by_identity = {identity: path for path in gone if (identity := self._announced[path].identity)}
+        for entry, name in list(new.values()):
+            old_path = by_identity.pop(entry.identity or "", None)
+            if old_path and (old_name := self._announcer.name_of(old_path)) and old_name.user == name.user:
+                await self._announcer.rename(old_path, old_name, entry, name)
+                self._announced[entry.key] = Announced(entry.version, entry.identity)
+                del self._announced[old_path], new[entry.key]
+                gone.remove(old_path)
+
+    def _settled(self, versions: dict[str, str | None]) -> list[str]:
+        """By our own clock and at least two listings, since a file's own times can be anything."""
+        now, before = time.monotonic(), self._differing
+        self._differing = {
+            path: before[path] if path in before and before[path][0] == version else (version, now)
+            for path, version in versions.items()
+        }
+        return [path for path, (_, since) in self._differing.items() if since < now - self._settings.settle_seconds]
+
+    async def _hash_uploads(self, uploads: asyncio.Queue[tuple[Entry, AboutUpload]]) -> None:
+        while True:
+            entry, name = await uploads.get()
+            pause = 0
+            try:
+                with suppress(Changed, Missing, Outage):  # the next listing shows what became of it
+                    await self._announcer.upload(entry, name, await self._sha256(entry))
+                    self._announced[entry.key] = Announced(entry.version, entry.identity)
+            except Exception as error:
+                self._complain("cannot announce a file", f"{entry.key}: {describe(error)}")
+                pause = _SECONDS_AFTER_FAILURE
+            asyncio.get_running_loop().call_later(pause, self._hashing.remove, entry.key)
+
+    async def _sha256(self, entry: Entry) -> str:
+        sha256 = hashlib.sha256()
+        async with self._inbox.open(entry.key) as upload:
+            if upload.entry.version != entry.version:
+                raise Changed(entry.key)
+            with Lane() as lane:
+                async for chunk in upload.chunks():
+                    await lane.queue(sha256.update, chunk)
+                await lane.finish()
+        return sha256.hexdigest()
+
+    def _complain(self, trouble: str, about: str) -> None:
+        if about not in self._complaints:
+            self._complaints.add(about)
+            log.warning(trouble, about=about)

@@ -1,0 +1,1 @@
+"""Splits an upload into its header and body, and archives them."""

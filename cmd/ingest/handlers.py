@@ -1,0 +1,53 @@
+from dataclasses import dataclass
+from datetime import timedelta
+
+from pydantic import Field
+
+from ingest.archiving import Archiver
+from ingest.orders import Orders
+from sda_common.database import files
+from sda_common.database.connection import Database
+from sda_common.errors import Postponed
+from sda_common.messaging.envelope import Envelope
+from sda_common.messaging.messages import Cancel, Discard, Ingest, Rearchive
+from sda_common.settings import Settings
+from sda_common.states import State
+
+
+class IngestSettings(Settings):
+    cancel_grace_days: float = Field(
+        30, ge=0, le=36500, description="How long a cancelled file keeps its body if it had an accession ID."
+    )
+
+    @property
+    def cancel_grace(self) -> timedelta:
+        return timedelta(days=self.cancel_grace_days)
+
+
+@dataclass(frozen=True)
+class Handlers:
+    database: Database
+    orders: Orders
+    archiver: Archiver
+
+    async def ingest(self, _: Ingest, envelope: Envelope) -> None:
+        """Archive the upload that Central EGA asks for, or if that has been done, answer again."""
+        file = await self.orders.apply_up_to(envelope.journal_id)
+        if file is None:
+            return
+        if file.state == State.SUBMITTED:
+            await self.archiver.archive(file.id)
+        elif file.state == State.ARCHIVED:
+            raise Postponed("the answer will be repeated once the file is verified")
+        else:
+            correlation_id = envelope.correlation_id or file.correlation_id
+            await self.database.run(lambda sql: files.answer(sql, file, correlation_id))
+
+    async def cancel(self, _: Cancel, envelope: Envelope) -> None:
+        await self.orders.apply_up_to(envelope.journal_id)
+
+    async def rearchive(self, message: Rearchive, _: Envelope) -> None:
+        await self.archiver.archive(message.file_id)
+
+    async def discard(self, message: Discard, _: Envelope) -> None:
+        await self.archiver.discard(message.file_id)

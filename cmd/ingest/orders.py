@@ -1,0 +1,136 @@
+"""Applies Central EGA's ingest and cancel messages to files, in the order in which they were sent.
+
+The two travel on different queues to different replicas, so they arrive in any order. A message is therefore only
+a prompt: whoever gets one applies every order for that path which the journal holds up to it, oldest first.
+"""
+
+import json
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sda_common.database import files
+from sda_common.database.connection import Database, Sql
+from sda_common.database.files import File
+from sda_common.errors import NodeProblem, Outage, Refusal, UploadProblem
+from sda_common.messaging.messages import Cancel, Checksums, Ingest
+from sda_common.states import State
+from sda_common.storage.base import Storage
+
+_PATH = "SELECT inbox_path FROM journal WHERE id = $1 AND type IN ('ingest', 'cancel')"
+_PENDING = """
+    SELECT id, type, body, correlation_id, applied, file_id FROM journal
+    WHERE inbox_path = $1 AND type IN ('ingest', 'cancel') AND (id = $2 OR id < $2 AND NOT applied)
+    ORDER BY id
+"""
+_APPLIED = "UPDATE journal SET applied = true, file_id = $2 WHERE id = $1"
+
+
+@dataclass(frozen=True)
+class Orders:
+    database: Database
+    inbox: Storage
+    cancel_grace: timedelta
+
+    async def apply_up_to(self, journal_id: int | None) -> File | None:
+        """Return the file that the order in this journal entry is about."""
+        path = await self.database.fetchval(_PATH, journal_id)
+        if path is None:
+            raise Refusal(NodeProblem.INVALID_MESSAGE, "the journal has no such order from Central EGA")
+        version = await self._version_at(path)
+
+        async def apply(sql: Sql) -> File | None:
+            at_path = _Path(sql, path, version, await files.lock_path(sql, path), self.cancel_grace)
+            file_id = None
+            for entry in await sql.fetch(_PENDING, path, journal_id):
+                file_id = entry["file_id"]
+                if not entry["applied"]:
+                    fields, correlation_id = json.loads(entry["body"]), entry["correlation_id"]
+                    if entry["type"] == "ingest":
+                        file = await at_path.submit(Ingest.model_validate(fields), entry["id"], correlation_id)
+                    else:
+                        file = await at_path.cancel(Cancel.model_validate(fields), correlation_id)
+                    file_id = file.id if file else None
+                    await sql.execute(_APPLIED, entry["id"], file_id)
+            return next((file for file in at_path.files if file.id == file_id), None)
+
+        return await self.database.transact(apply)
+
+    async def _version_at(self, path: str) -> str | None:
+        try:
+            return (await self.inbox.stat(path)).version
+        except Outage:
+            raise
+        except Exception:  # archiving meets the same trouble, and by then there is a file to record it on
+            return None
+
+
+@dataclass
+class _Path:
+    """The locked files of one inbox path, newest first, and the version that the inbox holds now."""
+
+    sql: Sql
+    path: str
+    version: str | None
+    files: list[File]
+    cancel_grace: timedelta
+
+    async def submit(self, order: Ingest, journal_id: int, correlation_id: str) -> File | None:
+        file = self._upload_meant_by(order.encrypted_checksums)
+        if file and file.state != State.UPLOADED:
+            await files.note(self.sql, file.id, "triggered again", None, correlation_id)
+            spelling = {"username": order.user, "filepath": order.filepath}
+            return self._keep(await files.update(self.sql, file, trigger_id=journal_id, **spelling))
+
+        # Without a checksum from Central EGA, hold the upload to the one that the inbox announced for it.
+        checksums = order.encrypted_checksums or (file.encrypted if file else Checksums())
+        columns = {
+            "username": order.user,
+            "filepath": order.filepath,
+            "inbox_version": self.version,
+            "trigger_id": journal_id,
+            "correlation_id": correlation_id,
+            "announced_sha256": checksums.sha256,
+            "announced_md5": checksums.md5,
+        }
+        if file:
+            return self._keep(await files.move(self.sql, file, State.SUBMITTED, **columns))
+        return self._keep(await files.create(self.sql, state=State.SUBMITTED, inbox_path=self.path, **columns))
+
+    async def cancel(self, order: Cancel, correlation_id: str) -> File | None:
+        checksums = order.encrypted_checksums
+        candidates = [file for file in self.files if not checksums.contradicts(file.encrypted)]
+        # The upload that was submitted last, even if it is cancelled already: a repeat must not reach an older one.
+        file = max(
+            candidates, key=lambda each: (checksums.confirms(each.encrypted), each.trigger_id or 0), default=None
+        )
+        if file is None or file.state == State.CANCELLED:
+            return file
+        if file.state not in (State.UPLOADED, State.REJECTED):
+            await files.discard_body(self.sql, file, self.cancel_grace if file.accession_id else timedelta())
+        why = "Central EGA cancelled the file."
+        return self._keep(await files.move(self.sql, file, State.CANCELLED, why, correlation_id=correlation_id))
+
+    def _upload_meant_by(self, checksums: Checksums) -> File | None:
+        """The file that an ingest order is about, or None if it is about a new upload."""
+        alive = [file for file in self.files if file.state != State.CANCELLED]
+        for file in alive:
+            if file.state != State.REJECTED and checksums.confirms(file.encrypted):
+                return file
+        for file in alive:
+            # When the inbox holds nothing, there is no newer upload for the order to mean.
+            unchanged = file.inbox_version == self.version or (self.version is None and file is self.files[0])
+            if unchanged and (file.state == State.UPLOADED or _same_request(checksums, file)):
+                return file
+        return None
+
+    def _keep(self, file: File) -> File:
+        others = [each for each in self.files if each.id != file.id]
+        self.files = sorted([file, *others], key=lambda each: each.created_at, reverse=True)
+        return file
+
+
+def _same_request(checksums: Checksums, file: File) -> bool:
+    """After a mismatch, only the very same checksums ask for the same answer."""
+    if file.error_code == UploadProblem.CHECKSUM_MISMATCH.code:
+        return checksums == Checksums(sha256=file.announced_sha256, md5=file.announced_md5)
+    return not checksums.contradicts(file.encrypted)

@@ -1,0 +1,1 @@
+"""Journals, validates and routes what Central EGA sends."""

@@ -1,0 +1,17 @@
+from interceptor.routing import Interceptor
+from sda_common.messaging.envelope import FROM_CENTRAL
+from sda_common.runtime.daemon import Daemon, run
+from sda_common.storage.layout import InboxLayout
+
+
+def build(daemon: Daemon) -> None:
+    interceptor = Interceptor(daemon.database, daemon.broker, InboxLayout.load())
+    daemon.consume(FROM_CENTRAL, interceptor.intercept, in_order=True)
+
+
+def main() -> None:
+    run("interceptor", build)
+
+
+if __name__ == "__main__":
+    main()

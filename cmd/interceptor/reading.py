@@ -1,0 +1,77 @@
+"""Making sense of what Central EGA sent, whatever its bytes are."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from sda_common.errors import Rejection, UploadProblem
+from sda_common.messaging import confidential
+from sda_common.messaging.messages import (
+    MAX_MESSAGE_BYTES,
+    AboutUpload,
+    Accession,
+    Cancel,
+    DatasetStatus,
+    Error,
+    Ingest,
+    Mapping,
+    Message,
+    complaint,
+)
+from sda_common.storage.layout import InboxLayout
+
+_ROUTED: dict[str, type[Message]] = {
+    "ingest": Ingest,
+    "cancel": Cancel,
+    "accession": Accession,
+    "mapping": Mapping,
+    "release": DatasetStatus,
+    "deprecate": DatasetStatus,
+}
+_LONGEST_ECHO = 2**20
+
+
+@dataclass(frozen=True)
+class Reading:
+    type: str | None = None
+    message: Message | None = None
+    """What to pass on, or for an invalid message what to answer."""
+    inbox_path: str | None = None
+    complaint: str | None = None
+
+
+def read(body: bytes, layout: InboxLayout) -> Reading:
+    if len(body) > MAX_MESSAGE_BYTES:
+        return Reading(complaint="it is larger than the limit of 16 MiB")
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        return Reading(complaint="it is not JSON")
+    if not isinstance(fields, dict):
+        return Reading(complaint="it is not a JSON object")
+
+    kind = fields.get("type")
+    if kind == "heartbeat" or kind in confidential.TYPES:
+        return Reading(kind)
+    if not isinstance(kind, str) or kind not in _ROUTED:
+        return _invalid(fields, "its type is missing or unknown")
+    try:
+        message = _ROUTED[kind].model_validate(fields)
+        path = layout.path_of(message.user, message.filepath) if isinstance(message, AboutUpload) else None
+    except ValidationError as error:
+        return _invalid(fields, complaint(error))
+    except ValueError as error:
+        return _invalid(fields, str(error))
+    return Reading(kind, message, path)
+
+
+def _invalid(fields: dict[str, Any], why: str) -> Reading:
+    with suppress(KeyError, ValueError):
+        reason = str(Rejection(UploadProblem.BAD_REQUEST, why))
+        answer = Error(user=fields["user"], filepath=fields["filepath"], reason=reason)
+        if answer.user and answer.filepath and len(answer.encode()) <= _LONGEST_ECHO:
+            return Reading(message=answer, complaint=why)
+    return Reading(complaint=why)

@@ -1,0 +1,58 @@
+import asyncio
+from dataclasses import dataclass, replace
+from uuid import uuid4
+
+import structlog
+from prometheus_client import Counter
+
+from interceptor.reading import read
+from sda_common.database import dead_letters, outbox
+from sda_common.database.connection import Database, Sql
+from sda_common.errors import NodeProblem, Outage, Refusal, describe
+from sda_common.messaging import confidential
+from sda_common.messaging.broker import Broker
+from sda_common.messaging.envelope import Envelope
+from sda_common.storage.layout import InboxLayout
+
+log = structlog.get_logger()
+
+RECEIVED = Counter("sda_central_messages", "Messages from Central EGA.", ["type"])
+
+_JOURNAL = "INSERT INTO journal (body, correlation_id, type, inbox_path) VALUES ($1, $2, $3, $4) RETURNING id"
+
+
+@dataclass(frozen=True)
+class Interceptor:
+    database: Database
+    broker: Broker
+    layout: InboxLayout
+
+    async def intercept(self, envelope: Envelope) -> None:
+        """Journal a message from Central EGA, and pass it on or park it."""
+        reading = read(envelope.body, self.layout)
+        correlation_id = envelope.correlation_id or str(uuid4())
+        body = confidential.redact(envelope.body)
+
+        async def journal_and_route(sql: Sql) -> None:
+            entry = await sql.fetchval(_JOURNAL, body, correlation_id, reading.type, reading.inbox_path)
+            if reading.complaint:
+                parked = replace(envelope, id=uuid4(), correlation_id=correlation_id, journal_id=entry)
+                await dead_letters.bury(sql, parked, Refusal(NodeProblem.INVALID_MESSAGE, reading.complaint))
+            if reading.message:
+                await outbox.send(sql, reading.message, correlation_id, journal_id=entry)
+
+        await self.database.transact(journal_and_route)
+        if reading.type in confidential.TYPES:
+            await self._pass_on(Envelope(uuid4(), confidential.QUEUE, envelope.body, correlation_id))
+        if reading.complaint:
+            log.warning("parked a message", reason=reading.complaint)
+        RECEIVED.labels(reading.type or "invalid").inc()
+
+    async def _pass_on(self, envelope: Envelope) -> None:
+        """Publish without the outbox, which would store the body. Until that works, the broker keeps the original."""
+        while True:
+            try:
+                return await self.broker.publish(envelope)
+            except Outage as outage:
+                log.warning("cannot pass a message on", queue=envelope.routing_key, reason=describe(outage))
+                await asyncio.sleep(1)

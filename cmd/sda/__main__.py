@@ -1,0 +1,29 @@
+import sys
+
+import typer
+
+from sda.commands import db, demo, export, files, inbox, node
+from sda_common.errors import SdaError, describe
+
+app = typer.Typer(
+    help="Run and inspect a Federated EGA node. Settings come from SDA_* variables.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they can show local variables, and those hold keys
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(export.export)
+for group in (node, db, inbox, files):
+    app.add_typer(group.app, no_args_is_help=True)
+
+
+def main() -> None:
+    try:
+        app(prog_name="sda")
+    except (SdaError, OSError) as error:
+        print(f"sda: {describe(error)}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

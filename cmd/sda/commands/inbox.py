@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sda.commands.options import Json
+
+app = typer.Typer(name="inbox", help="The inbox.")
+
+
+@app.command()
+def put(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A Crypt4GH file is not encrypted again.")],
+    user: Annotated[str, typer.Option(help="Whose inbox folder it goes to.")],
+    path: Annotated[str | None, typer.Option(help="Its path there. By default its name, ending in .c4gh.")] = None,
+    json: Json = False,
+) -> None:
+    """Encrypt a file for the node, and drop it in the inbox."""
+    from pydantic import ValidationError
+
+    from sda import output, session, uploading
+    from sda.public_keys import PublicKeySettings, read_public_key
+    from sda_common.errors import SdaError
+    from sda_common.messaging.messages import AboutUpload, complaint
+
+    filepath = path or f"{file.name.removesuffix('.c4gh')}.c4gh"
+
+    async def drop(node: session.Session) -> None:
+        try:
+            AboutUpload(user=user, filepath=filepath)
+            key = node.layout.path_of(user, filepath)
+        except ValueError as error:
+            raise SdaError(complaint(error) if isinstance(error, ValidationError) else str(error)) from None
+        recipient = None if uploading.is_encrypted(file) else read_public_key(PublicKeySettings.load().public_key)
+        await uploading.upload(node.storage("inbox"), key, file, recipient)
+
+    session.run(drop)
+    if json:
+        output.print_json({"user": user, "filepath": filepath})
+    else:
+        output.say(f"{user}/{filepath}")

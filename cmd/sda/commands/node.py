@@ -1,0 +1,51 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sda.commands.options import StorageKind
+
+app = typer.Typer(name="node", help="A whole node on this machine.")
+
+
+class Central(StrEnum):
+    STAND_IN = "stand-in"
+    NONE = "none"
+
+
+@app.command()
+def up(
+    folder: Annotated[Path, typer.Option("--dir", file_okay=False, help="Where the node keeps everything.")],
+    storage: Annotated[StorageKind | None, typer.Option(help="For inbox and archive. A new node has posix.")] = None,
+    inbox: Annotated[StorageKind | None, typer.Option(help="For the inbox, if it is to differ.")] = None,
+    central: Annotated[
+        Central, typer.Option(help="With none, you play Central EGA at SDA_CENTRAL_URL.")
+    ] = Central.STAND_IN,
+    without: Annotated[list[str] | None, typer.Option(metavar="DAEMON", help="Leave a daemon out. Repeatable.")] = None,
+    replicas: Annotated[int, typer.Option(min=1, max=4, help="Processes of each daemon.")] = 1,
+    tls: Annotated[bool, typer.Option("--tls", help="Use TLS, with client certificates.")] = False,
+) -> None:
+    """Run a node in the foreground, until SIGINT or SIGTERM. It keeps its data from one run to the next."""
+    import asyncio
+    import shlex
+    from contextlib import suppress
+
+    from sda import session
+    from sda.local import node
+
+    if unknown := set(without or ()) - set(node.DAEMONS):
+        raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(node.DAEMONS)}", param_hint="--without")
+    kinds = {name: str(kind) for name, kind in {"inbox": inbox or storage, "archive": storage}.items() if kind}
+    options = node.Options(kinds, central == Central.STAND_IN, without or (), replicas, tls)
+
+    async def serve(_: session.Session) -> None:
+        async with node.running(folder, options) as local:
+            print(f"ready: the node is running in {local.path}. Stop it with Ctrl-C. In another shell:")
+            print(f"  set -a; . {shlex.quote(str(local.path / 'env'))}; set +a")
+            print("  sda inbox put FILE --user NAME")
+            print("  sda files list", flush=True)
+            await asyncio.Event().wait()
+
+    with suppress(KeyboardInterrupt):
+        session.run(serve)

@@ -1,0 +1,63 @@
+"""A stand-in for Central EGA. It triggers every upload, and gives every verified file an accession ID."""
+
+import asyncio
+from contextlib import suppress
+from uuid import uuid4
+
+import structlog
+from pydantic import ValidationError
+
+from sda.local.rabbitmq import FROM_FEGA, TO_FEGA
+from sda_common import logs
+from sda_common.errors import Outage
+from sda_common.messaging.broker import Broker, BrokerSettings, Delivery
+from sda_common.messaging.envelope import Envelope
+from sda_common.messaging.messages import Accession, Ingest, Message, Uploaded, Verified
+
+log = structlog.get_logger()
+
+_AT_ONCE = 100
+
+
+def accession_id_of(sha256: str) -> str:
+    """As at Central EGA, the same content gets the same ID."""
+    return f"EGAF{int(sha256, 16) % 10**11:011}"
+
+
+def answer_to(body: bytes) -> Message | None:
+    with suppress(ValidationError):
+        upload = Uploaded.model_validate_json(body)
+        return Ingest(user=upload.user, filepath=upload.filepath, encrypted_checksums=upload.encrypted_checksums)
+    with suppress(ValidationError):
+        file = Verified.model_validate_json(body)
+        checksums = file.decrypted_checksums
+        accession_id = accession_id_of(checksums.sha256 or "")
+        return Accession(
+            user=file.user, filepath=file.filepath, accession_id=accession_id, decrypted_checksums=checksums
+        )
+    return None
+
+
+async def stand_in() -> None:
+    broker = Broker(BrokerSettings.load("SDA_CENTRAL_"), "central")
+
+    async def handle(delivery: Delivery) -> None:
+        received = delivery.envelope
+        log.info("received", body=received.body.decode(errors="replace"))
+        answer = answer_to(received.body)
+        while not delivery.lost.is_set():
+            try:
+                if answer:
+                    await broker.publish(Envelope(uuid4(), TO_FEGA, answer.encode(), received.correlation_id), "")
+                return await delivery.acknowledge()
+            except Outage:
+                await asyncio.sleep(1)
+
+    async with asyncio.TaskGroup() as tasks:
+        broker.subscribe(FROM_FEGA, _AT_ONCE, lambda delivery: tasks.create_task(handle(delivery)))
+        await broker.stay_connected()
+
+
+if __name__ == "__main__":
+    logs.configure("info")
+    asyncio.run(stand_in())

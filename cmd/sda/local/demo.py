@@ -1,0 +1,110 @@
+"""The demo: a throwaway node, some files on their way through it, and the proof that they come out again."""
+
+import asyncio
+import hashlib
+import os
+import random
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+
+from crypt4gh import lib, sodium
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from sda import exporting, lookup, uploading, views
+from sda.local import node
+from sda.lookup import FileView
+from sda.output import console, say
+from sda.public_keys import read_public_key
+from sda.session import Session
+from sda_common.crypt4gh.keys import KEY_SIZE, Keyring
+from sda_common.database.files import File
+from sda_common.errors import SdaError, printable
+from sda_common.states import State
+
+USER = "demo@example.org"
+
+_JOURNEY = (State.UPLOADED, State.SUBMITTED, State.ARCHIVED, State.VERIFIED, State.READY)
+_HASTY = {"SDA_WATCH_INTERVAL_SECONDS": "0.1", "SDA_WATCH_SETTLE_SECONDS": "0.1"}
+
+
+async def show_a_node(sources: Sequence[Path], storage: str) -> list[FileView]:
+    for source in sources:
+        if uploading.is_encrypted(source):
+            raise SdaError(f"{source} is already encrypted, for a key that the demo does not have. Give a plain file.")
+    with tempfile.TemporaryDirectory(prefix="sda-demo-") as temporary:
+        folder = Path(temporary)
+        named = _name_uploads(sources or [_make_sample(folder)])
+        options = node.Options(dict.fromkeys(node.STORAGES, storage), settings=_HASTY)
+        say("Starting PostgreSQL, RabbitMQ, the daemons and a stand-in for Central EGA...", "bold")
+        async with node.running(folder / "node", options) as local, Session(local.env) as session:
+            say(f"Encrypting for the node, and dropping in the inbox of {USER}...", "bold")
+            inbox, recipient = session.storage("inbox"), read_public_key(local.path / "archive.pub")
+            for name, source in named.items():
+                await uploading.upload(inbox, session.layout.path_of(USER, name), source, recipient)
+            files = await _follow(session, list(named))
+
+            console.print()
+            views.print_file(FileView.of(files[0]), await lookup.timeline(await session.database(), files[0]))
+            console.print()
+            say("Exporting for a new recipient, and decrypting with the crypt4gh package...", "bold")
+            for file in files:
+                await _prove(session, file, named[file.filepath], folder / "export.c4gh")
+            say("Stopping the node. To keep one running: sda node up --dir DIR", "bold")
+    return [FileView.of(file) for file in files]
+
+
+def _make_sample(folder: Path) -> Path:
+    """Made-up reads, about 20 MB of them."""
+    bases = random.Random(0).randbytes(10**7).translate(b"ACGT" * 64)
+    with (path := folder / "sample.fastq").open("wb") as sample:
+        for at in range(0, len(bases), 100):
+            sample.write(b"@read%d\n%s\n+\n%s\n" % (at // 100, bases[at : at + 100], b"I" * 100))
+    return path
+
+
+def _name_uploads(sources: Sequence[Path]) -> dict[str, Path]:
+    named: dict[str, Path] = {}
+    for number, source in enumerate(sources, 1):
+        name = f"{printable(source.name)[:200]}.c4gh"
+        named[f"{number}/{name}" if name in named else name] = source
+    return named
+
+
+async def _follow(session: Session, names: Sequence[str]) -> list[File]:
+    database, done = await session.database(), []
+    columns = (TextColumn("  {task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}"))
+    with Progress(*columns, TimeElapsedColumn(), console=console) as progress:
+        bars = {name: progress.add_task(name, total=len(_JOURNEY), state="in the inbox") for name in names}
+        while bars:
+            await asyncio.sleep(0.05)
+            for name, bar in list(bars.items()):
+                try:
+                    file = await lookup.find(database, session.layout, f"{USER}/{name}")
+                except lookup.NotFound:
+                    continue
+                if file.state not in _JOURNEY:
+                    raise SdaError(f"{name} is {file.state}: {file.reason}")
+                within = (file.claim_progress or 0) / (file.size or 1)
+                progress.update(bar, completed=_JOURNEY.index(file.state) + 1 + within, state=file.state)
+                if file.state == State.READY:
+                    done.append(file)
+                    del bars[name]
+    return done
+
+
+async def _prove(session: Session, file: File, original: Path, exported: Path) -> None:
+    private_key = os.urandom(KEY_SIZE)
+    database, keyring = await session.database(), Keyring.load(session.environment)
+    recipient = bytes(sodium.derive_pk(private_key))
+    await exporting.export(database, session.storage("archive"), keyring, file, recipient, exported)
+
+    decrypted = hashlib.sha256()
+    with exported.open("rb") as encrypted, original.open("rb") as plain:
+        sink = SimpleNamespace(write=decrypted.update)
+        await asyncio.to_thread(lib.decrypt, [(0, private_key, None)], encrypted, sink)
+        expected = await asyncio.to_thread(hashlib.file_digest, plain, "sha256")
+    if not decrypted.hexdigest() == expected.hexdigest() == file.decrypted_sha256:
+        raise SdaError(f"The export of {file.filepath} does not decrypt to {original}.")
+    say(f"  {file.accession_id} is ready and decrypts to the original {original.name}", "green")

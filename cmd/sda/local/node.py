@@ -1,0 +1,215 @@
+"""Starting and stopping the local node."""
+
+import asyncio
+import os
+import re
+import shlex
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+from crypt4gh.keys import c4gh
+
+from sda import topology
+from sda.local import installer
+from sda.local.certificates import Authority
+from sda.local.home import HOST, Home, write_private
+from sda.local.minio import Minio
+from sda.local.postgres import Postgres
+from sda.local.rabbitmq import RabbitMq
+from sda.local.supervisor import Program, Supervisor
+from sda_common.database.connection import Database, DatabaseSettings
+from sda_common.errors import Outage, SdaError, describe
+from sda_common.messaging.broker import Broker, BrokerSettings
+from sda_common.settings import Settings
+from sda_common.storage.settings import StorageSettings
+from sda_common.storage.volume import MARKER
+
+S = TypeVar("S", bound=Settings)
+
+DAEMONS = tuple(topology.RIGHTS)
+SERVERS = ("postgres", "rabbitmq", "minio", "epmd")
+STORAGES = ("inbox", "archive")
+
+_HOLDERS_OF_THE_KEY = ("ingest", "verify")
+_CHOSEN_BY_THE_NODE = re.compile("SDA_(DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|HTTP|KEY|PRIVATE|PUBLIC)_")
+_SECONDS_TO_START = 120
+
+
+@dataclass(frozen=True)
+class Options:
+    storage: Mapping[str, str] = field(default_factory=dict)
+    """`posix` or `s3`, for `inbox` and `archive`. By default as at the last start, or else `posix`."""
+    stand_in: bool = True
+    without: Collection[str] = ()
+    replicas: int = 1
+    tls: bool = False
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+
+class LocalNode:
+    def __init__(self, home: Home, options: Options) -> None:
+        self.home = home
+        self.path = home.path
+        self.options = options
+        self.supervisor = Supervisor(home.path)
+        self.env: dict[str, str] = {}
+        """The settings in DIR/env. They log in as the owner of the database and of the vhost."""
+        self._authority = Authority() if options.tls else None
+
+    def load(self, kind: type[S], prefix: str | None = None) -> S:
+        """A group of the node's settings, whatever this process's own environment holds."""
+        return kind.load(prefix, self.env)
+
+    def daemon(self, name: str, **settings: str) -> Program:
+        """How to run `name`, which is a daemon or a further replica such as `ingest-2`, with its own logins."""
+        daemon = name.partition("-")[0]
+        own = {
+            "SDA_DATABASE_URL": self.postgres.url(daemon),
+            "SDA_BROKER_URL": self.rabbitmq.url(daemon),
+            "SDA_HTTP_PORT": str(self.home.port(name)),
+        }
+        kept_back = "SDA_CENTRAL_" if daemon in _HOLDERS_OF_THE_KEY else ("SDA_CENTRAL_", "SDA_PRIVATE_", "SDA_KEY_")
+        shared = {key: value for key, value in self.env.items() if not key.startswith(kept_back)}
+        return _python(daemon, shared | own | settings)
+
+    def address_of(self, name: str) -> str:
+        return f"http://{HOST}:{self.home.port(name)}"
+
+    async def wait_until_ready(self, *daemons: str) -> None:
+        async with aiohttp.ClientSession() as http:
+
+            async def check(name: str) -> None:
+                async with http.get(f"{self.address_of(name)}/ready") as response:
+                    if not response.ok:
+                        raise Outage(await response.text())
+
+            for name in daemons:
+                await self._wait_for(name, partial(check, name))
+
+    async def start(self) -> None:
+        kinds = self._storage_kinds()
+        await self._start_servers(with_s3="s3" in kinds.values())
+        self.env = self._settings(kinds)
+        write_private(self.path / "env", "".join(f"{name}={_quoted(value)}\n" for name, value in self.env.items()))
+        await self._prepare_servers(kinds)
+
+        if self.options.stand_in:
+            await self.supervisor.start("central", _python("sda.local.central", self.env))
+        suffixes = ["", *(f"-{number}" for number in range(2, self.options.replicas + 1))]
+        names = [daemon + suffix for daemon in DAEMONS if daemon not in self.options.without for suffix in suffixes]
+        for name in names:
+            await self.supervisor.start(name, self.daemon(name))
+        await self.wait_until_ready(*names)
+
+    async def stop(self) -> None:
+        clients = [name for name in self.supervisor.running if name not in SERVERS]
+        for names in (clients, SERVERS[:-1], SERVERS[-1:]):
+            await asyncio.gather(*(self.supervisor.stop(name) for name in names if name in self.supervisor.running))
+
+    def _storage_kinds(self) -> dict[str, str]:
+        kinds = self.home.memory.storage
+        for name in STORAGES:
+            wanted = self.options.storage.get(name)
+            if kinds.setdefault(name, wanted or "posix") != (wanted or kinds[name]):
+                raise SdaError(f"The node in {self.path} has its {name} on {kinds[name]}. Use another folder.")
+        self.home.save()
+        return kinds
+
+    async def _start_servers(self, *, with_s3: bool) -> None:
+        tls = self._authority.issue("server") if self._authority else None
+        prefix = await installer.installed(installer.POSTGRES_AND_RABBITMQ)
+        self.rabbitmq, self.postgres = RabbitMq(self.home, prefix, tls), Postgres(self.home, prefix, tls)
+        await self.rabbitmq.start(self.supervisor)
+        await self.postgres.start(self.supervisor)
+        if with_s3:
+            self.minio = Minio(self.home, await installer.installed(installer.MINIO), tls)
+            await self.minio.start(self.supervisor)
+
+    def _settings(self, kinds: Mapping[str, str]) -> dict[str, str]:
+        public_key, private_key = self.path / "archive.pub", self.path / "archive.key"
+        if not private_key.exists():
+            c4gh.generate(private_key, public_key, self.home.password("archive key").encode(), None)
+        groups = {
+            "DATABASE": {"URL": self.postgres.url()},
+            "BROKER": {"URL": self.rabbitmq.url()},
+            "CENTRAL": {"URL": self.rabbitmq.central_url},
+        }
+        groups |= {name.upper(): self.minio.settings(name) for name in STORAGES if kinds[name] == "s3"}
+        if self._authority:
+            for part, pem in vars(self._authority.issue("client")).items():
+                write_private(path := self.path / "tls" / f"{part}.pem", pem)
+                for group in groups.values():
+                    group[f"TLS_{part.upper()}"] = str(path)
+        groups |= {name.upper(): {"LOCATION": str(self.path / name)} for name in STORAGES if kinds[name] == "posix"}
+        return {
+            "SDA_WATCH_INTERVAL_SECONDS": "0.5",
+            "SDA_WATCH_SETTLE_SECONDS": "3",
+            **{k: v for k, v in os.environ.items() if k.startswith("SDA_") and not _CHOSEN_BY_THE_NODE.match(k)},
+            **{f"SDA_{name}_{key}": value for name, group in groups.items() for key, value in group.items()},
+            "SDA_PUBLIC_KEY": str(public_key),
+            "SDA_PRIVATE_KEYS": str(private_key),
+            "SDA_KEY_PASSPHRASE": self.home.password("archive key"),
+            "SDA_HTTP_PORT": "0",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            **self.options.settings,
+        }
+
+    async def _prepare_servers(self, kinds: Mapping[str, str]) -> None:
+        database = Database(self.load(DatabaseSettings), "sda", patient=False)
+        try:
+            await self._wait_for("postgres", lambda: self.postgres.prepare(database, DAEMONS))
+        finally:
+            await database.close()
+        for name in STORAGES:
+            if kinds[name] == "posix":
+                (self.path / name / MARKER).mkdir(parents=True, exist_ok=True)
+            else:
+                settings = self.load(StorageSettings, f"SDA_{name.upper()}_")
+                await self._wait_for("minio", partial(self.minio.create_bucket, settings))
+
+        async def connect() -> None:
+            async with Broker(self.load(BrokerSettings), "sda").connected():
+                pass
+
+        await self._wait_for("rabbitmq", connect)
+
+    async def _wait_for(self, name: str, attempt: Callable[[], Awaitable[object]]) -> None:
+        deadline = asyncio.get_running_loop().time() + _SECONDS_TO_START
+        deaths = self.supervisor.deaths[name]
+        while True:
+            try:
+                await attempt()
+                return
+            except (Outage, aiohttp.ClientError) as error:
+                if self.supervisor.deaths[name] > deaths + 1 or asyncio.get_running_loop().time() > deadline:
+                    log = self.supervisor.log_of(name)
+                    last_words = log.read_text(errors="replace").strip().rpartition("\n")[2] or describe(error)
+                    raise SdaError(f"{name} did not start (see {log}): {last_words}") from error
+            await asyncio.sleep(0.1)
+
+
+@asynccontextmanager
+async def running(path: Path, options: Options) -> AsyncIterator[LocalNode]:
+    with closing(Home(path)) as home:
+        node = LocalNode(home, options)
+        try:
+            await node.start()
+            yield node
+        finally:
+            await node.stop()
+
+
+def _python(module: str, settings: Mapping[str, str]) -> Program:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("SDA_")}
+    return Program([sys.executable, "-P", "-m", module], inherited | dict(settings))
+
+
+def _quoted(value: str) -> str:
+    """Bare wherever a shell allows it, so that simpler readers can use the file too."""
+    return value if re.fullmatch(r"[\w@%+=:,./?-]*", value) else shlex.quote(value)

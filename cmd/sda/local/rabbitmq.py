@@ -1,0 +1,113 @@
+"""The local node's RabbitMQ. A second vhost is Central EGA's, behind a real federation link and shovel."""
+
+import base64
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from sda import topology
+from sda.local.certificates import Credentials
+from sda.local.home import HOST, Home
+from sda.local.supervisor import Supervisor
+from sda.topology import Definitions
+
+CENTRAL = "central"
+TO_FEGA, FROM_FEGA, CENTRAL_EXCHANGE = "to_fega", "from_fega", "localega"
+OWNER = "sda"
+
+_ERLANG_OPTIONS = (
+    "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} "
+    "+sbwt none +sbwtdcpu none +sbwtdio none"  # idle schedulers sleep rather than spin, and leave the cores to us
+)
+
+
+class RabbitMq:
+    def __init__(self, home: Home, prefix: Path, tls: Credentials | None) -> None:
+        self._home = home
+        self._prefix = prefix
+        self._tls = tls
+        self._folder = home.server_folder("rabbitmq")
+
+    def url(self, daemon: str | None = None) -> str:
+        return self._url(f"sda_{daemon}" if daemon else OWNER, topology.VHOST)
+
+    @property
+    def central_url(self) -> str:
+        return self._url(CENTRAL, CENTRAL)
+
+    async def start(self, supervisor: Supervisor) -> None:
+        folder, home = self._folder, self._home
+        folder.put(".erlang.cookie", home.password("erlang"))
+        environment = {
+            "RABBITMQ_NODENAME": "sda@localhost",
+            "RABBITMQ_DIST_PORT": str(home.port("erlang")),
+            "RABBITMQ_CONFIG_FILE": str(folder.put("rabbitmq.conf", self._configuration())),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder.put("plugins", "[rabbitmq_federation, rabbitmq_shovel].")),
+            "RABBITMQ_MNESIA_BASE": str(folder.inside / "data"),
+            "RABBITMQ_LOG_BASE": str(folder.inside / "log"),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_OPTIONS,
+            "ERL_EPMD_ADDRESS": HOST,
+            "ERL_EPMD_PORT": str(home.port("epmd")),
+            "ERL_CRASH_DUMP_SECONDS": "0",
+            "RUNNING_UNDER_SYSTEMD": "true",  # the script then becomes the server, so the process ID is the server's
+        }
+        # Left to itself, the broker would start an epmd that outlives it.
+        await supervisor.start("epmd", folder.program(self._prefix, [self._prefix / "bin/epmd"], environment))
+        server = self._prefix / "lib/rabbitmq/sbin/rabbitmq-server"
+        await supervisor.start("rabbitmq", folder.program(self._prefix, [server], environment))
+
+    def _url(self, user: str, vhost: str) -> str:
+        login = f"{user}:{self._home.password(f'rabbitmq {user}')}"
+        return f"{'amqps' if self._tls else 'amqp'}://{login}@{HOST}:{self._home.port('rabbitmq')}/{vhost}"
+
+    def _configuration(self) -> str:
+        folder, address, link = self._folder, f"{HOST}:{self._home.port('rabbitmq')}", self.central_url
+        options: dict[str, object] = {"log.console": "true", "log.file": "false", "listeners.tcp.1": address}
+        if self._tls:
+            ca, cert, key = (folder.put(f"{part}.pem", pem) for part, pem in vars(self._tls).items())
+            tls = {"cacertfile": ca, "certfile": cert, "keyfile": key, "verify": "verify_peer"}
+            link += "?" + "&".join(f"{name}={value}" for name, value in tls.items())
+            del options["listeners.tcp.1"]
+            options |= {"listeners.tcp": "none", "listeners.ssl.1": address, "ssl_options.fail_if_no_peer_cert": "true"}
+            options |= {f"ssl_options.{name}": value for name, value in tls.items()}
+        options["definitions.import_backend"] = "local_filesystem"
+        options["definitions.local.path"] = folder.put("definitions.json", json.dumps(self._definitions(link)))
+        return "".join(f"{name} = {value}\n" for name, value in options.items())
+
+    def _definitions(self, link_uri: str) -> Definitions:
+        everything = {"configure": ".*", "write": ".*", "read": ".*"}
+        owners = {OWNER: topology.VHOST, CENTRAL: CENTRAL}
+        return topology.merged(
+            topology.shipped(),
+            topology.link(link_uri, TO_FEGA, CENTRAL_EXCHANGE),
+            *(topology.permissions(daemon, f"sda_{daemon}") for daemon in topology.RIGHTS),
+            _central_side(),
+            {
+                "users": [self._user(name) for name in (*owners, *(f"sda_{daemon}" for daemon in topology.RIGHTS))],
+                "permissions": [{"user": user, "vhost": vhost, **everything} for user, vhost in owners.items()],
+            },
+        )
+
+    def _user(self, name: str) -> dict[str, object]:
+        salt = os.urandom(4)
+        hashed = salt + hashlib.sha256(salt + self._home.password(f"rabbitmq {name}").encode()).digest()
+        algorithm = "rabbit_password_hashing_sha256"
+        return {
+            "name": name,
+            "password_hash": base64.b64encode(hashed).decode(),
+            "hashing_algorithm": algorithm,
+            "tags": [],
+        }
+
+
+def _central_side() -> Definitions:
+    durable = {"vhost": CENTRAL, "durable": True, "auto_delete": False}
+    quorum = {"x-queue-type": "quorum", "x-delivery-limit": -1}
+    binding = {"source": CENTRAL_EXCHANGE, "routing_key": "#", "destination": FROM_FEGA, "destination_type": "queue"}
+    return {
+        "vhosts": [{"name": CENTRAL}],
+        "exchanges": [{"name": CENTRAL_EXCHANGE, "type": "topic", "arguments": {}, **durable}],
+        "queues": [{"name": name, "arguments": quorum, **durable} for name in (TO_FEGA, FROM_FEGA)],
+        "bindings": [{"vhost": CENTRAL, "arguments": {}, **binding}],
+    }

@@ -1,0 +1,109 @@
+"""Finding files, and telling their story."""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from sda_common.database.connection import Database
+from sda_common.database.files import COLUMNS, File
+from sda_common.errors import SdaError, printable
+from sda_common.states import State
+from sda_common.storage.layout import InboxLayout
+
+_NEWEST = f"SELECT {COLUMNS} FROM files WHERE {{}} ORDER BY created_at DESC LIMIT 1"
+_BY_ID = _NEWEST.format("id = $1")
+_BY_PATH = _NEWEST.format("inbox_path = $1")
+_BY_ACCESSION = f"""
+    SELECT {COLUMNS} FROM files WHERE accession_id = $1 ORDER BY state = 'ready' DESC, created_at DESC LIMIT 1
+"""
+_BY_CORRELATION = f"""
+    SELECT {COLUMNS} FROM files WHERE id IN (
+        SELECT file_id FROM events WHERE correlation_id = $1 UNION SELECT file_id FROM journal WHERE correlation_id = $1
+    ) ORDER BY created_at DESC LIMIT 10
+"""
+_LIST = f"""
+    SELECT {COLUMNS} FROM files
+    WHERE ($1::file_state IS NULL OR state = $1) AND ($2::text IS NULL OR username = $2)
+    ORDER BY created_at DESC LIMIT $3
+"""
+_TIMELINE = """
+    WITH received AS (
+        SELECT * FROM journal WHERE inbox_path = $2 AND (file_id = $1 OR file_id IS NULL AND received_at > $3)
+    )
+    SELECT at, 'event' AS kind, event AS what, detail, actor, correlation_id, NULL::bytea AS body
+    FROM events WHERE file_id = $1
+    UNION ALL
+    SELECT received_at, 'received', type, NULL, 'Central EGA', correlation_id, body FROM received
+    UNION ALL
+    SELECT created_at, 'sent', routing_key, concat_ws(': ', status, reason), sender, correlation_id, body
+    FROM outbox WHERE file_id = $1 OR journal_id = ANY (ARRAY(SELECT id FROM received))
+    ORDER BY at
+"""
+
+
+class NotFound(SdaError):
+    pass
+
+
+class FileView(BaseModel):
+    id: UUID
+    user: str
+    filepath: str
+    state: State
+    accession_id: str | None
+    reason: str | None
+    error_code: str | None
+    correlation_id: str
+    created_at: datetime
+    state_since: datetime
+    size: int | None
+    encrypted_sha256: str | None
+    body_sha256: str | None
+    decrypted_size: int | None
+    decrypted_sha256: str | None
+    decrypted_md5: str | None
+
+    @classmethod
+    def of(cls, file: File) -> "FileView":
+        return cls(**vars(file) | {"user": file.username, "encrypted_sha256": file.encrypted.sha256})
+
+
+class Moment(BaseModel):
+    at: datetime
+    kind: Literal["event", "received", "sent"]
+    what: str
+    detail: str | None
+    actor: str
+    correlation_id: str | None
+    message: Any
+
+
+async def find(database: Database, layout: InboxLayout, reference: str) -> File:
+    """The file with this UUID, accession ID or correlation ID, or the newest one at USER/PATH."""
+    searches: list[tuple[str, object]] = []
+    with suppress(ValueError):
+        searches.append((_BY_ID, UUID(reference)))
+    with suppress(ValueError):
+        user, filepath = reference.encode().decode().split("/", 1)
+        searches.append((_BY_PATH, layout.path_of(user, filepath)))
+    searches += [(_BY_ACCESSION, printable(reference).upper()), (_BY_CORRELATION, printable(reference))]
+    for query, key in searches:
+        if "\0" not in reference and (rows := await database.fetch(query, key)):
+            if len({row["inbox_path"] for row in rows}) > 1:
+                choice = ", ".join(str(row["id"]) for row in rows)
+                raise NotFound(f"Several files have the correlation ID {reference}. Name one: {choice}")
+            return File.of(rows[0])
+    raise NotFound(f"No file matches {reference}. Give a UUID, an accession ID, a correlation ID or USER/PATH.")
+
+
+async def list_files(database: Database, state: State | None, user: str | None, limit: int | None) -> list[FileView]:
+    return [FileView.of(File.of(row)) for row in await database.fetch(_LIST, state, user, limit)]
+
+
+async def timeline(database: Database, file: File) -> list[Moment]:
+    rows = await database.fetch(_TIMELINE, file.id, file.inbox_path, file.created_at)
+    return [Moment(**dict(row), message=json.loads(row["body"] or "null")) for row in rows]

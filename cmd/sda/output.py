@@ -1,0 +1,59 @@
+"""Printing for people and for scripts. Whatever an uploader wrote is shown as text, never obeyed."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from enum import Enum
+
+from pydantic_core import to_jsonable_python
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from sda_common.errors import printable
+
+console = Console(highlight=False, markup=False, emoji=False)
+if not console.is_terminal:
+    console.width = 10_000  # a pipe gets whole lines
+
+_COLOURS = {"ready": "green", "rejected": "yellow", "failed": "red", "cancelled": "dim"}
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=to_jsonable_python))
+
+
+def say(line: str, style: str = "") -> None:
+    console.print(Text(printable(line), style), soft_wrap=True)
+
+
+def cell(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    if isinstance(value, Enum):
+        return Text(str(value), _COLOURS.get(str(value), "cyan"))
+    if isinstance(value, datetime):
+        return Text(value.astimezone().strftime("%Y-%m-%d %H:%M:%S"))
+    if isinstance(value, int):
+        return Text(f"{value:,}")
+    return Text("" if value is None else printable(str(value)))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        made.add_column(heading, overflow="fold")
+    for row in rows:
+        made.add_row(*map(cell, row))
+    return made
+
+
+def facts(values: Mapping[str, object]) -> Table:
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="bold", no_wrap=True)
+    made.add_column(overflow="fold")
+    for name, value in values.items():
+        if value is not None:
+            made.add_row(name, cell(value))
+    return made

@@ -1,0 +1,1 @@
+"""Proves that an archived body decrypts, and asks for its accession ID."""

@@ -1,0 +1,47 @@
+-- Each daemon's role, and all that it may do. `sda db migrate` runs this after the numbered files, every time.
+
+DO $$
+DECLARE
+    role text;
+BEGIN
+    FOREACH role IN ARRAY '{sda_interceptor, sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_janitor}'::text[] LOOP
+        IF to_regrole(role) IS NULL THEN
+            EXECUTE format('CREATE ROLE %I', role);
+        END IF;
+        EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA public FROM %I', role);
+        EXECUTE format('GRANT SELECT ON schema_versions TO %I', role);
+        EXECUTE format('GRANT SELECT, INSERT ON outbox TO %I', role);
+        EXECUTE format('GRANT UPDATE (sender, status, due_at, sent_at, attempts, error_code, reason) ON outbox TO %I', role);
+    END LOOP;
+END $$;
+
+GRANT SELECT, INSERT, UPDATE, DELETE ON unfinished_runs TO sda_interceptor, sda_ingest, sda_verify, sda_finalize;
+GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_janitor;
+GRANT INSERT (file_id, event, detail, correlation_id) ON events
+    TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_janitor;
+GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
+GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_progress) ON files
+    TO sda_ingest, sda_verify;
+GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor;
+
+GRANT SELECT (id), INSERT (body, correlation_id, type, inbox_path) ON journal TO sda_interceptor;
+
+GRANT SELECT, INSERT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
+GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries TO sda_inbox;
+
+GRANT INSERT, UPDATE (
+    username, filepath, inbox_version, trigger_id, announced_sha256, announced_md5,
+    size, encrypted_sha256, body_size, body_sha256, body_seal
+) ON files TO sda_ingest;
+GRANT SELECT (file_id), INSERT, DELETE ON headers TO sda_ingest;
+GRANT UPDATE (applied, file_id) ON journal TO sda_ingest;
+
+GRANT UPDATE (repairs, decrypted_size, decrypted_sha256, decrypted_md5) ON files TO sda_verify;
+GRANT SELECT ON headers TO sda_verify;
+
+GRANT UPDATE (username, filepath, accession_id) ON files TO sda_finalize;
+GRANT SELECT, INSERT ON accessions TO sda_finalize;
+GRANT UPDATE (file_id) ON journal TO sda_finalize;
+
+GRANT DELETE ON journal, outbox TO sda_janitor;
+GRANT SELECT, DELETE ON unfinished_runs TO sda_janitor;

@@ -1,0 +1,64 @@
+"""The node's private keys."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr, suppress
+from functools import partial
+from pathlib import Path
+
+from crypt4gh import header as packets
+from crypt4gh.keys import get_private_key
+from pydantic import Field, SecretStr
+
+from sda_common.crypt4gh.header import Header, OpenHeader
+from sda_common.errors import Rejection, SettingError, UploadProblem
+from sda_common.settings import Settings
+
+KEY_SIZE = 32
+
+
+class KeySettings(Settings):
+    private_keys: str = Field(
+        description="Paths of the node's private keys (Crypt4GH or OpenSSH ed25519), separated by commas."
+    )
+    key_passphrase: SecretStr = Field(
+        SecretStr(""), description="The keys' passphrase. If they have different ones, give one per line."
+    )
+
+
+class Keyring:
+    def __init__(self, private_keys: Sequence[bytes]) -> None:
+        self._keys = [(0, key, None) for key in private_keys]
+
+    @classmethod
+    def load(cls, environment: Mapping[str, str] = os.environ) -> "Keyring":
+        settings = KeySettings.load(environment=environment)
+        return cls([_read_key(Path(path.strip()), settings) for path in settings.private_keys.split(",")])
+
+    def open(self, header: Header) -> OpenHeader:
+        """Decrypt the packets that are meant for any of our keys, and skip the others."""
+        ours, _ = packets.decrypt(header.packets, self._keys)
+        if not ours:
+            raise Rejection(UploadProblem.WRONG_KEY)
+        return OpenHeader.of([bytes(packet) for packet in ours])
+
+
+def _read_key(path: Path, settings: KeySettings) -> bytes:
+    tried: list[str] = []
+
+    def offer(passphrase: str) -> str:
+        tried.append(passphrase)
+        return passphrase
+
+    for passphrase in settings.key_passphrase.get_secret_value().splitlines() or [""]:
+        try:
+            # The library answers a wrong passphrase, or a damaged key, by printing a complaint and exiting.
+            with suppress(SystemExit, ValueError), redirect_stderr(io.StringIO()):
+                if len(key := bytes(get_private_key(path, partial(offer, passphrase)))) == KEY_SIZE:
+                    return key
+        except OSError as error:
+            raise SettingError(settings.variable("private_keys"), f"cannot read {path}: {error.strerror}") from None
+    if tried:
+        raise SettingError(settings.variable("key_passphrase"), f"does not unlock {path}")
+    raise SettingError(settings.variable("private_keys"), f"{path} is not a Crypt4GH or OpenSSH ed25519 private key")

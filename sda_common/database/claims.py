@@ -1,0 +1,117 @@
+"""A claim gives one worker a file for as long as it keeps renewing its lease. It holds no transaction open."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from uuid import UUID, uuid4
+
+import structlog
+from prometheus_client import Counter
+
+from sda_common.concurrency import interrupted_by
+from sda_common.database import files
+from sda_common.database.connection import Database, Sql
+from sda_common.database.files import COLUMNS, File
+from sda_common.errors import Obsolete, Postponed, Rejection
+from sda_common.states import State
+from sda_common.storage.base import Chunks
+
+log = structlog.get_logger()
+
+BYTES = Counter("sda_read_bytes", "Bytes of files that have been read, by the state that they were in.", ["state"])
+
+_TAKE = f"""
+    UPDATE files
+    SET claim_token = $3, claim_worker = $4, claim_started = now(), claim_expires = now() + $5, claim_progress = 0
+    WHERE id = $1 AND state = ANY($2) AND (claim_token IS NULL OR claim_token = $3 OR claim_expires < now())
+    RETURNING {COLUMNS}
+"""
+_HOLDER = "SELECT claim_worker, claim_expires - now() AS remaining FROM files WHERE id = $1 AND state = ANY($2)"
+_RENEW = """
+    UPDATE files SET claim_expires = now() + $4, claim_progress = $5
+    WHERE id = $1 AND claim_token = $2 AND state = $3
+    RETURNING true
+"""
+_RELEASE = """
+    UPDATE files
+    SET claim_token = NULL, claim_worker = NULL, claim_started = NULL, claim_expires = NULL, claim_progress = NULL
+    WHERE id = $1 AND claim_token = $2
+    RETURNING state
+"""
+_MAX_RENEWAL_SECONDS = 1  # a renewal is also how a worker learns of a cancel
+
+
+def _lost() -> Postponed:
+    return Postponed("the file was cancelled or taken over while it was worked on", at_most_seconds=1)
+
+
+class Claim:
+    def __init__(self, database: Database, file: File, lease: timedelta) -> None:
+        self.file = file
+        self._database = database
+        self._lease = lease
+        self._progress = 0
+        self._finishing = False
+        self._released = False
+
+    async def track(self, chunks: Chunks) -> Chunks:
+        """Count the chunks as the job's progress."""
+        self._progress = 0
+        async for chunk in chunks:
+            self._progress += len(chunk)
+            BYTES.labels(self.file.state).inc(len(chunk))
+            yield chunk
+
+    async def finish(self, write: Callable[[Sql], Awaitable[object]]) -> None:
+        """Make the job's last write and release the claim, unless the file is no longer this worker's."""
+
+        async def fenced(sql: Sql) -> None:
+            if await sql.fetchval(_RELEASE, self.file.id, self.file.claim_token) != self.file.state:
+                raise _lost()
+            await write(sql)
+
+        self._finishing = True
+        await self._database.transact(fenced)
+        self._released = True
+
+    async def keep(self) -> None:
+        """Renew the lease, and return when the claim is lost."""
+        file, renewed = self.file, True
+        while renewed or self._finishing:
+            await asyncio.sleep(min(self._lease.total_seconds() / 4, _MAX_RENEWAL_SECONDS))
+            arguments = (file.id, file.claim_token, file.state, self._lease, self._progress)
+            renewed = await self._database.fetchval(_RENEW, *arguments)
+
+    async def release(self) -> None:
+        if not self._released:
+            await self._database.execute(_RELEASE, self.file.id, self.file.claim_token)
+
+
+class Claims:
+    def __init__(self, database: Database, worker: str, lease: timedelta) -> None:
+        self._database = database
+        self._worker = worker
+        self._lease = lease
+
+    @asynccontextmanager
+    async def take(self, file_id: UUID, *expecting: State) -> AsyncIterator[Claim]:
+        """Hold a file for the block, which is cancelled if the claim is lost. A Rejection in it rejects the file."""
+        claim = Claim(self._database, await self._take(file_id, expecting), self._lease)
+        try:
+            async with interrupted_by(claim.keep, _lost()):
+                yield claim
+        except Rejection as error:
+            rejection = error
+            await claim.finish(lambda sql: files.reject(sql, claim.file, rejection))
+            log.info("rejected", file_id=file_id, code=rejection.problem.code)
+        finally:
+            await claim.release()
+
+    async def _take(self, file_id: UUID, expecting: tuple[State, ...]) -> File:
+        if taken := await self._database.fetch(_TAKE, file_id, expecting, uuid4(), self._worker, self._lease):
+            return File.of(taken[0])
+        for holder in await self._database.fetch(_HOLDER, file_id, expecting):
+            remaining = holder["remaining"] or timedelta()
+            raise Postponed(f"{holder['claim_worker']} holds the file", remaining.total_seconds())
+        raise Obsolete(f"the file is no longer {' or '.join(expecting)}")

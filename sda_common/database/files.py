@@ -1,0 +1,141 @@
+"""A file's row, and the changes to it that several daemons make. The database guards the moves and logs them."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from asyncpg import Record
+
+from sda_common.database import outbox
+from sda_common.database.connection import Sql
+from sda_common.errors import Fault, Rejection
+from sda_common.messaging.messages import Checksums, Completed, Discard, Error, Message, Verified
+from sda_common.states import State
+
+
+@dataclass(frozen=True)
+class File:
+    id: UUID
+    created_at: datetime
+    username: str
+    filepath: str
+    inbox_path: str
+    inbox_version: str | None
+    trigger_id: int | None
+    correlation_id: str
+    state: State
+    state_since: datetime
+    error_code: str | None
+    reason: str | None
+    announced_sha256: str | None
+    announced_md5: str | None
+    size: int | None
+    encrypted_sha256: str | None
+    body_size: int | None
+    body_sha256: str | None
+    body_seal: str | None
+    repairs: int
+    decrypted_size: int | None
+    decrypted_sha256: str | None
+    decrypted_md5: str | None
+    accession_id: str | None
+    claim_token: UUID | None
+    claim_worker: str | None
+    claim_started: datetime | None
+    claim_expires: datetime | None
+    claim_progress: int | None
+
+    @classmethod
+    def of(cls, row: Record) -> "File":
+        values = {name: row[name] for name in _FIELDS}
+        values["state"] = State(row["state"])
+        return cls(**values)
+
+    @property
+    def encrypted(self) -> Checksums:
+        """What the whole upload is known, or has been announced, to hash to."""
+        return Checksums(sha256=self.encrypted_sha256 or self.announced_sha256, md5=self.announced_md5)
+
+    @property
+    def decrypted(self) -> Checksums:
+        return Checksums(sha256=self.decrypted_sha256, md5=self.decrypted_md5)
+
+    def answer(self) -> Message | None:
+        """What Central EGA is told of a file in this state."""
+        user, filepath = self.username, self.filepath
+        if self.state == State.VERIFIED:
+            return Verified(
+                user=user, filepath=filepath, encrypted_checksums=self.encrypted, decrypted_checksums=self.decrypted
+            )
+        if self.state == State.READY and self.accession_id:
+            return Completed(
+                user=user, filepath=filepath, accession_id=self.accession_id, decrypted_checksums=self.decrypted
+            )
+        if self.state == State.REJECTED and self.reason:
+            return Error(user=user, filepath=filepath, reason=self.reason, encrypted_checksums=self.encrypted or None)
+        return None
+
+
+_FIELDS = [field.name for field in fields(File)]
+COLUMNS = ", ".join(f"files.{name}" for name in _FIELDS)
+"""Named, since `*` would break an old replica's prepared statements when a migration adds a column."""
+
+
+async def get(sql: Sql, file_id: UUID) -> File | None:
+    row = await sql.fetchrow(f"SELECT {COLUMNS} FROM files WHERE id = $1", file_id)
+    return File.of(row) if row else None
+
+
+async def lock_path(sql: Sql, inbox_path: str) -> list[File]:
+    """The files that were uploaded to a path, newest first. None changes or joins them until the commit."""
+    await sql.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", inbox_path)
+    query = f"SELECT {COLUMNS} FROM files WHERE inbox_path = $1 ORDER BY created_at DESC FOR NO KEY UPDATE"
+    return [File.of(row) for row in await sql.fetch(query, inbox_path)]
+
+
+async def create(sql: Sql, **columns: object) -> File:
+    places = ", ".join(f"${number}" for number in range(1, len(columns) + 1))
+    query = f"INSERT INTO files ({', '.join(columns)}) VALUES ({places}) RETURNING {COLUMNS}"
+    [row] = await sql.fetch(query, *columns.values())
+    return File.of(row)
+
+
+async def update(sql: Sql, file: File, **columns: object) -> File:
+    """Change a file whose row the transaction has locked."""
+    changes = ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, 2))
+    [row] = await sql.fetch(f"UPDATE files SET {changes} WHERE id = $1 RETURNING {COLUMNS}", file.id, *columns.values())
+    return File.of(row)
+
+
+async def move(sql: Sql, file: File, state: State, why: Fault | str | None = None, /, **columns: object) -> File:
+    """Move a locked file to another state, and tell Central EGA if that state has an answer."""
+    code = why.problem.code if isinstance(why, Fault) else None
+    moved = await update(sql, file, state=state, error_code=code, reason=why and str(why), **columns)
+    await answer(sql, moved, moved.correlation_id)
+    return moved
+
+
+async def answer(sql: Sql, file: File, correlation_id: str) -> None:
+    if message := file.answer():
+        await outbox.send(sql, message, correlation_id, file_id=file.id)
+
+
+async def reject(sql: Sql, file: File, rejection: Rejection) -> None:
+    await discard_body(sql, file)
+    await move(sql, file, State.REJECTED, rejection)
+
+
+async def discard_body(sql: Sql, file: File, after: timedelta = timedelta()) -> None:
+    """Have ingest remove whatever the archive holds of the file."""
+    await outbox.send(sql, Discard(file_id=file.id), file.correlation_id, file_id=file.id, after=after)
+
+
+async def note(sql: Sql, file_id: UUID, event: str, detail: str | None, correlation_id: str | None) -> None:
+    """Log something that happened to a file without changing its state."""
+    query = "INSERT INTO events (file_id, event, detail, correlation_id) VALUES ($1, $2, $3, $4)"
+    await sql.execute(query, file_id, event, detail, correlation_id)
+
+
+async def header_of(sql: Sql, file: File) -> bytes | None:
+    header: bytes | None = await sql.fetchval("SELECT header FROM headers WHERE file_id = $1", file.id)
+    return header

@@ -1,0 +1,161 @@
+"""The ways in which work can go wrong, and whose problem each one is."""
+
+from enum import Enum
+
+
+class Problem(Enum):
+    """What went wrong, in a sentence, and what the operator does about it. Its name is its stable code."""
+
+    def __init__(self, sentence: str, remedy: str) -> None:
+        self.sentence = sentence
+        self.remedy = remedy
+
+    @property
+    def code(self) -> str:
+        return self.name.lower()
+
+
+_UPLOADER_ACTS = "None: the uploader has been told."
+
+
+class UploadProblem(Problem):
+    """The uploader's to fix. The sentence goes to Central EGA, which shows it to them."""
+
+    NOT_FOUND = (
+        "The file is not in your inbox. Check its name, or upload it again.",
+        "If the file is there, compare SDA_LAYOUT_STYLE and SDA_LAYOUT_PREFIX with the inbox's folders.",
+    )
+    NOT_A_FILE = (
+        "The path is a folder, a link or a special file. Upload the file itself.",
+        _UPLOADER_ACTS,
+    )
+    EMPTY = ("The file is empty. Upload it again.", _UPLOADER_ACTS)
+    TOO_LARGE = ("The file is larger than the limit of 5 TiB. Split it and upload the parts.", _UPLOADER_ACTS)
+    NOT_CRYPT4GH = (
+        "This is not a Crypt4GH file. Encrypt it with this node's public key and upload it again.",
+        "The inbox may now hold unencrypted data. Ask the uploader to remove it.",
+    )
+    WRONG_KEY = (
+        "The file is not encrypted for this node's key. Encrypt it with this node's public key and upload it again.",
+        "If the uploader used a key that the node once published, add that key to SDA_PRIVATE_KEYS.",
+    )
+    HEADER_INCOMPLETE = ("The header is incomplete: the upload was cut short. Upload the file again.", _UPLOADER_ACTS)
+    HEADER_TOO_LARGE = (
+        "The header is too large: the limits are 4 MiB and 1,024 packets. Encrypt the file again and upload it.",
+        _UPLOADER_ACTS,
+    )
+    HEADER_INVALID = (
+        "The header is invalid. Encrypt the file again with a current Crypt4GH tool and upload it.",
+        _UPLOADER_ACTS,
+    )
+    SEGMENT_DAMAGED = (
+        "A segment is damaged or cut short. Check that your copy decrypts, then upload it again.",
+        _UPLOADER_ACTS,
+    )
+    CHECKSUM_MISMATCH = (
+        "The file differs from the announced checksum. Upload it again and submit it once the upload has ended.",
+        _UPLOADER_ACTS,
+    )
+    CHANGED = (
+        "The file changed after it was submitted. Submit it again once the upload has ended.",
+        _UPLOADER_ACTS,
+    )
+    BAD_REQUEST = (
+        "The node could not use the request for this file. Check the file's name, or contact the helpdesk.",
+        "Read the parked message. If it is well formed, take it up with Central EGA's helpdesk.",
+    )
+
+
+class NodeProblem(Problem):
+    """The operator's to fix. Central EGA is told nothing."""
+
+    INVALID_MESSAGE = (
+        "The message is invalid.",
+        "Read the message. If Central EGA sent it, take it up with their helpdesk.",
+    )
+    ATTEMPTS_EXHAUSTED = ("Every attempt failed.", "Fix the cause that the reason names, then retry.")
+    KILLS_WORKER = (
+        "The worker died each time it handled the message.",
+        "Look for an out-of-memory kill or a crash in the daemon's log, fix it, then retry.",
+    )
+    KEY_MISSING = (
+        "None of this daemon's keys opens the stored header.",
+        "Give verify the same SDA_PRIVATE_KEYS as ingest, then retry.",
+    )
+    ARCHIVE_DAMAGED = (
+        "The archived body differs from what ingest wrote.",
+        "Check the archive's storage and that the upload is still in the inbox, then retry.",
+    )
+    ACCESSION_MISMATCH = (
+        "The accession's checksums are not those of the file.",
+        "Ask Central EGA's helpdesk which content the ID was issued for.",
+    )
+    ACCESSION_SECOND = (
+        "The file already has another accession ID.",
+        "Ask Central EGA's helpdesk why a second ID was issued.",
+    )
+    ACCESSION_TAKEN = (
+        "The accession ID already belongs to other content.",
+        "Ask Central EGA's helpdesk for a new ID for this file.",
+    )
+
+
+class SdaError(Exception):
+    """An error whose text says all that a person needs, so it is shown without a traceback."""
+
+
+class SettingError(SdaError):
+    def __init__(self, setting: str, complaint: str) -> None:
+        super().__init__(f"{setting}: {complaint}")
+
+
+class Fault(SdaError):
+    """A problem that trying again will not cure."""
+
+    def __init__(self, problem: Problem, detail: str = "") -> None:
+        super().__init__(f"{problem.sentence} ({detail})" if detail else problem.sentence)
+        self.problem = problem
+        self.detail = detail
+
+
+class Rejection(Fault):
+    """The upload is bad: the file is rejected and the uploader is told."""
+
+
+class Failure(Fault):
+    """The node cannot go on with this file: it is failed and the message becomes a dead letter."""
+
+
+class Refusal(Fault):
+    """The message is wrong: it becomes a dead letter and the file stays as it is."""
+
+
+class Outage(SdaError):
+    """A server or a storage is away. Work waits for it, and no attempt is used up."""
+
+
+class Misconfigured(Outage, SettingError):
+    """An outage that points at a setting. It stops a daemon that is starting; one that has worked waits."""
+
+
+class Postponed(SdaError):
+    """The message came too early. It is delivered again later, and no attempt is used up."""
+
+    def __init__(self, reason: str, at_most_seconds: float = 60) -> None:
+        super().__init__(reason)
+        self.at_most_seconds = at_most_seconds
+
+
+class Obsolete(SdaError):
+    """The file has moved on, so the message needs no work."""
+
+
+def describe(error: BaseException) -> str:
+    """One printable line about an error, fit for a log or a database column."""
+    text = str(error) if isinstance(error, SdaError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    return printable(text[:2000])
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and lone surrogates, which a terminal would obey and PostgreSQL refuse."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

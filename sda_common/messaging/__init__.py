@@ -1,0 +1,1 @@
+"""RabbitMQ: the connection, and the messages that travel on it."""

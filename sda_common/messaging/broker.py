@@ -1,0 +1,204 @@
+"""The connection to RabbitMQ, which comes back by itself."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import aio_pika
+from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
+from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ProbableAuthenticationError
+from pydantic import Field, SecretStr
+from pydantic_settings import SettingsConfigDict
+from yarl import URL
+
+from sda_common.errors import Misconfigured, Outage, SettingError, describe
+from sda_common.messaging.decoding import tolerate_odd_properties
+from sda_common.messaging.envelope import Envelope
+from sda_common.settings import TlsSettings
+
+EXCHANGE = "sda"
+_TIMEOUT = 15
+_RECONNECT_SECONDS = 0.5
+_ERRORS = (AMQPError, ChannelInvalidStateError, OSError, RuntimeError)
+
+# These report each failed connection at length. Our callers get an Outage, and say so once.
+for _library in ("aiormq", "aio_pika"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
+
+
+class BrokerSettings(TlsSettings):
+    model_config = SettingsConfigDict(env_prefix="SDA_BROKER_")
+
+    url: SecretStr = Field(description="`amqps://USER:PASSWORD@HOST:PORT/VHOST`, or `amqp://` for no TLS.")
+    password: SecretStr | None = Field(None, description="The password, if the URL has none.")
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.address.scheme == "amqps"
+
+    @property
+    def address(self) -> URL:
+        with suppress(ValueError):
+            url = URL(self.url.get_secret_value())
+            if url.scheme in ("amqp", "amqps") and url.host and url.user:
+                url = url.with_password(self.password.get_secret_value()) if self.password else url
+                return url.with_query({"heartbeat": "10", **url.query})
+        raise SettingError(self.variable("url"), "must look like amqps://USER:PASSWORD@HOST:PORT/VHOST")
+
+    def check(self) -> None:
+        if set(self.address.query) - {"heartbeat", "auth"}:
+            raise SettingError(self.variable("url"), "takes no options but heartbeat and auth")
+        super().check()
+
+
+@dataclass(frozen=True)
+class Delivery:
+    envelope: Envelope
+    lost: asyncio.Event
+    """Set when the connection has gone, and the broker has taken the message back."""
+    _message: AbstractIncomingMessage
+
+    async def acknowledge(self) -> None:
+        with suppress(Outage):  # then it comes again, which handlers expect
+            async with _talking():
+                await self._message.ack()
+
+
+@dataclass(frozen=True)
+class _Subscription:
+    queue: str
+    prefetch: int
+    receive: Callable[[Delivery], object]
+
+
+@dataclass(frozen=True)
+class _Session:
+    connection: AbstractConnection
+    channel: AbstractChannel
+    lost: asyncio.Event
+
+
+class Broker:
+    def __init__(self, settings: BrokerSettings, name: str) -> None:
+        tolerate_odd_properties()
+        self._settings = settings
+        self._name = name
+        self._subscriptions: list[_Subscription] = []
+        self._session: _Session | Outage = Outage("not connected to the broker yet")
+        self._up = asyncio.Event()
+        self._tried = asyncio.Event()
+
+    def subscribe(self, queue: str, prefetch: int, receive: Callable[[Delivery], object]) -> None:
+        self._subscriptions.append(_Subscription(queue, prefetch, receive))
+
+    async def stay_connected(self) -> None:
+        """Runs until it is cancelled. When any channel fails, the whole session is built again."""
+        while True:
+            try:
+                async with self.connected() as lost:
+                    await lost.wait()
+            except Outage as outage:
+                self._session = outage
+                self._tried.set()
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[asyncio.Event]:
+        connection, lost = await self._connect(), asyncio.Event()
+        try:
+            connection.close_callbacks.add(lambda *_: lost.set())
+            async with _talking():
+                channel = await _open_channel(connection, lost)
+                for subscription in self._subscriptions:
+                    await _consume(await _open_channel(connection, lost), subscription, lost)
+            self._session = _Session(connection, channel, lost)
+            self._up.set()
+            self._tried.set()
+            yield lost
+        finally:
+            lost.set()
+            self._up.clear()
+            self._session = Outage("the connection to the broker was lost")
+            with suppress(*_ERRORS):
+                await asyncio.wait_for(connection.close(), 3)
+
+    @property
+    def is_up(self) -> bool:
+        return isinstance(self._session, _Session) and not self._session.lost.is_set()
+
+    async def wait_until_up(self) -> None:
+        await self._up.wait()
+
+    async def check(self) -> None:
+        await self._tried.wait()
+        session = self._current()
+        async with _talking():
+            await asyncio.shield(session.channel.set_qos(0))  # aiormq closes a channel whose call is cancelled
+
+    async def publish(self, envelope: Envelope, exchange: str = EXCHANGE) -> None:
+        """Return once a queue holds the message durably."""
+        session = self._current()
+        async with _talking():
+            target = await session.channel.get_exchange(exchange, ensure=False)
+            await target.publish(envelope.to_amqp(), envelope.routing_key, mandatory=True)
+
+    async def waiting_in(self, queue: str) -> int:
+        """How many messages in a queue have not been handed to a consumer."""
+        session = self._current()
+        async with _talking(), session.connection.channel(publisher_confirms=False) as channel:
+            return (await channel.declare_queue(queue, passive=True)).declaration_result.message_count or 0
+
+    def _current(self) -> _Session:
+        if isinstance(self._session, Outage):
+            raise self._session.with_traceback(None)
+        return self._session
+
+    async def _connect(self) -> AbstractConnection:
+        settings = self._settings
+        try:
+            return await aio_pika.connect(
+                settings.address,
+                ssl_context=settings.tls_context(),
+                timeout=_TIMEOUT,
+                client_properties={"connection_name": self._name},
+            )
+        except ProbableAuthenticationError as error:
+            raise Misconfigured(settings.variable("url"), "the broker refused the login") from error
+        except _ERRORS as error:
+            if isinstance(refusal := error.__cause__ or error, ssl.SSLCertVerificationError):
+                raise Misconfigured(settings.variable("tls_ca"), refusal.verify_message) from error
+            raise Outage(f"cannot reach the broker: {describe(error)}") from error
+
+
+async def _open_channel(connection: AbstractConnection, lost: asyncio.Event) -> AbstractChannel:
+    channel = await connection.channel(on_return_raises=True)
+    channel.close_callbacks.add(lambda *_: lost.set())
+    (await channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(lambda *_: lost.set())
+    return channel
+
+
+async def _consume(channel: AbstractChannel, subscription: _Subscription, lost: asyncio.Event) -> None:
+    # Only hands the message over: aio-pika cancels this callback with its channel, and a long job must outlive that.
+    async def receive(message: AbstractIncomingMessage) -> None:
+        subscription.receive(Delivery(Envelope.from_amqp(subscription.queue, message), lost, message))
+
+    await channel.set_qos(subscription.prefetch)
+    await (await channel.get_queue(subscription.queue, ensure=False)).consume(receive)
+
+
+@asynccontextmanager
+async def _talking() -> AsyncIterator[None]:
+    """Turn every way in which a call to the broker can fail or hang into an Outage."""
+    try:
+        async with asyncio.timeout(_TIMEOUT):
+            yield
+    except _ERRORS as error:
+        raise Outage(f"the broker failed: {describe(error)}") from error
+    except asyncio.CancelledError:
+        # aiormq ends the calls of a closed channel by cancelling what they wait for.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise Outage("the connection to the broker was lost") from None

@@ -1,0 +1,194 @@
+"""Every message that the node sends or accepts. docs/messages.md describes them."""
+
+import re
+from typing import Annotated, Any, ClassVar, Literal
+from uuid import UUID
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_serializer, model_validator
+
+MAX_PATH_BYTES = 1024
+MAX_USER_BYTES = 255
+MAX_MESSAGE_BYTES = 16 * 2**20
+
+
+def _text_of_at_most(limit: int) -> AfterValidator:
+    def check(text: str) -> str:
+        if "\0" in text or re.search("[\ud800-\udfff]", text):
+            raise ValueError("holds NUL or is not valid Unicode")
+        if not 0 < len(text.encode()) <= limit:
+            raise ValueError(f"is empty or longer than the limit of {limit:,} bytes")
+        return text
+
+    return AfterValidator(check)
+
+
+User = Annotated[str, _text_of_at_most(MAX_USER_BYTES)]
+FilePath = Annotated[str, _text_of_at_most(MAX_PATH_BYTES)]
+FileAccession = Annotated[str, Field(pattern="^EGAF[0-9]{11,60}$")]
+DatasetAccession = Annotated[str, Field(pattern="^EGAD[0-9]{11,60}$")]
+
+
+class Checksums(BaseModel):
+    """On the wire, a list of {"type", "value"} objects with SHA-256 first."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    md5: Annotated[str, Field(pattern="^[0-9a-f]{32}$")] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, listed: Any) -> Any:
+        if not isinstance(listed, list):
+            return {} if listed is None else listed
+        values: dict[str, str] = {}
+        for item in listed:
+            match item:
+                case {"type": str(kind), "value": str(value)} if kind.lower() in ("sha256", "md5"):
+                    if values.setdefault(kind.lower(), value.lower()) != value.lower():
+                        raise ValueError("holds two different checksums of one type")
+                case _:
+                    raise ValueError("each checksum needs a type, sha256 or md5, and a value")
+        return values
+
+    @model_serializer
+    def _as_list(self) -> list[dict[str, str]]:
+        return [{"type": kind, "value": value} for kind, value in self if value]
+
+    def __bool__(self) -> bool:
+        return bool(self.sha256 or self.md5)
+
+    def contradicts(self, other: "Checksums") -> bool:
+        return any(ours and theirs and ours != theirs for (_, ours), (_, theirs) in zip(self, other, strict=True))
+
+    def confirms(self, other: "Checksums") -> bool:
+        return not self.contradicts(other) and any(ours and (kind, ours) in other for kind, ours in self)
+
+    def __or__(self, other: "Checksums") -> "Checksums":
+        return Checksums(sha256=self.sha256 or other.sha256, md5=self.md5 or other.md5)
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    routing_key: ClassVar[str]
+    """For a message that stays in the node, this is also the name of its queue."""
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode()
+
+
+def complaint(error: ValidationError) -> str:
+    """What is wrong with a message, without quoting it."""
+    first = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]))
+
+
+class AboutUpload(Message):
+    user: User
+    filepath: FilePath
+
+
+# From Central EGA.
+
+
+class Ingest(AboutUpload):
+    routing_key = "ingest"
+    type: Literal["ingest"] = "ingest"
+    encrypted_checksums: Checksums = Checksums()
+
+
+class Cancel(AboutUpload):
+    routing_key = "cancel"
+    type: Literal["cancel"] = "cancel"
+    encrypted_checksums: Checksums = Checksums()
+
+
+def _not_empty(checksums: Checksums) -> Checksums:
+    if not checksums:
+        raise ValueError("needs a SHA-256 or an MD5")
+    return checksums
+
+
+class Accession(AboutUpload):
+    routing_key = "accession"
+    type: Literal["accession"] = "accession"
+    accession_id: FileAccession
+    decrypted_checksums: Annotated[Checksums, AfterValidator(_not_empty)]
+
+
+class Mapping(Message):
+    routing_key = "mappings"
+    type: Literal["mapping"] = "mapping"
+    dataset_id: DatasetAccession
+    accession_ids: list[FileAccession]
+
+
+class DatasetStatus(Message):
+    routing_key = "mappings"
+    type: Literal["release", "deprecate"]
+    dataset_id: DatasetAccession
+
+
+# To Central EGA.
+
+
+class InboxChange(AboutUpload):
+    routing_key = "files.inbox"
+
+
+class Uploaded(InboxChange):
+    operation: Literal["upload"] = "upload"
+    filesize: int
+    file_last_modified: int
+    encrypted_checksums: Checksums
+
+
+class Renamed(InboxChange):
+    operation: Literal["rename"] = "rename"
+    oldpath: FilePath
+
+
+class Removed(InboxChange):
+    operation: Literal["remove"] = "remove"
+
+
+class Verified(AboutUpload):
+    routing_key = "files.verified"
+    encrypted_checksums: Checksums
+    decrypted_checksums: Checksums
+
+
+class Completed(AboutUpload):
+    routing_key = "files.completed"
+    accession_id: FileAccession
+    decrypted_checksums: Checksums
+
+
+class Error(Message):
+    """Its user and filepath are unchecked, since they may be what is wrong."""
+
+    routing_key = "files.error"
+    user: str
+    filepath: str
+    reason: str
+    encrypted_checksums: Checksums | None = None
+
+
+# Between daemons.
+
+
+class AboutFile(Message):
+    file_id: UUID
+
+
+class Archived(AboutFile):
+    routing_key = "archived"
+
+
+class Rearchive(AboutFile):
+    routing_key = "rearchive"
+
+
+class Discard(AboutFile):
+    routing_key = "discard"

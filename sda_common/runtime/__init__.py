@@ -1,0 +1,1 @@
+"""What every daemon has in common: consuming, publishing, health and shutdown."""

@@ -1,0 +1,138 @@
+"""Takes messages from one queue, gives them to a handler, and turns how it ends into what happens to the message."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext, suppress
+from typing import Literal
+
+import structlog
+
+from sda_common.concurrency import interrupted_by
+from sda_common.database.connection import Database
+from sda_common.errors import Failure, Fault, NodeProblem, Obsolete, Outage, Postponed, describe
+from sda_common.messaging.broker import Delivery
+from sda_common.messaging.envelope import Envelope
+from sda_common.runtime.health import Dependency
+from sda_common.runtime.metrics import DURATION, MESSAGES
+from sda_common.runtime.relay import Relay
+from sda_common.runtime.setbacks import Setbacks
+from sda_common.runtime.settings import DaemonSettings
+from sda_common.states import State
+
+log = structlog.get_logger()
+
+Handler = Callable[[Envelope], Awaitable[None]]
+Outcome = Literal["done", "postponed", "retried", "dead"]
+
+_SECONDS_AFTER_OUTAGE = 10
+_ORDERED_PREFETCH = 100
+
+
+class Consumer:
+    def __init__(
+        self,
+        queue: str,
+        handler: Handler,
+        *,
+        settings: DaemonSettings,
+        database: Database,
+        relay: Relay,
+        stage: State | None,
+        needs: Sequence[Dependency],
+        in_order: bool,
+    ) -> None:
+        """With `in_order`, messages are handled one at a time and never retried, and the handler waits out outages."""
+        self.queue = queue
+        self.prefetch = _ORDERED_PREFETCH if in_order else settings.concurrency
+        self._slots = 1 if in_order else settings.concurrency
+        self._handler = handler
+        self._relay = relay
+        self._needs = needs
+        self._in_order = in_order
+        self._max_deaths = settings.max_attempts
+        self._setbacks = Setbacks(database, stage, 1 if in_order else settings.max_attempts, settings.retry_seconds)
+        self._deliveries: asyncio.Queue[Delivery] = asyncio.Queue()
+        self._running: set[asyncio.Event] = set()
+        self._draining = False
+        self._suspect_is_running = asyncio.Lock()
+
+    def receive(self, delivery: Delivery) -> None:
+        self._deliveries.put_nowait(delivery)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as slots:
+            for _ in range(self._slots):
+                slots.create_task(self._serve())
+
+    async def drain(self) -> None:
+        """Start nothing more, and wait for what is running. The broker takes the rest back when we disconnect."""
+        self._draining = True
+        for finished in list(self._running):
+            await finished.wait()
+
+    async def _serve(self) -> None:
+        while True:
+            delivery = await self._deliveries.get()
+            for dependency in self._needs:
+                await dependency.wait_until_up()
+            if self._draining or delivery.lost.is_set():
+                continue
+            self._running.add(finished := asyncio.Event())
+            try:
+                # Other jobs go on without the broker. One that must keep its order gives way to the redelivery.
+                with suppress(_TakenBack):
+                    async with interrupted_by(delivery.lost.wait, _TakenBack()) if self._in_order else nullcontext():
+                        await self._work_on(delivery)
+            finally:
+                self._running.remove(finished)
+                finished.set()
+
+    async def _work_on(self, delivery: Delivery) -> None:
+        envelope = delivery.envelope
+        with (
+            structlog.contextvars.bound_contextvars(queue=self.queue, correlation_id=envelope.correlation_id),
+            DURATION.labels(self.queue).time(),
+        ):
+            outcome = await self._settle(envelope)
+            log.debug("message settled", outcome=outcome)
+        MESSAGES.labels(self.queue, outcome).inc()
+        self._relay.wake()
+        await delivery.acknowledge()
+
+    async def _settle(self, envelope: Envelope) -> Outcome:
+        try:
+            with suppress(Obsolete):
+                await (self._handle_repeated if envelope.repeated else self._handler)(envelope)
+        except Postponed as postponed:
+            await self._setbacks.postpone(envelope, describe(postponed), postponed.at_most_seconds)
+            return "postponed"
+        except Outage as outage:
+            log.warning("a message met an outage", reason=describe(outage))
+            for dependency in self._needs:
+                dependency.doubt()
+            await self._setbacks.postpone(envelope, describe(outage), _SECONDS_AFTER_OUTAGE)
+            return "postponed"
+        except Fault as fault:
+            log.error("giving up on a message", code=fault.problem.code, reason=describe(fault))
+            await self._setbacks.give_up(envelope, fault)
+            return "dead"
+        except Exception as error:
+            log.exception("an attempt failed")
+            return "retried" if await self._setbacks.retry(envelope, describe(error)) else "dead"
+        if not self._in_order:
+            self._relay.note_handled(envelope.id)
+        return "done"
+
+    async def _handle_repeated(self, envelope: Envelope) -> None:
+        """Find the message that kills workers, without blaming those that only ran beside it."""
+        deaths = await self._setbacks.deaths(envelope)
+        if deaths >= self._max_deaths:
+            raise Failure(NodeProblem.KILLS_WORKER)
+        if deaths and self._suspect_is_running.locked():
+            raise Postponed("workers have died with this message and with another, so the two take turns", 10)
+        async with self._suspect_is_running if deaths else nullcontext(), self._setbacks.counting_death(envelope):
+            await self._handler(envelope)
+
+
+class _TakenBack(Exception):
+    pass

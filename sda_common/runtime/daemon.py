@@ -1,0 +1,186 @@
+"""The life of a daemon: settings, connections, work, and an orderly end."""
+
+import asyncio
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+import structlog
+from pydantic import ValidationError
+
+from sda_common import logs
+from sda_common.database import leases, schema
+from sda_common.database.claims import Claims
+from sda_common.database.connection import Database, DatabaseSettings
+from sda_common.errors import NodeProblem, Refusal, SettingError, describe
+from sda_common.messaging.broker import Broker, BrokerSettings
+from sda_common.messaging.envelope import Envelope
+from sda_common.messaging.messages import Message, complaint
+from sda_common.runtime import health
+from sda_common.runtime.consumer import Consumer, Handler
+from sda_common.runtime.health import Dependency
+from sda_common.runtime.relay import Relay
+from sda_common.runtime.settings import DaemonSettings
+from sda_common.states import State
+from sda_common.storage import load_storage
+from sda_common.storage.base import Storage
+
+log = structlog.get_logger()
+
+M = TypeVar("M", bound=Message)
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+_SECONDS_TO_TIDY_UP = 3
+_THREADS = 64  # they only wait for storage, and some may hang on it
+
+
+class Daemon:
+    """What a daemon's `build` function draws on, and declares its work to."""
+
+    def __init__(self, name: str) -> None:
+        self.settings = DaemonSettings.load()
+        logs.configure(self.settings.log_level)
+        self.worker = f"{name}@{socket.gethostname()}:{os.getpid()}"
+        self.database = Database(DatabaseSettings.load(), name, patient=True)
+        self.broker = Broker(BrokerSettings.load(), self.worker)
+        self.claims = Claims(self.database, self.worker, self.settings.lease)
+        self.relay = Relay(self.database, self.broker, name)
+        self._name = name
+        self._dependencies: dict[object, Dependency] = {
+            self.database: Dependency("database", partial(self.database.run_once, schema.require_current)),
+            self.broker: Dependency("broker", self.broker.check),
+        }
+        self._consumers: list[Consumer] = []
+        self._work: list[Work] = []
+        self._stopping = asyncio.Event()
+        self._closing = AsyncExitStack()
+        self._closing.push_async_callback(self.database.close)
+
+    def storage(self, name: str, *, writing: bool = False) -> Storage:
+        storage = load_storage(name)
+        self._dependencies[storage] = Dependency(name, partial(storage.check, writing=writing))
+        self._closing.push_async_callback(storage.close)
+        return storage
+
+    def handle(
+        self,
+        kind: type[M],
+        handler: Callable[[M, Envelope], Awaitable[None]],
+        *,
+        stage: State | None = None,
+        needs: Sequence[Storage] = (),
+    ) -> None:
+        """Handle a kind of message. Files wait for it in the state `stage`, and it waits while `needs` are away."""
+
+        async def parse_and_handle(envelope: Envelope) -> None:
+            try:
+                message = kind.model_validate_json(envelope.body)
+            except ValidationError as error:
+                raise Refusal(NodeProblem.INVALID_MESSAGE, complaint(error)) from None
+            await handler(message, envelope)
+
+        self.consume(kind.routing_key, parse_and_handle, stage=stage, needs=needs)
+
+    def consume(
+        self,
+        queue: str,
+        handler: Handler,
+        *,
+        stage: State | None = None,
+        needs: Sequence[Storage] = (),
+        in_order: bool = False,
+    ) -> None:
+        consumer = Consumer(
+            queue,
+            handler,
+            settings=self.settings,
+            database=self.database,
+            relay=self.relay,
+            stage=stage,
+            needs=[self._dependencies[need] for need in (self.database, *needs)],
+            in_order=in_order,
+        )
+        self.broker.subscribe(queue, consumer.prefetch, consumer.receive)
+        self._consumers.append(consumer)
+        self._work.append(consumer.run)
+
+    def lead(self, work: Work) -> None:
+        """Run endless work on one replica at a time."""
+        self._work.append(partial(leases.lead, self.database, self._name, self.settings.lease, work))
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        async with self._closing, health.serving(self.settings, self._troubles) as port:
+            log.info("starting", worker=self.worker, port=port)
+            watching = _start(self.broker.stay_connected, *(each.watch for each in self._dependencies.values()))
+            working = _start(*map(self._with_database, [*self._work, self.relay.publish_when_woken, self.relay.sweep]))
+            stop = _start(self._stopping.wait)
+            try:
+                ended, _ = await asyncio.wait([*watching, *working, *stop], return_when=asyncio.FIRST_COMPLETED)
+                ended.pop().result()
+                await self._drain(working)
+            finally:
+                await _cancel([*working, *watching, *stop])
+
+    def _with_database(self, work: Work) -> Work:
+        async def when_it_is_up() -> None:
+            await self._dependencies[self.database].wait_until_up()
+            await work()
+
+        return when_it_is_up
+
+    async def _drain(self, working: list[asyncio.Task[Any]]) -> None:
+        log.info("draining", seconds=self.settings.drain_seconds)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(c.drain() for c in self._consumers)), self.settings.drain_seconds)
+        await _cancel(working)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.relay.flush(), _SECONDS_TO_TIDY_UP)
+        log.info("stopped")
+
+    def _troubles(self) -> dict[str, str]:
+        if self._stopping.is_set():
+            return {"daemon": "draining"}
+        return {each.name: each.trouble for each in self._dependencies.values() if each.trouble}
+
+
+def _start(*work: Callable[[], Coroutine[Any, Any, Any]]) -> list[asyncio.Task[Any]]:
+    return [asyncio.create_task(each()) for each in work]
+
+
+async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks, timeout=_SECONDS_TO_TIDY_UP)
+
+
+def run(name: str, build: Callable[[Daemon], None]) -> NoReturn:
+    """The whole of a daemon's main function."""
+
+    async def live() -> None:
+        daemon = Daemon(name)
+        build(daemon)
+        await daemon.run()
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold keys and plaintext
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    try:
+        loop.run_until_complete(live())
+        status = 0
+    except SettingError as error:
+        print(f"sda-{name}: {describe(error)}", file=sys.stderr)
+        status = 2
+    except Exception:
+        log.exception("crashed")
+        status = 1
+    sys.stderr.flush()
+    os._exit(status)  # an ordinary exit would wait for threads that hang on a dead mount

@@ -1,0 +1,14 @@
+from enum import StrEnum
+
+
+class State(StrEnum):
+    """Where a file is. The database knows which moves are allowed, and refuses the others."""
+
+    UPLOADED = "uploaded"
+    SUBMITTED = "submitted"
+    ARCHIVED = "archived"
+    VERIFIED = "verified"
+    READY = "ready"
+    REJECTED = "rejected"
+    FAILED = "failed"
+    CANCELLED = "cancelled"

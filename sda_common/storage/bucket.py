@@ -1,0 +1,124 @@
+"""An S3 bucket: whether it is there, and how to make a request to it.
+
+s3fs only builds the client. Its file layer commits half-written objects and reads keys as patterns.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import aiohttp
+from botocore import exceptions as sdk
+from s3fs import S3FileSystem
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
+
+from sda_common.errors import Misconfigured, Outage, describe
+from sda_common.storage.base import Changed, Missing
+from sda_common.storage.settings import StorageSettings
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 300
+_UNREACHABLE = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError, aiohttp.ClientError, OSError)
+_OF_THE_SERVER = {429, 502, 503, 504, 507}
+
+
+class Bucket:
+    def __init__(self, settings: StorageSettings) -> None:
+        self.name, _, prefix = settings.location.removeprefix("s3://").rstrip("/").partition("/")
+        self.prefix = f"{prefix}/" if prefix else ""
+        self._settings = settings
+        self._client: Any = None
+        self._filesystem = S3FileSystem(
+            asynchronous=True,
+            skip_instance_cache=True,
+            endpoint_url=settings.s3_endpoint and str(settings.s3_endpoint),
+            key=settings.s3_access_key and settings.s3_access_key.get_secret_value(),
+            secret=settings.s3_secret_key and settings.s3_secret_key.get_secret_value(),
+            client_kwargs={"region_name": settings.s3_region, "verify": settings.tls_ca and str(settings.tls_ca)},
+            config_kwargs={
+                "client_cert": settings.tls_cert
+                and (str(settings.tls_cert), str(settings.tls_key or settings.tls_cert)),
+                "connect_timeout": 10,
+                "read_timeout": 120,
+                "max_pool_connections": 128,
+                "retries": {"total_max_attempts": 1},
+                # Ceph refuses the SDK's default checksums, and a streamed part cannot be signed ahead.
+                # Nothing rests on either: verify reads every body back.
+                "request_checksum_calculation": "when_required",
+                "response_checksum_validation": "when_required",
+                "s3": {"payload_signing_enabled": False},
+            },
+        )
+
+    async def check(self) -> None:
+        try:
+            await self._send("list_objects_v2", Prefix=self.prefix, MaxKeys=1)
+        except sdk.ClientError as error:
+            setting = {403: "s3_access_key", 404: "location"}.get(status_of(error))
+            if setting:
+                raise Misconfigured(self._settings.variable(setting), str(error)) from error
+            raise Outage(f"s3://{self.name}: {error}") from error
+        except sdk.ParamValidationError as error:
+            raise Misconfigured(self._settings.variable("location"), "is not a valid bucket name") from error
+        except sdk.NoCredentialsError as error:
+            raise Misconfigured(self._settings.variable("s3_access_key"), "is not set") from error
+
+    async def request(self, operation: str, key: str | None = None, **parameters: Any) -> Any:
+        """Make one request, and tell an error of the whole bucket from an error of one object."""
+        if key is not None:
+            parameters["Key"] = self.prefix + key
+        try:
+            return await self._send(operation, **parameters)
+        except sdk.ClientError as error:
+            status = status_of(error)
+            if status in _OF_THE_SERVER:
+                raise Outage(f"s3://{self.name}: {error}") from error
+            await self.check()
+            if status == 412:
+                raise Changed(f"{key} changed while it was read") from error
+            if status == 404 or (status == 400 and operation == "head_object"):  # 400: a name that it cannot hold
+                raise Missing(f"{key} does not exist") from error
+            raise
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    async def _send(self, operation: str, **parameters: Any) -> Any:
+        with self._reaching():
+            self._client = self._client or await self._filesystem.set_session()
+            response = await getattr(self._client, operation)(Bucket=self.name, **parameters)
+            if "Body" in response:
+                async with response["Body"] as body:
+                    response["Body"] = await body.read()
+            return response
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except sdk.SSLError as error:
+            raise Misconfigured(self._settings.variable("tls_ca"), str(error)) from error
+        except _UNREACHABLE as error:
+            raise Outage(f"s3://{self.name}: {describe(error)}") from error
+
+
+def status_of(error: sdk.ClientError) -> int:
+    return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
+
+
+async def patiently(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request through a short outage, which must not cost hours of copying."""
+
+    async def attempt() -> T:
+        return await request()
+
+    return await AsyncRetrying(
+        retry=retry_if_exception_type(Outage),
+        wait=wait_exponential(multiplier=0.2, max=5),
+        stop=stop_after_delay(_PATIENCE_SECONDS),
+        sleep=asyncio.sleep,
+        reraise=True,
+    )(attempt)

@@ -1,0 +1,50 @@
+"""Where things are kept: a user's upload in the inbox, and a file's body in the archive."""
+
+from typing import Literal
+from uuid import UUID
+
+from pydantic import Field
+from pydantic_settings import SettingsConfigDict
+
+from sda_common.settings import Settings
+
+
+class InboxLayout(Settings):
+    model_config = SettingsConfigDict(env_prefix="SDA_LAYOUT_")
+
+    style: Literal["localega", "sda"] = Field(
+        "localega",
+        description="`localega`: user `a@b.org` has the folder `a@b.org`. "
+        "`sda`: the folder is `a_b.org`, and a path may already start with it.",
+    )
+    prefix: str = Field("", pattern="^[^/]*$", description="Text before each user's folder, such as `p11-`.")
+
+    def path_of(self, user: str, filepath: str) -> str:
+        """The upload's key in the inbox. Raises ValueError unless that is inside the user's own folder."""
+        own = user.replace("@", "_") if self.style == "sda" else user
+        folder = self.prefix + own
+        if "/" in user or folder.startswith("."):
+            raise ValueError("the user name cannot be that of an inbox folder")
+        names = [name for name in filepath.split("/") if name not in ("", ".")]
+        if self.style == "sda" and len(names) > 1 and names[0] in (own, folder):
+            del names[0]
+        if ".." in names or not names:
+            raise ValueError("the path does not name a file inside the user's inbox folder")
+        return "/".join([folder, *names])
+
+    def upload_at(self, inbox_path: str) -> tuple[str, str] | None:
+        """The user and filepath that lead to a key, or None if it is in nobody's folder."""
+        folder, _, rest = inbox_path.partition("/")
+        user = folder.removeprefix(self.prefix)
+        for filepath in (rest, inbox_path):
+            try:
+                if user and self.path_of(user, filepath) == inbox_path:
+                    return user, filepath
+            except ValueError:
+                break
+        return None
+
+
+def body_key(file_id: UUID) -> str:
+    """A file's key in the archive. The first folder keeps any one folder small."""
+    return f"{file_id.hex[:3]}/{file_id}"

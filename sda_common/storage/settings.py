@@ -1,0 +1,29 @@
+from pathlib import Path
+
+from pydantic import Field, HttpUrl, SecretStr
+
+from sda_common.errors import SettingError
+from sda_common.settings import TlsSettings
+
+
+class StorageSettings(TlsSettings):
+    location: str = Field(description="An absolute folder that holds a folder `.sda`, or `s3://BUCKET[/PREFIX]`.")
+    s3_endpoint: HttpUrl | None = Field(None, description="The S3 server's URL. Leave it out for AWS.")
+    s3_region: str = Field("us-east-1", description="The bucket's region.")
+    s3_access_key: SecretStr | None = Field(None, description="Leave both keys out to use the AWS SDK's own sources.")
+    s3_secret_key: SecretStr | None = Field(None, description="The access key's secret.")
+
+    @property
+    def is_s3(self) -> bool:
+        return self.location.startswith("s3://")
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.is_s3 and (self.s3_endpoint is None or self.s3_endpoint.scheme == "https")
+
+    def check(self) -> None:
+        if not self.is_s3 and not Path(self.location).is_absolute():
+            raise SettingError(self.variable("location"), "must be an absolute folder or s3://BUCKET[/PREFIX]")
+        if bool(self.s3_access_key) != bool(self.s3_secret_key):
+            raise SettingError(self.variable("s3_secret_key"), f"goes together with {self.variable('s3_access_key')}")
+        super().check()

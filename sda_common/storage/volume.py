@@ -1,0 +1,92 @@
+"""A mounted folder: whether it is there, and how to reach a name in it without following a link."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from sda_common.errors import Misconfigured, Outage, describe
+from sda_common.storage.base import CHUNK_SIZE, Missing, NotAFile
+
+MARKER = ".sda"
+"""A folder in the root. It tells the volume from its empty mount point, and holds unfinished writes."""
+
+_OF_THE_VOLUME = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTCONN, errno.EHOSTDOWN, errno.ETIMEDOUT}
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+
+class Volume:
+    """Every method blocks."""
+
+    def __init__(self, root: Path, setting: str) -> None:
+        self.root = root
+        self.marker = root / MARKER
+        self._setting = setting
+
+    def check(self, writing: bool = False) -> None:
+        try:
+            with self.mounted():
+                if writing:
+                    self.require_room(CHUNK_SIZE)
+                    if not os.access(self.marker, os.W_OK):
+                        raise Outage(f"{self.root} cannot be written to")
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise Misconfigured(self._setting, f"{self.root} is not a folder") from error
+        except OSError as error:
+            raise Outage(f"{self.root}: {describe(error)}") from error
+
+    def require_room(self, size: int) -> None:
+        if (free := shutil.disk_usage(self.root).free) < size:
+            raise Outage(f"{self.root} is full: {size:,} bytes are needed and {free:,} are free")
+
+    @contextmanager
+    def mounted(self) -> Iterator[int]:
+        root = os.open(self.root, _FOLDER)
+        try:
+            try:
+                os.stat(MARKER, dir_fd=root)
+            except FileNotFoundError:
+                hint = f"If it is a new volume, create the folder {MARKER} in it."
+                raise Outage(f"{self.root} seems not to be mounted. {hint}") from None
+            yield root
+        finally:
+            os.close(root)
+
+    @contextmanager
+    def watching_for_outage(self) -> Iterator[None]:
+        """Tell an error of the whole volume from an error of one file."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno in _OF_THE_VOLUME:
+                raise Outage(f"{self.root}: {error.strerror}") from error
+            self.check()
+            raise
+
+    @contextmanager
+    def folder_of(self, key: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """Walk down to a key's folder one name at a time, so that a link swapped in meanwhile leads nowhere."""
+        *parents, name = parts = key.split("/")
+        if {"", ".", ".."} & set(parts):
+            raise NotAFile(f"{key} is not a plain path")
+        with ExitStack() as stack:
+            with self.watching_for_outage():
+                folder = stack.enter_context(self.mounted())
+            try:
+                with self.watching_for_outage():
+                    for parent in parents:
+                        if create:
+                            with suppress(FileExistsError):
+                                os.mkdir(parent, dir_fd=folder)
+                                os.fsync(folder)
+                        folder = os.open(parent, _FOLDER | os.O_NOFOLLOW, dir_fd=folder)
+                        stack.callback(os.close, folder)
+                    yield folder, name
+            except OSError as error:
+                if not create and error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+                    raise Missing(f"{key} does not exist") from error
+                if not create and error.errno in (errno.ENOTDIR, errno.ELOOP):
+                    raise NotAFile(f"{key} leads through a link or a file") from error
+                raise
