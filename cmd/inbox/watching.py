@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 import structlog
+from prometheus_client import Counter
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
@@ -18,6 +19,8 @@ from sda_common.settings import Settings
 from sda_common.storage.base import Changed, Entry, Listing, Missing, Storage
 
 log = structlog.get_logger()
+
+HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hashed.")
 
 _TEMPORARY = re.compile(
     r"""
@@ -149,6 +152,7 @@ class Watcher:
             with Lane() as lane:
                 async for chunk in upload.chunks():
                     await lane.queue(sha256.update, chunk)
+                    HASHED.inc(len(chunk))
                 await lane.finish()
         return sha256.hexdigest()
 

@@ -3,7 +3,7 @@ from pathlib import Path
 from crypt4gh.keys import get_public_key
 from pydantic import Field, FilePath
 
-from sda_common.crypt4gh.keys import KEY_SIZE
+from sda_common.crypt4gh.keys import KEY_SIZE, key_file
 from sda_common.errors import SdaError
 from sda_common.settings import Settings
 
@@ -14,7 +14,8 @@ class PublicKeySettings(Settings):
 
 def read_public_key(path: Path) -> bytes:
     try:
-        key = bytes(get_public_key(path))
+        with key_file(path) as name:
+            key = bytes(get_public_key(name))
     except OSError as error:
         raise SdaError(f"Cannot read {path}: {error.strerror}") from error
     except Exception:  # the library raises a different kind for each flaw

@@ -1,9 +1,10 @@
 """The node's private keys."""
 
+import codecs
 import io
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import redirect_stderr, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from sda_common.errors import Rejection, SettingError, UploadProblem
 from sda_common.settings import Settings
 
 KEY_SIZE = 32
+_LARGEST_KEY_FILE = 4096  # what fits in any pipe
 
 
 class KeySettings(Settings):
@@ -44,6 +46,20 @@ class Keyring:
         return OpenHeader.of([bytes(packet) for packet in ours])
 
 
+@contextmanager
+def key_file(path: Path) -> Iterator[str]:
+    """A name under which the library can read a key: from a pipe, without the BOM that an editor may have added."""
+    with path.open("rb") as file:
+        content = file.read(_LARGEST_KEY_FILE).removeprefix(codecs.BOM_UTF8)
+    reading, writing = os.pipe()
+    try:
+        with open(writing, "wb") as pipe:
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)
+
+
 def _read_key(path: Path, settings: KeySettings) -> bytes:
     tried: list[str] = []
 
@@ -54,8 +70,8 @@ def _read_key(path: Path, settings: KeySettings) -> bytes:
     for passphrase in settings.key_passphrase.get_secret_value().splitlines() or [""]:
         try:
             # The library answers a wrong passphrase, or a damaged key, by printing a complaint and exiting.
-            with suppress(SystemExit, ValueError), redirect_stderr(io.StringIO()):
-                if len(key := bytes(get_private_key(path, partial(offer, passphrase)))) == KEY_SIZE:
+            with suppress(SystemExit, ValueError), redirect_stderr(io.StringIO()), key_file(path) as name:
+                if len(key := bytes(get_private_key(name, partial(offer, passphrase)))) == KEY_SIZE:
                     return key
         except OSError as error:
             raise SettingError(settings.variable("private_keys"), f"cannot read {path}: {error.strerror}") from None

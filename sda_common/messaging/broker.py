@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ProbableAuthenticationError
+from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, InvalidFrameError, ProbableAuthenticationError
 from pydantic import Field, SecretStr
 from pydantic_settings import SettingsConfigDict
 from yarl import URL
@@ -167,6 +167,10 @@ class Broker:
             )
         except ProbableAuthenticationError as error:
             raise Misconfigured(settings.variable("url"), "the broker refused the login") from error
+        except InvalidFrameError as error:
+            raise Misconfigured(
+                settings.variable("url"), "the vhost is missing, down or closed to this user"
+            ) from error
         except _ERRORS as error:
             if isinstance(refusal := error.__cause__ or error, ssl.SSLCertVerificationError):
                 raise Misconfigured(settings.variable("tls_ca"), refusal.verify_message) from error

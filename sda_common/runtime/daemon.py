@@ -119,8 +119,8 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         async with self._closing, health.serving(self.settings, self._troubles) as port:
-            log.info("starting", worker=self.worker, port=port)
-            watching = _start(self.broker.stay_connected, *(each.watch for each in self._dependencies.values()))
+            checks = [each.watch for each in self._dependencies.values()]
+            watching = _start(self.broker.stay_connected, partial(self._greet, port), *checks)
             working = _start(*map(self._with_database, [*self._work, self.relay.publish_when_woken, self.relay.sweep]))
             stop = _start(self._stopping.wait)
             try:
@@ -129,6 +129,13 @@ class Daemon:
                 await self._drain(working)
             finally:
                 await _cancel([*working, *watching, *stop])
+
+    async def _greet(self, port: int) -> None:
+        """Not before the first checks, so that a daemon with a bad setting says one thing only."""
+        for dependency in self._dependencies.values():
+            await dependency.checked.wait()
+        log.info("started", worker=self.worker, port=port)
+        await asyncio.Event().wait()
 
     def _with_database(self, work: Work) -> Work:
         async def when_it_is_up() -> None:

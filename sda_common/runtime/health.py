@@ -24,6 +24,7 @@ class Dependency:
     def __init__(self, name: str, check: Callable[[], Awaitable[object]]) -> None:
         self.name = name
         self.trouble: str | None = "not checked yet"
+        self.checked = asyncio.Event()
         self._check = check
         self._up = asyncio.Event()
         self._doubted = asyncio.Event()
@@ -67,12 +68,13 @@ class Dependency:
             self._up.set()
         else:
             self._up.clear()
-        if trouble != self.trouble:
+        if trouble != self.trouble and (trouble or self.checked.is_set()):
             if trouble:
                 log.warning("waiting for a dependency", dependency=self.name, reason=trouble)
             else:
-                log.debug("dependency is up", dependency=self.name)
+                log.info("a dependency is back", dependency=self.name)
         self.trouble = trouble
+        self.checked.set()
         DEPENDENCY_UP.labels(self.name).set(trouble is None)
 
 

@@ -90,7 +90,8 @@ class Storage(ABC):
         """Remove the object and any unfinished write to it. Neither has to exist."""
 
     @abstractmethod
-    async def partials(self) -> list[Partial]: ...
+    async def partials(self, key: str | None = None) -> list[Partial]:
+        """The unfinished writes to one key, or to any."""
 
     @abstractmethod
     async def abort(self, partial: Partial) -> None: ...

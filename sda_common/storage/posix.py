@@ -78,15 +78,8 @@ class PosixStorage(Storage):
 
         await asyncio.to_thread(remove)
 
-    async def partials(self) -> list[Partial]:
-        def look() -> Iterator[Partial]:
-            with self._volume.watching_for_outage():
-                for name in os.listdir(self._volume.marker):
-                    with suppress(FileNotFoundError):
-                        modified = (self._volume.marker / name).stat().st_mtime
-                        yield Partial(unquote(name.rpartition(".")[0]), name, modified)
-
-        return await asyncio.to_thread(list, look())
+    async def partials(self, key: str | None = None) -> list[Partial]:
+        return await asyncio.to_thread(list, _partials(self._volume, key))
 
     async def abort(self, partial: Partial) -> None:
         await asyncio.to_thread((self._volume.marker / partial.handle).unlink, missing_ok=True)
@@ -116,11 +109,18 @@ class PosixStorage(Storage):
         return listing
 
 
-def _abort_writes(volume: Volume, key: str) -> None:
+def _partials(volume: Volume, key: str | None) -> Iterator[Partial]:
     with volume.watching_for_outage():
         for name in os.listdir(volume.marker):
-            if name.rpartition(".")[0] == _partial_stem(key):
-                (volume.marker / name).unlink(missing_ok=True)
+            stem = name.rpartition(".")[0]
+            if key is None or stem == _partial_stem(key):
+                with suppress(FileNotFoundError):
+                    yield Partial(key or unquote(stem), name, (volume.marker / name).stat().st_mtime)
+
+
+def _abort_writes(volume: Volume, key: str) -> None:
+    for partial in _partials(volume, key):
+        (volume.marker / partial.handle).unlink(missing_ok=True)
 
 
 def _partial_stem(key: str) -> str:

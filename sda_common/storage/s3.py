@@ -69,18 +69,19 @@ class S3Storage(Storage):
         with suppress(Missing):
             await self._bucket.request("delete_object", key)
 
-    async def partials(self, prefix: str = "") -> list[Partial]:
+    async def partials(self, key: str | None = None) -> list[Partial]:
         found = []
-        cursor: dict[str, str] = {}
+        query = {"Prefix": self._bucket.prefix + key} if key else {}  # MinIO takes a whole key here, or nothing
         while True:
-            page = await self._bucket.request("list_multipart_uploads", Prefix=self._bucket.prefix + prefix, **cursor)
+            page = await self._bucket.request("list_multipart_uploads", **query)
             found += [
                 Partial(self._key_of(upload), upload["UploadId"], upload["Initiated"].timestamp())
                 for upload in page.get("Uploads", ())
+                if upload["Key"].startswith(self._bucket.prefix) and key in (None, self._key_of(upload))
             ]
             if not page["IsTruncated"]:
                 return found
-            cursor = {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
+            query |= {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
 
     async def abort(self, partial: Partial) -> None:
         with suppress(Missing):
@@ -91,8 +92,7 @@ class S3Storage(Storage):
 
     async def _abort_writes(self, key: str) -> None:
         for partial in await self.partials(key):
-            if partial.key == key:
-                await self.abort(partial)
+            await self.abort(partial)
 
     def _key_of(self, item: Any) -> str:
         return str(item["Key"]).removeprefix(self._bucket.prefix)

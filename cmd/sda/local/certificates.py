@@ -1,23 +1,13 @@
 """A throwaway certificate authority, for a local node that uses TLS."""
 
 import ipaddress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sda.local.home import HOST
-
-
-@dataclass(frozen=True)
-class Credentials:
-    """As PEM."""
-
-    ca: str
-    cert: str
-    key: str
+from sda.local.home import HOST, Credentials
 
 
 class Authority:

@@ -10,6 +10,7 @@ import signal
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -18,6 +19,14 @@ from sda_common.errors import SdaError
 
 HOST = "127.0.0.1"
 _PORTS = range(20_000, 32_000)  # below those that the kernel hands to clients, which could take one during a restart
+
+
+class Credentials(NamedTuple):
+    """For TLS, as PEM."""
+
+    ca: str
+    cert: str
+    key: str
 
 
 class Memory(BaseModel):
@@ -84,9 +93,11 @@ class ServerFolder:
     def put(self, name: str, text: str) -> Path:
         """Write a file, and return its path as the server sees it."""
         write_private(self.path / name, text)
-        for made in (Path(name), *Path(name).parents):
-            self._hand_over(self.path / made)
+        self._hand_over(self.path / name)
         return self.inside / name
+
+    def put_credentials(self, credentials: Credentials) -> list[Path]:
+        return [self.put(f"{part}.pem", pem) for part, pem in credentials._asdict().items()]
 
     def program(
         self,

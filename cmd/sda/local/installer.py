@@ -11,7 +11,7 @@ from pathlib import Path
 from sda_common.errors import SdaError, describe
 
 POSTGRES_AND_RABBITMQ = ("postgresql=18", "rabbitmq-server=4.2")
-MINIO = ("minio-server>=2025",)
+MINIO = ("minio-server>=2025", "socat")
 
 
 def cache_folder() -> Path:

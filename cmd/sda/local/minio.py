@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from sda.local.certificates import Credentials
-from sda.local.home import HOST, Home
+from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
 from sda_common.errors import Misconfigured
 from sda_common.storage.settings import StorageSettings
@@ -20,31 +19,32 @@ class Minio:
 
     def settings(self, bucket: str) -> dict[str, str]:
         """A storage's settings, without their prefix."""
+        scheme, port = ("https", "minio-tls") if self._tls else ("http", "minio")
         return {
             "LOCATION": f"s3://{bucket}",
-            "S3_ENDPOINT": f"{'https' if self._tls else 'http'}://{HOST}:{self._home.port('minio')}",
+            "S3_ENDPOINT": f"{scheme}://{HOST}:{self._home.port(port)}",
             "S3_ACCESS_KEY": _USER,
             "S3_SECRET_KEY": self._home.password("minio"),
         }
 
     async def start(self, supervisor: Supervisor) -> None:
-        folder = self._folder
-        if self._tls:
-            folder.put("tls/public.crt", self._tls.cert)
-            folder.put("tls/private.key", self._tls.key)
-        options = [
-            f"--address={HOST}:{self._home.port('minio')}",
-            f"--certs-dir={folder.inside / ('tls' if self._tls else 'no-tls')}",
-            "--quiet",  # the banner shows the password
-        ]
+        folder, port = self._folder, self._home.port("minio")
         environment = {
             "MINIO_ROOT_USER": _USER,
             "MINIO_ROOT_PASSWORD": self._home.password("minio"),
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
         }
-        command = [self._prefix / "bin/minio", "server", *options, folder.inside / "data"]
+        # Without --quiet, its banner shows the password.
+        command = [self._prefix / "bin/minio", "server", "--quiet", f"--address={HOST}:{port}", folder.inside / "data"]
         await supervisor.start("minio", folder.program(self._prefix, command, environment))
+        if self._tls:  # MinIO cannot demand a client certificate, so a proxy in front of it does
+            ca, cert, key = folder.put_credentials(self._tls)
+            listen = f"OPENSSL-LISTEN:{self._home.port('minio-tls')},bind={HOST},reuseaddr,fork,nodelay,backlog=128"
+            command = [self._prefix / "bin/socat", "-b262144", f"{listen},cafile={ca},cert={cert},key={key}"]
+            await supervisor.start(
+                "minio-tls", folder.program(self._prefix, [*command, f"TCP:{HOST}:{port},nodelay"], {})
+            )
 
     async def create_bucket(self, settings: StorageSettings) -> None:
         from sda_common.storage.bucket import Bucket

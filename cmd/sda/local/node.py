@@ -33,7 +33,7 @@ from sda_common.storage.volume import MARKER
 S = TypeVar("S", bound=Settings)
 
 DAEMONS = tuple(topology.RIGHTS)
-SERVERS = ("postgres", "rabbitmq", "minio", "epmd")
+SERVERS = ("postgres", "rabbitmq", "minio", "minio-tls", "epmd")
 STORAGES = ("inbox", "archive")
 
 _HOLDERS_OF_THE_KEY = ("ingest", "verify")
@@ -142,7 +142,7 @@ class LocalNode:
         }
         groups |= {name.upper(): self.minio.settings(name) for name in STORAGES if kinds[name] == "s3"}
         if self._authority:
-            for part, pem in vars(self._authority.issue("client")).items():
+            for part, pem in self._authority.issue("client")._asdict().items():
                 write_private(path := self.path / "tls" / f"{part}.pem", pem)
                 for group in groups.values():
                     group[f"TLS_{part.upper()}"] = str(path)

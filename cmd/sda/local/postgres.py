@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from sda.local.certificates import Credentials
-from sda.local.home import HOST, Home
+from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
 from sda.migrating import migrate
 from sda_common.database.connection import Database, Sql
@@ -45,8 +44,8 @@ class Postgres:
             "hba_file": folder.put("pg_hba.conf", f"{rule}\n"),
         }
         if self._tls:
-            options |= {f"ssl_{part}_file": folder.put(f"{part}.pem", pem) for part, pem in vars(self._tls).items()}
-            options["ssl"] = "on"
+            ca, cert, key = folder.put_credentials(self._tls)
+            options |= {"ssl": "on", "ssl_ca_file": ca, "ssl_cert_file": cert, "ssl_key_file": key}
         command = [self._prefix / "bin/postgres", "-D", folder.inside / "data"]
         arguments = [f"--{name}={value}" for name, value in options.items()]
         await supervisor.start("postgres", folder.program(self._prefix, [*command, *arguments], {}, signal.SIGINT))

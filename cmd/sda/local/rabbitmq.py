@@ -7,8 +7,7 @@ import os
 from pathlib import Path
 
 from sda import topology
-from sda.local.certificates import Credentials
-from sda.local.home import HOST, Home
+from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
 from sda.topology import Definitions
 
@@ -63,9 +62,14 @@ class RabbitMq:
 
     def _configuration(self) -> str:
         folder, address, link = self._folder, f"{HOST}:{self._home.port('rabbitmq')}", self.central_url
-        options: dict[str, object] = {"log.console": "true", "log.file": "false", "listeners.tcp.1": address}
+        options: dict[str, object] = {
+            "log.console": "true",
+            "log.console.use_colors": "off",
+            "log.file": "false",
+            "listeners.tcp.1": address,
+        }
         if self._tls:
-            ca, cert, key = (folder.put(f"{part}.pem", pem) for part, pem in vars(self._tls).items())
+            ca, cert, key = folder.put_credentials(self._tls)
             tls = {"cacertfile": ca, "certfile": cert, "keyfile": key, "verify": "verify_peer"}
             link += "?" + "&".join(f"{name}={value}" for name, value in tls.items())
             del options["listeners.tcp.1"]

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+from sda.local.node import DAEMONS
+from tests.harness.rig import run
+
+
+@pytest.mark.parametrize("daemon", DAEMONS)
+async def test_every_daemon_serves_live_ready_and_metrics(posix, daemon):
+    assert (await posix.get(daemon, "/live"))[0] == 200
+    assert (await posix.get(daemon, "/ready"))[0] == 200
+    assert await posix.metric(daemon, "sda_dependency_up", dependency="database") == 1
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("SDA_DATABASE_URL", ""),
+        ("SDA_DATABASE_URL", "mysql://root:hunter2@127.0.0.1/x"),
+        ("SDA_DATABASE_URL", lambda env: env["SDA_DATABASE_URL"].replace("sda:", "sda:hunter2")),
+        ("SDA_BROKER_URL", lambda env: env["SDA_BROKER_URL"].replace("sda:", "sda:hunter2")),
+        ("SDA_BROKER_URL", lambda env: env["SDA_BROKER_URL"] + "-no-such-vhost"),
+        ("SDA_BROKER_PASSWORD_FILE", "/no/such/file"),
+        ("SDA_CONCURRENCY", "many"),
+        ("SDA_ARCHIVE_LOCATION", "/no/such/folder"),
+        ("SDA_KEY_PASSPHRASE", "hunter2"),
+    ],
+)
+async def test_a_bad_setting_stops_a_daemon_with_one_line_that_names_it(posix, setting, value):
+    env = posix.node.env
+    result = await run("sda-verify", env=env | {setting: value(env) if callable(value) else value})
+
+    *logged, last = result.err.splitlines()
+    assert result.status == 2
+    assert last.startswith(f"sda-verify: {setting}: ")
+    assert logged == []
+    assert "hunter2" not in result.err
+
+
+async def test_logs_are_json_when_not_on_a_terminal(posix, user):
+    row = await (await posix.upload(user)).ready()
+    lines = [json.loads(line) for line in posix.supervisor.log_of("ingest").read_text().splitlines()]
+    [line] = [line for line in lines if line.get("file_id") == str(row["id"])]
+    assert (line["event"], line["level"], line["queue"]) == ("archived", "info", "ingest")
+    assert line["correlation_id"]

@@ -1,0 +1,183 @@
+"""One suite for both kinds of storage, then what is particular to each."""
+
+import asyncio
+import os
+import shutil
+import socket
+from uuid import uuid4
+
+import pytest
+
+from sda_common.errors import Outage
+from sda_common.storage import load_storage
+from sda_common.storage.base import Changed, Missing, NotAFile
+from sda_common.storage.multipart import MAX_PARTS, part_size
+from tests.harness.rig import read, stream
+from tests.harness.waiting import eventually
+
+MIB = 2**20
+LARGE = os.urandom(50 * MIB + 3)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "root/.sda").mkdir(parents=True)
+    return load_storage("archive", {"SDA_ARCHIVE_LOCATION": str(tmp_path / "root")})
+
+
+@pytest.fixture
+async def bucket(s3):
+    storage = load_storage("archive", s3.node.env | {"SDA_ARCHIVE_LOCATION": f"s3://test-{uuid4().hex}/in/here"})
+    await storage._bucket.request("create_bucket")
+    yield storage
+    for entry in (await storage.scan()).entries:
+        await storage.delete(entry.key)
+    await storage.close()
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def storage(request):
+    return request.getfixturevalue(request.param)
+
+
+async def put(storage, key, data):
+    await storage.write(key, len(data), stream(data))
+
+
+async def keys(storage):
+    return {entry.key for entry in (await storage.scan()).entries}
+
+
+async def stalling(data):
+    async for chunk in stream(data):
+        yield chunk
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("size", [0, 1, 2 * MIB, 16 * MIB, 16 * MIB + 1, 32 * MIB, len(LARGE)])
+async def test_what_is_written_is_read_back(storage, size):
+    await storage.write("a/b", size, stream(LARGE[: min(size, 777)], LARGE[777:size]))
+    assert await read(storage, "a/b") == LARGE[:size]
+    [listed], stated = (await storage.scan()).entries, await storage.stat("a/b")
+    assert (listed.key, listed.size, listed.version) == ("a/b", size, stated.version)
+    assert await storage.partials() == []
+
+
+async def test_a_range_is_read(storage):
+    await put(storage, "a", LARGE[: 9 * MIB])
+    async with storage.open("a") as reader:
+        assert b"".join([chunk async for chunk in reader.chunks(5, 9 * MIB - 5)]) == LARGE[5 : 9 * MIB - 5]
+
+
+async def test_keys_are_literal(storage):
+    names = {"a[1]", "a1", "*", "z", "z?versionId=1", "p%20q", "p q", "p+q", "ø/é", "x" * 250}
+    for name in names:
+        await put(storage, name, name.encode())
+    assert {await read(storage, name) for name in names} == {name.encode() for name in names}
+    await storage.delete("a[1]")
+    await storage.delete("*")
+    await storage.delete("never there")
+    assert await keys(storage) == names - {"a[1]", "*"}
+
+
+@pytest.mark.parametrize("key", ["nothing", "no/thing", "a", "a/b/c", "n" * 300])
+async def test_what_is_not_an_object_is_missing(storage, key):
+    await put(storage, "a/b", b"x")
+    with pytest.raises(Missing):
+        await storage.stat(key)
+    with pytest.raises(Missing):
+        await read(storage, key)
+
+
+@pytest.mark.parametrize("size", [10, 32 * MIB])
+async def test_a_write_whose_source_fails_at_its_very_end_leaves_the_old_object(storage, size):
+    async def failing():
+        async for chunk in stream(LARGE[:size]):
+            yield chunk
+        raise LookupError
+
+    await put(storage, "a", b"old")
+    with pytest.raises(LookupError):
+        await storage.write("a", size, failing())
+    assert (await read(storage, "a"), await storage.partials()) == (b"old", [])
+
+
+@pytest.mark.parametrize(("promised", "given"), [(10, 9), (10, 11), (20 * MIB, 18 * MIB)])
+async def test_a_write_of_another_size_than_promised_stores_nothing(storage, promised, given):
+    with pytest.raises(Changed):
+        await storage.write("a", promised, stream(LARGE[:given]))
+    assert (await keys(storage), await storage.partials()) == (set(), [])
+
+
+async def test_an_unfinished_write_is_unseen_and_a_cancelled_one_leaves_nothing(storage):
+    writing = asyncio.create_task(storage.write("a/b", len(LARGE), stalling(LARGE[: 20 * MIB])))
+    assert [partial.key for partial in await eventually(storage.partials)] == ["a/b"]
+    assert await keys(storage) == set()
+    writing.cancel()
+    await asyncio.wait([writing])
+    assert (await keys(storage), await storage.partials()) == (set(), [])
+
+
+async def test_an_object_that_changes_while_it_is_read_is_noticed(storage, tmp_path):
+    await put(storage, "a", LARGE)
+    async with storage.open("a") as reader:
+        chunks = reader.chunks()
+        await anext(chunks)
+        if (path := tmp_path / "root/a").exists():
+            with path.open("r+b") as file:
+                file.write(b"new")
+        else:
+            await put(storage, "a", LARGE[::-1])
+        with pytest.raises(Changed):
+            [chunk async for chunk in chunks]
+
+
+async def test_links_pipes_and_sockets_are_neither_listed_nor_opened(folder, tmp_path, monkeypatch):
+    await put(folder, "bob/secret", b"x")
+    (alice := tmp_path / "root/alice").mkdir()
+    (alice / "link").symlink_to("../bob/secret")
+    (alice / "door").symlink_to("../bob")
+    (alice / "device").symlink_to("/dev/zero")
+    (tmp_path / "root/eve").symlink_to("bob")
+    os.mkfifo(alice / "pipe")
+    monkeypatch.chdir(alice)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("socket")
+
+    assert await keys(folder) == {"bob/secret"}
+    for key in ("link", "door/secret", "device", "pipe", "socket", "../bob/secret"):
+        with pytest.raises(NotAFile):
+            await read(folder, f"alice/{key}")
+    with pytest.raises(NotAFile):
+        await read(folder, "eve/secret")
+
+
+async def assert_outage(storage):
+    for call in (storage.check(), storage.scan(), storage.stat("a"), put(storage, "a", b"x"), storage.delete("a")):
+        with pytest.raises(Outage):
+            await call
+
+
+async def test_an_empty_mount_point_is_an_outage(folder, tmp_path):
+    shutil.rmtree(tmp_path / "root/.sda")
+    await assert_outage(folder)
+    assert list((tmp_path / "root").iterdir()) == []
+
+
+async def test_a_bucket_that_is_gone_or_closed_is_an_outage(s3):
+    for change in ({"SDA_ARCHIVE_LOCATION": "s3://gone"}, {"SDA_ARCHIVE_S3_SECRET_KEY": "revoked"}):
+        storage = load_storage("archive", s3.node.env | change)
+        await assert_outage(storage)
+        await storage.close()
+
+
+async def test_a_listing_goes_past_its_first_page(bucket):
+    for batch in range(11):
+        await asyncio.gather(*(put(bucket, f"{batch}-{n}", b"") for n in range(91)))
+    assert len(await keys(bucket)) == 1001
+
+
+@pytest.mark.parametrize("size", [17 * MIB, 160_000 * MIB, 160_000 * MIB + 1, 5 * 2**40])
+def test_parts_stay_within_the_limits_of_s3(size):
+    assert 5 * MIB <= part_size(size) <= 5 * 2**30
+    assert part_size(size) * MAX_PARTS >= size

@@ -1,0 +1,57 @@
+"""Two nodes serve most tests: one on POSIX storage, and one on S3 with TLS and client certificates everywhere.
+
+Each test has a user of its own, and leaves its node as it found it.
+"""
+
+import os
+import shutil
+from uuid import uuid4
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.rig import rigged
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+IMPATIENT = {
+    "SDA_LOG_LEVEL": "debug",
+    "SDA_LEASE_SECONDS": "3",
+    "SDA_DRAIN_SECONDS": "1",
+    "SDA_MAX_ATTEMPTS": "3",
+    "SDA_RETRY_SECONDS": "0.1",
+    "SDA_WATCH_INTERVAL_SECONDS": "0.1",
+    "SDA_WATCH_SETTLE_SECONDS": "0.2",
+}
+
+
+async def _node(request, folder, **options):
+    async with rigged(folder, settings=IMPATIENT, **options) as rig:
+        yield rig
+    if not request.session.testsfailed:
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+async def posix(request, tmp_path_factory):
+    async for rig in _node(request, tmp_path_factory.mktemp("posix")):
+        yield rig
+
+
+@pytest.fixture(scope="session")
+async def s3(request, tmp_path_factory):
+    async for rig in _node(request, tmp_path_factory.mktemp("s3"), storage={"inbox": "s3", "archive": "s3"}, tls=True):
+        yield rig
+
+
+@pytest.fixture(params=["posix", "s3"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def user():
+    return f"{uuid4().hex[:10]}@example.org"

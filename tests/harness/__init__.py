@@ -1,0 +1,1 @@
+"""What the tests, the chaos run and the benchmarks drive a local node with."""

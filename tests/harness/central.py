@@ -1,0 +1,86 @@
+"""Plays Central EGA at its own vhost, and sees only what it would see."""
+
+import asyncio
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from uuid import uuid4
+
+import aio_pika
+
+from sda_common.errors import Outage
+from sda_common.messaging.broker import Broker, BrokerSettings
+from sda_common.messaging.envelope import Envelope
+from tests.harness.waiting import eventually
+
+
+@dataclass
+class Received:
+    key: str
+    body: dict
+    correlation_id: str
+    amqp: aio_pika.IncomingMessage
+
+    def __getitem__(self, field):
+        return self.body[field]
+
+
+class Central:
+    def __init__(self, environment):
+        self.settings = BrokerSettings.load("SDA_CENTRAL_", environment)
+        self.broker = Broker(self.settings, "test")
+        self.broker.subscribe("from_fega", 500, self._receive)
+        self.listeners = []
+        self._received = defaultdict(list)
+        self._tasks = set()
+
+    async def __aenter__(self):
+        self.spawn(self.broker.stay_connected())
+        await self.broker.wait_until_up()
+        return self
+
+    async def __aexit__(self, *_):
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+
+    def spawn(self, coroutine):
+        self._tasks.add(task := asyncio.create_task(coroutine))
+        task.add_done_callback(self._tasks.discard)
+
+    async def send(self, message, correlation_id=None):
+        """Send a dict as JSON, or bytes as they are, until the broker confirms. Returns the correlation ID."""
+        body = message if isinstance(message, bytes) else json.dumps(message).encode()
+        correlation_id = correlation_id or str(uuid4())
+        while True:
+            try:
+                await self.broker.publish(Envelope(uuid4(), "to_fega", body, correlation_id), "")
+                return correlation_id
+            except Outage:
+                await asyncio.sleep(0.2)
+
+    async def send_amqp(self, message):
+        async with await aio_pika.connect(self.settings.address, ssl_context=self.settings.tls_context()) as connection:
+            await (await connection.channel()).default_exchange.publish(message, "to_fega")
+
+    def received(self, user, filepath, *keys, **fields):
+        return [
+            message
+            for message in self._received[user, filepath]
+            if message.key in keys and all(message.body.get(name) == value for name, value in fields.items())
+        ]
+
+    def received_for(self, user):
+        return [message for (owner, _), messages in self._received.items() if owner == user for message in messages]
+
+    async def expect(self, user, filepath, *keys, count=1, **fields):
+        """The `count`th such message, when it has come."""
+        return (await eventually(lambda: self.received(user, filepath, *keys, **fields)[count - 1 :]))[0]
+
+    def _receive(self, delivery):
+        amqp = delivery._message
+        message = Received(amqp.routing_key, json.loads(amqp.body), amqp.correlation_id, amqp)
+        self._received[message["user"], message["filepath"]].append(message)
+        for listener in self.listeners:
+            listener(message)
+        self.spawn(delivery.acknowledge())

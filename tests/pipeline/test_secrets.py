@@ -1,0 +1,55 @@
+import base64
+import json
+import os
+
+from crypt4gh.keys import get_private_key
+
+from tests.harness.rig import Upload
+from tests.harness.uploads import flip, key_packet, make_body, make_header
+
+
+def spellings(secret):
+    return [
+        secret,
+        secret.hex().encode(),
+        secret.hex().upper().encode(),
+        base64.b64encode(secret),
+        repr(secret)[2:-1].encode(),
+    ]
+
+
+def files_holding(folder, needles):
+    found = set()
+    for path in folder.rglob("*"):
+        try:
+            data = path.read_bytes()
+        except (IsADirectoryError, FileNotFoundError):
+            continue
+        if any(needle in data for needle in needles):
+            found.add(str(path.relative_to(folder)))
+    return found
+
+
+async def test_no_log_and_no_file_holds_plaintext_or_a_key(either, user):
+    node, data_key, marker = either.node, os.urandom(32), os.urandom(12).hex().encode()
+    plaintext = marker * 10_000
+    content = make_header([key_packet(data_key)], either.public_key) + make_body(plaintext, data_key)
+    good = await Upload(either, user, "good", content, plaintext).put()
+    damaged = await Upload(either, user, "damaged", flip(content, -100)).put()
+    await damaged.send("ingest")
+    await good.ready()
+    await damaged.expect("error")
+    await either.database.execute("CHECKPOINT")
+
+    passphrase = node.env["SDA_KEY_PASSPHRASE"]
+    private_key = bytes(get_private_key(node.path / "archive.key", lambda: passphrase))
+    assert files_holding(node.path, [*spellings(marker), *spellings(data_key), *spellings(private_key)]) == set()
+    passwords = [password.encode() for password in node.home.memory.passwords.values()]
+    key_file = (node.path / "archive.key").read_bytes().splitlines()[1]
+    assert files_holding(node.path / "logs", [*passwords, key_file]) == set()
+
+    # The search does find what is there, and the logs are at DEBUG.
+    assert "env" in files_holding(node.path, passwords)
+    for daemon in ("ingest", "verify"):
+        lines = map(json.loads, either.supervisor.log_of(daemon).read_text().splitlines())
+        assert any(line["level"] == "debug" for line in lines)

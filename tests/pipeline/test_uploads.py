@@ -1,0 +1,89 @@
+import asyncio
+import os
+from uuid import UUID
+
+from sda_common.storage.layout import body_key
+from tests.harness.rig import Upload, read
+from tests.harness.uploads import cases, checksums
+
+
+async def test_every_kind_of_upload_gets_the_right_answer(either, user):
+    async def follow(name, case):
+        upload = await Upload(either, user, name, case.content, case.plaintext).put()
+        announced = await upload.expect("inbox", operation="upload")
+        assert announced["filesize"] == len(case.content)
+        assert announced["encrypted_checksums"] == checksums(case.content, ["sha256"])
+
+        await upload.send("ingest", encrypted_checksums=checksums(case.meant or case.content, ["sha256"]))
+        answer = await upload.expect("verified", "error")
+        if case.reason:
+            assert case.reason in answer["reason"], name
+            assert case.reason in (await upload.in_state("rejected"))["reason"]
+            assert await upload.leaves_nothing()
+        else:
+            assert answer.body.get("decrypted_checksums") == checksums(case.plaintext), name
+            assert (await upload.completed())["decrypted_checksums"] == checksums(case.plaintext)
+        assert len(await upload.rows()) == 1
+
+    await asyncio.gather(*(follow(name, case) for name, case in cases(either.public_key).items()))
+
+
+async def test_the_archive_holds_the_body_and_the_database_the_header(either, user):
+    upload = await either.upload(user, size=200_000)
+    row = await upload.ready()
+
+    header = await either.database.fetchval("SELECT header FROM headers WHERE file_id = $1", row["id"])
+    body = await read(either.archive, body_key(row["id"]))
+    assert len(header) == 124
+    assert header + body == upload.content
+    assert row["body_sha256"] == checksums(body)[0]["value"]
+    assert await read(either.inbox, upload.key) == upload.content
+
+
+async def test_answers_have_the_fields_and_properties_of_the_protocol(posix, user):
+    upload = await posix.upload(user, "/run 7/a.c4gh")
+    names = {"user": user, "filepath": "/run 7/a.c4gh"}
+    announced = await posix.central.expect(user, "run 7/a.c4gh", "files.inbox")
+    trigger = await upload.send("ingest")
+    verified = await upload.expect("verified")
+    accession = await upload.send("accession")
+    completed = await upload.expect("completed")
+
+    encrypted, decrypted = checksums(upload.content, ["sha256"]), checksums(upload.plaintext)
+    assert announced.body == {
+        "operation": "upload",
+        "user": user,
+        "filepath": "run 7/a.c4gh",
+        "filesize": len(upload.content),
+        "file_last_modified": int(os.stat(posix.node.path / "inbox" / upload.key).st_mtime),
+        "encrypted_checksums": encrypted,
+    }
+    assert verified.body == names | {"encrypted_checksums": encrypted, "decrypted_checksums": decrypted}
+    assert completed.body == names | {"accession_id": upload.accession_id, "decrypted_checksums": decrypted}
+    assert (verified.correlation_id, completed.correlation_id) == (trigger, accession)
+    assert UUID(announced.correlation_id)
+    for message in (announced, verified, completed):
+        assert (message.amqp.content_type, message.amqp.delivery_mode) == ("application/json", 2)
+    assert await upload.events() == ["uploaded", "submitted", "archived", "verified", "ready"]
+
+
+async def test_an_s3_inbox_goes_with_a_posix_archive(s3, user, tmp_path):
+    (tmp_path / ".sda").mkdir()
+    archive = {"SDA_ARCHIVE_LOCATION": str(tmp_path)} | {
+        f"SDA_ARCHIVE_TLS_{part}": "" for part in ("CA", "CERT", "KEY")
+    }
+    async with s3.changed("ingest", **archive), s3.changed("verify", **archive):
+        upload = await s3.upload(user, size=20 * 2**20)
+        row = await upload.ready()
+    assert upload.content.endswith((tmp_path / body_key(row["id"])).read_bytes())
+
+
+async def test_a_posix_inbox_goes_with_an_s3_archive(s3, user, tmp_path):
+    upload = s3.new_upload(user, size=20 * 2**20)
+    for folder in (".sda", user):
+        (tmp_path / folder).mkdir()
+    (tmp_path / upload.key).write_bytes(upload.content)
+    inbox = {"SDA_INBOX_LOCATION": str(tmp_path)} | {f"SDA_INBOX_TLS_{part}": "" for part in ("CA", "CERT", "KEY")}
+    async with s3.changed("ingest", **inbox):
+        row = await upload.ready()
+    assert upload.content.endswith(await read(s3.archive, body_key(row["id"])))

@@ -1,0 +1,57 @@
+from tests.harness.rig import Upload
+from tests.harness.uploads import checksums
+
+
+async def test_a_file_is_found_by_any_reference(posix, user):
+    upload = await posix.upload(user, "run/a.c4gh")
+    announcement = (await upload.expect("inbox")).correlation_id
+    row = await upload.ready()
+
+    for reference in (row["id"], upload.accession_id, announcement, upload.key):
+        shown = (await posix.sda("files", "show", reference, "--json")).json
+        assert shown["id"] == str(row["id"])
+    assert (shown["user"], shown["filepath"], shown["state"]) == (user, "run/a.c4gh", "ready")
+    assert (shown["accession_id"], shown["reason"]) == (upload.accession_id, None)
+    assert [shown["decrypted_sha256"], shown["decrypted_md5"]] == [
+        each["value"] for each in checksums(upload.plaintext)
+    ]
+    assert [(moment["kind"], moment["what"]) for moment in shown["timeline"]] == [
+        ("event", "uploaded"),
+        ("sent", "files.inbox"),
+        ("received", "ingest"),
+        ("sent", "ingest"),
+        ("event", "submitted"),
+        ("event", "archived"),
+        ("sent", "archived"),
+        ("event", "verified"),
+        ("sent", "files.verified"),
+        ("received", "accession"),
+        ("sent", "accession"),
+        ("event", "ready"),
+        ("sent", "files.completed"),
+    ]
+
+
+async def test_an_unknown_reference_is_a_one_line_error(posix):
+    result = await posix.sda("files", "show", "no/such-file")
+    assert (result.status, result.out) == (2, "")
+    assert result.err.startswith("sda: No file matches no/such-file.")
+
+
+async def test_the_list_is_filtered_and_gives_reasons(posix, user):
+    await (await posix.upload(user, "good")).ready()
+    bad = await Upload(posix, user, "bad", b"plain").put()
+    await bad.send("ingest")
+    await bad.expect("error")
+
+    listed = (await posix.sda("files", "list", "--user", user, "--json")).json
+    assert [(file["filepath"], file["state"]) for file in listed] == [("bad", "rejected"), ("good", "ready")]
+    assert "not a Crypt4GH file" in listed[0]["reason"]
+    assert (await posix.sda("files", "list", "--user", user, "--state", "ready", "--json")).json == listed[1:]
+
+
+async def test_an_uploaders_text_is_shown_and_not_obeyed(posix, user):
+    upload = await posix.upload(user, "[red]a\x1b]0;title\x07\u202e:smile:\n")
+    row = await upload.in_state("uploaded")
+    for command in (("list", "--user", user), ("show", row["id"])):
+        assert r"[red]a\x1b]0;title\x07\u202e:smile:\n" in (await posix.sda("files", *command)).out

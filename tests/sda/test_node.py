@@ -1,0 +1,87 @@
+import asyncio
+import os
+import shlex
+import signal
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tests.harness.rig import run
+from tests.harness.waiting import eventually
+
+
+@asynccontextmanager
+async def node_up(folder, *options, stop=signal.SIGTERM):
+    command = [Path(sys.executable).with_name("sda"), "node", "up", "--dir", folder, *options]
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        assert (await asyncio.wait_for(process.stdout.readline(), 300)).startswith(b"ready")
+        yield process, dict(line.split("=", 1) for line in shlex.split((folder / "env").read_text()))
+        started = psutil.Process(process.pid).children(recursive=True)
+    finally:
+        process.send_signal(stop)
+        await process.communicate()
+    await eventually(lambda: not any(map(is_alive, started)))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def process_of(folder, name):
+    return psutil.Process(int((folder / "pids" / name).read_text()))
+
+
+async def states(env):
+    return [file["state"] for file in (await run("sda", "files", "list", "--json", env=env)).json]
+
+
+async def in_states(env, *expected):
+    async def there():
+        return await states(env) == list(expected)
+
+    await eventually(there)
+
+
+async def test_a_node_restarts_what_dies_keeps_its_data_and_leaves_nothing_running(tmp_path):
+    folder = tmp_path / "a node's folder"
+    async with node_up(folder, "--without", "finalize", stop=signal.SIGINT) as (launcher, env):
+        await run("sda", "inbox", "put", __file__, "--user", "alice", env=env)
+
+        assert not (folder / "pids/finalize").exists()
+        assert [process_of(folder, name).name() for name in ("postgres", "rabbitmq")] == ["postgres", "beam.smp"]
+        assert 0 not in [process_of(folder, name).uids().effective for name in ("postgres", "rabbitmq")]
+        children = psutil.Process(launcher.pid).children()
+        listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
+        assert "127.0.0.1" in listening <= {"127.0.0.1", "::1"}
+        assert not any((folder / name).stat().st_mode & 0o077 for name in ("env", "node.json", "archive.key"))
+        assert "already running" in (await run("sda", "node", "up", "--dir", folder)).err
+
+        for name in ("verify", "postgres"):
+            process_of(folder, name).kill()
+        await eventually(lambda: (folder / "logs/postgres.log").read_text().count("ready to accept connections") == 2)
+        await in_states(env, "verified")
+    assert (launcher.returncode, os.listdir(folder / "pids")) == (0, [])
+
+    assert "has its inbox on posix" in (await run("sda", "node", "up", "--dir", folder, "--storage", "s3")).err
+    async with node_up(folder, stop=signal.SIGKILL):
+        await in_states(env, "ready")
+
+
+async def test_the_demo_takes_plain_files_to_ready_and_proves_the_export(tmp_path):
+    sources = [tmp_path / "a.vcf", tmp_path / "other/a.vcf", tmp_path / "empty"]
+    for source, content in zip(sources, (b"one", os.urandom(100_000), b""), strict=True):
+        source.parent.mkdir(exist_ok=True)
+        source.write_bytes(content)
+    (scratch := tmp_path / "tmp").mkdir()
+
+    result = await run("sda", "demo", *sources, "--json", env={"TMPDIR": str(scratch)})
+
+    assert sorted((file["state"], file["decrypted_size"]) for file in result.json) == [
+        ("ready", n) for n in (0, 3, 100_000)
+    ]
+    assert result.err.count("decrypts to the original") == 3
+    assert list(scratch.iterdir()) == []
