@@ -27,7 +27,7 @@ async def main(storage, size=4 * 2**30):
         os.truncate(source, size)
         async with rigged(Path(folder) / "node", storage={"inbox": storage, "archive": storage}) as rig:
             names = {"user": "bench", "filepath": "large"}
-            await uploading.upload(rig.inbox, "bench/large", source, rig.public_key)
+            await asyncio.to_thread(uploading.upload, rig.inbox, "bench/large", source, rig.public_key)
             announced = await rig.central.expect("bench", "large", "files.inbox")
             yardstick = md5_rate()
             await rig.central.send({"type": "ingest", **announced.body})

@@ -1,67 +1,88 @@
-"""Ways of doing things side by side that asyncio lacks."""
+"""How work is spread: the event loop talks to servers, and plain blocking code in threads moves the bytes."""
 
 import asyncio
+import threading
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent import futures
 from contextlib import asynccontextmanager
-from typing import Any, Self, TypeVar, TypeVarTuple
+from contextvars import ContextVar, copy_context
+from typing import Any, Generic, Self, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
+_cancelled: ContextVar[threading.Event] = ContextVar("cancelled")
 
-class Lane:
-    """A thread that makes calls in order. With calls queued it never waits for the event loop between two."""
 
-    def __init__(self, backlog: int = 2) -> None:
-        self._thread = ThreadPoolExecutor(max_workers=1)
-        self._backlog = backlog
-        self._queued: deque[asyncio.Future[object]] = deque()
+class Interrupted(BaseException):
+    """Ends the blocking code of a task that was cancelled."""
+
+
+async def in_thread(call: Callable[[*Args], T], *args: *Args) -> T:
+    """Like asyncio.to_thread, but cancelling stops the call at its next checkpoint and lets it clean up."""
+    context, cancelled = copy_context(), threading.Event()
+    context.run(_cancelled.set, cancelled)
+    running = asyncio.get_running_loop().run_in_executor(None, lambda: context.run(call, *args))
+    try:
+        await asyncio.wait([running])
+    except asyncio.CancelledError:
+        cancelled.set()
+        await asyncio.wait([running])
+        abandon(running)
+        raise
+    return running.result()
+
+
+def checkpoint() -> None:
+    if (cancelled := _cancelled.get(None)) and cancelled.is_set():
+        raise Interrupted
+
+
+def result_of(future: futures.Future[T]) -> T:
+    """Wait for a future from blocking code, with checkpoints."""
+    try:
+        while not futures.wait([future], timeout=0.2).done:
+            checkpoint()
+    finally:
+        future.cancel()
+    return future.result()
+
+
+def abandon(future: asyncio.Future[Any]) -> None:
+    if not future.cancel() and not future.cancelled():
+        future.exception()  # marks it as seen
+
+
+class Lane(Generic[T]):
+    """A second thread that works through items in order. The block ends when it has done them all."""
+
+    BACKLOG = 3
+
+    def __init__(self, work: Callable[[T], object]) -> None:
+        self._work = work
+        self._thread = futures.ThreadPoolExecutor(max_workers=1)
+        self._queued: deque[futures.Future[object]] = deque()
+        self._first = True
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        abandon(self._queued)
-        self._thread.shutdown(wait=False)
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=bool(error_type))
+        if not error_type:
+            for call in self._queued:
+                call.result()
 
-    def start(self, call: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, call, *args)
-
-    async def queue(self, call: Callable[[*Args], object], *args: *Args) -> None:
-        """Queue a call, and return when at most `backlog` calls are unfinished."""
-        self._queued.append(self.start(call, *args))
-        while len(self._queued) > self._backlog:
-            await self._queued.popleft()
-
-    async def finish(self) -> None:
-        while self._queued:
-            await self._queued.popleft()
-
-    def leave_with(self, call: Callable[[], object]) -> Awaitable[object]:
-        """Clean up after the calls that are under way, even if the caller is cancelled meanwhile."""
-        return asyncio.shield(self.start(call))
-
-
-def abandon(futures: Iterable[asyncio.Future[Any]]) -> None:
-    for future in futures:
-        if not future.cancel() and not future.cancelled():
-            future.exception()  # marks it as seen: an earlier error is already on its way up
-
-
-async def read_ahead(reads: Iterable[asyncio.Future[T]], ahead: int) -> AsyncIterator[T]:
-    """The results of lazily started reads, in order, with `ahead` more under way while one is used."""
-    started: deque[asyncio.Future[T]] = deque()
-    try:
-        for read in reads:
-            started.append(read)
-            if len(started) > ahead:
-                yield await started.popleft()
-        while started:
-            yield await started.popleft()
-    finally:
-        abandon(started)
+    def put(self, item: T) -> None:
+        """Returns when at most BACKLOG items are unfinished."""
+        if self._first:  # most files are small, and for one item a thread costs more than it saves
+            self._first = False
+            self._work(item)
+            return
+        self._queued.append(self._thread.submit(self._work, item))
+        if len(self._queued) > self.BACKLOG:
+            self._queued.popleft().result()
 
 
 @asynccontextmanager

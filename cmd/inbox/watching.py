@@ -12,7 +12,7 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from inbox.announcing import Announced, Announcer
-from sda_common.concurrency import Lane
+from sda_common.concurrency import in_thread
 from sda_common.errors import Outage, describe
 from sda_common.messaging.messages import AboutUpload
 from sda_common.settings import Settings
@@ -74,7 +74,7 @@ class Watcher:
         """Announce what has settled, and return the seconds that a successful listing took."""
         busy, started = set(self._hashing), time.monotonic()
         try:
-            listing = await self._inbox.scan()
+            listing = await in_thread(self._inbox.scan)
         except Exception as error:
             self._complain("cannot list the inbox", describe(error))
             self._differing.clear()
@@ -137,23 +137,21 @@ class Watcher:
             pause = 0
             try:
                 with suppress(Changed, Missing, Outage):  # the next listing shows what became of it
-                    await self._announcer.upload(entry, name, await self._sha256(entry))
+                    await self._announcer.upload(entry, name, await in_thread(self._sha256, entry))
                     self._announced[entry.key] = Announced(entry.version, entry.identity)
             except Exception as error:
                 self._complain("cannot announce a file", f"{entry.key}: {describe(error)}")
                 pause = _SECONDS_AFTER_FAILURE
             asyncio.get_running_loop().call_later(pause, self._hashing.remove, entry.key)
 
-    async def _sha256(self, entry: Entry) -> str:
+    def _sha256(self, entry: Entry) -> str:
         sha256 = hashlib.sha256()
-        async with self._inbox.open(entry.key) as upload:
+        with self._inbox.open(entry.key) as upload:
             if upload.entry.version != entry.version:
                 raise Changed(entry.key)
-            with Lane() as lane:
-                async for chunk in upload.chunks():
-                    await lane.queue(sha256.update, chunk)
-                    HASHED.inc(len(chunk))
-                await lane.finish()
+            for chunk in upload.chunks():
+                sha256.update(chunk)
+                HASHED.inc(len(chunk))
         return sha256.hexdigest()
 
     def _complain(self, trouble: str, about: str) -> None:

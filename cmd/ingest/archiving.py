@@ -1,15 +1,14 @@
 """Putting a file's body into the archive, and taking it out again."""
 
-import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from uuid import UUID
 
 import structlog
 
-from ingest.splitting import Digests, Hasher, split
-from sda_common.crypt4gh.header import Header
+from ingest.splitting import Split
+from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database import files, outbox
 from sda_common.database.claims import Claim, Claims
@@ -18,7 +17,7 @@ from sda_common.database.files import File
 from sda_common.errors import Failure, NodeProblem, Rejection, UploadProblem
 from sda_common.messaging.messages import Archived
 from sda_common.states import State
-from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Reader, Storage
+from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Storage
 from sda_common.storage.layout import body_key
 
 log = structlog.get_logger()
@@ -40,13 +39,9 @@ class Archiver:
         """Store a submitted upload's header in the database and its body in the archive, and ask for a verification."""
         async with self.claims.take(file_id, State.SUBMITTED) as claim:
             with _blaming_the_right_party(claim.file):
-                async with self.inbox.open(claim.file.inbox_path) as upload:
-                    _require_acceptable(upload.entry, claim.file)
-                    header, body = await split(claim.track(upload.chunks()))
-                    await asyncio.to_thread(self.keyring.open, header)
-                    digests = await self._copy(claim, upload, header, body)
-            await claim.finish(lambda sql: _record(sql, claim.file, upload.entry.size, header, digests))
-            log.info("archived", file_id=file_id, size=upload.entry.size)
+                copy = await in_thread(self._copy, claim)
+            await claim.finish(lambda sql: _record(sql, claim.file, copy))
+            log.info("archived", file_id=file_id, size=copy.size)
 
     async def discard(self, file_id: UUID) -> None:
         """Remove what is left of a file that will not be kept. The claim waits out a worker that is still writing."""
@@ -58,29 +53,30 @@ class Archiver:
                 await files.note(sql, file_id, "body removed", None, None)
 
         async with self.claims.take(file_id, State.REJECTED, State.CANCELLED) as claim:
-            await self.bodies.delete(body_key(file_id))
+            await in_thread(self.bodies.delete, body_key(file_id))
             await claim.finish(forget)
 
-    async def _copy(self, claim: Claim, upload: Reader, header: Header, body: Chunks) -> Digests:
-        file, skip = claim.file, len(header.raw)
+    def _copy(self, claim: Claim) -> Split:
+        file = claim.file
 
-        async def checked() -> Chunks:
+        def checked(body: Chunks) -> Chunks:
             """Raises instead of ending if the upload is not the announced one, so that nothing appears."""
-            async for chunk in body:
-                await hasher.add(chunk)
-                yield chunk
-            await hasher.finish()
-            if file.encrypted.contradicts(hasher.digests.upload):
+            yield from body
+            if file.encrypted.contradicts(split.checksums):
                 raise Rejection(UploadProblem.CHECKSUM_MISMATCH)
             if not file.encrypted:
-                _require_acceptable(await self.inbox.stat(file.inbox_path), file)
+                _require_acceptable(self.inbox.stat(file.inbox_path), file)
 
-        def replay(start: int, stop: int) -> Chunks:
-            return upload.chunks(skip + start, skip + stop)
+        def replay(begin: int, end: int) -> Chunks:
+            return upload.chunks(len(split.header.raw) + begin, len(split.header.raw) + end)
 
-        with Hasher(header, with_md5=bool(file.announced_md5)) as hasher:
-            await self.bodies.write(body_key(file.id), upload.entry.size - skip, checked(), replay)
-        return hasher.digests
+        with self.inbox.open(file.inbox_path) as upload:
+            _require_acceptable(upload.entry, file)
+            split = Split(claim.track(upload.chunks()), upload.entry.size, with_md5=bool(file.announced_md5))
+            self.keyring.open(split.header)
+            with closing(split.body()) as body:
+                self.bodies.write(body_key(file.id), split.body_size, checked(body), replay)
+        return split
 
 
 def _require_acceptable(upload: Entry, file: File) -> None:
@@ -109,16 +105,16 @@ def _blaming_the_right_party(file: File) -> Iterator[None]:
         raise
 
 
-async def _record(sql: Sql, file: File, size: int, header: Header, digests: Digests) -> None:
-    await sql.execute(_STORE_HEADER, file.id, header.raw)
+async def _record(sql: Sql, file: File, split: Split) -> None:
+    await sql.execute(_STORE_HEADER, file.id, split.header.raw)
     await files.move(
         sql,
         file,
         State.ARCHIVED,
-        size=size,
-        encrypted_sha256=digests.upload.sha256,
-        body_size=size - len(header.raw),
-        body_sha256=digests.body_sha256,
-        body_seal=digests.body_seal,
+        size=split.size,
+        encrypted_sha256=split.checksums.sha256,
+        body_size=split.body_size,
+        body_sha256=split.body_sha256,
+        body_seal=split.body_seal,
     )
     await outbox.send(sql, Archived(file_id=file.id), file.correlation_id, file_id=file.id)

@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass
 from datetime import timedelta
 
+from sda_common.concurrency import in_thread
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
@@ -57,7 +58,7 @@ class Orders:
 
     async def _version_at(self, path: str) -> str | None:
         try:
-            return (await self.inbox.stat(path)).version
+            return (await in_thread(self.inbox.stat, path)).version
         except Outage:
             raise
         except Exception:  # archiving meets the same trouble, and by then there is a file to record it on

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from sda_common.concurrency import Lane
+from sda_common.concurrency import Lane, in_thread
 from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database import files
@@ -29,19 +29,24 @@ async def export(
     except Rejection:
         raise SdaError("None of the keys in SDA_PRIVATE_KEYS opens the file's header.") from None
 
+    await in_thread(_write, header, archive, file, to)
+
+
+def _write(header: bytes, archive: Storage, file: File, to: Path) -> None:
     sha256 = hashlib.sha256()
     with tempfile.TemporaryDirectory(dir=to.parent, prefix=".sda-export-") as folder:
-        with (partial := Path(folder) / "partial").open("wb") as output, Lane() as hashing, Lane() as writing:
-            output.write(header)
-            try:
-                async with archive.open(body_key(file.id)) as body:
-                    async for chunk in body.chunks():
-                        await hashing.queue(sha256.update, chunk)
-                        await writing.queue(output.write, chunk)
-            except Missing as error:
-                raise Failure(NodeProblem.ARCHIVE_DAMAGED, str(error)) from error
-            await hashing.finish()
-            await writing.finish()
+        try:
+            with (
+                archive.open(body_key(file.id)) as body,
+                (partial := Path(folder) / "partial").open("wb") as output,
+                Lane(sha256.update) as hashing,
+            ):
+                output.write(header)
+                for chunk in body.chunks():
+                    hashing.put(chunk)
+                    output.write(chunk)
+        except Missing as error:
+            raise Failure(NodeProblem.ARCHIVE_DAMAGED, str(error)) from error
         if sha256.hexdigest() != file.body_sha256:
             raise Failure(NodeProblem.ARCHIVE_DAMAGED, "its SHA-256 is not the recorded one")
         partial.replace(to)

@@ -39,7 +39,7 @@ class Session(AsyncExitStack):
 
     def storage(self, name: str) -> Storage:
         storage = load_storage(name, self.environment)
-        self.push_async_callback(storage.close)
+        self.callback(storage.close)
         return storage
 
 

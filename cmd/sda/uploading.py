@@ -1,6 +1,5 @@
 """Putting a local file into the inbox, as an uploader would."""
 
-import asyncio
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -23,21 +22,21 @@ def is_encrypted(path: Path) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
-async def upload(inbox: Storage, key: str, source: Path, recipient: bytes | None) -> None:
+def upload(inbox: Storage, key: str, source: Path, recipient: bytes | None) -> None:
     """Encrypt the file for `recipient` on the way, or without one copy it as it is."""
     with source.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if recipient is None:
-            return await inbox.write(key, size, _chunks(b"", lambda: file.read(CHUNK_SIZE)))
+            return inbox.write(key, size, _chunks(b"", lambda: file.read(CHUNK_SIZE)))
         data_key = os.urandom(DATA_KEY_SIZE)
         header = OpenHeader((data_key,)).seal_for(recipient)
         size += len(header) + -(-size // PLAIN_SEGMENT_SIZE) * SEGMENT_OVERHEAD
-        await inbox.write(key, size, _chunks(header, lambda: _encrypt_some(file, ChaCha20Poly1305(data_key))))
+        inbox.write(key, size, _chunks(header, lambda: _encrypt_some(file, ChaCha20Poly1305(data_key))))
 
 
-async def _chunks(first: bytes, read: Callable[[], bytes]) -> Chunks:
+def _chunks(first: bytes, read: Callable[[], bytes]) -> Chunks:
     yield memoryview(first)
-    while chunk := await asyncio.to_thread(read):
+    while chunk := read():
         yield memoryview(chunk)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -22,8 +22,8 @@ class Decryptor:
         self._edits = EditList(header.edit_list)
         self._count = 0
 
-    def decrypt(self, segments: Iterable[memoryview], buffer: memoryview) -> list[memoryview]:
-        """Authenticate every segment, and return the pieces of `buffer` that the edit list keeps."""
+    def decrypt(self, segments: Iterable[memoryview], buffer: memoryview) -> memoryview:
+        """Authenticate every segment, and return what the edit list keeps, at the start of `buffer`."""
         filled = 0
         for segment in segments:
             self._count += 1
@@ -31,7 +31,7 @@ class Decryptor:
             if size < 0 or not self._decrypt_into(buffer[filled : filled + size], segment):
                 raise BadSegment(self._count)
             filled += size
-        return list(self._edits.apply(buffer[:filled]))
+        return self._edits.apply(buffer[:filled])
 
     def _decrypt_into(self, plaintext: memoryview, segment: memoryview) -> bool:
         for _ in range(len(self._ciphers)):
@@ -52,13 +52,18 @@ class EditList:
         self._keeping = True
         self._left: float = 0
 
-    def apply(self, plaintext: memoryview) -> Iterator[memoryview]:
-        while plaintext:
+    def apply(self, plaintext: memoryview) -> memoryview:
+        """Close the gaps that are discarded from the next stretch of plaintext, in place."""
+        seen = kept = 0
+        while seen < len(plaintext):
             while not self._left:
                 self._keeping = not self._keeping
                 self._left = next(self._lengths, math.inf)
-            size = int(min(self._left, len(plaintext)))
+            size = int(min(self._left, len(plaintext) - seen))
             if self._keeping:
-                yield plaintext[:size]
-            plaintext = plaintext[size:]
+                if kept < seen:
+                    plaintext[kept : kept + size] = plaintext[seen : seen + size]
+                kept += size
+            seen += size
             self._left -= size
+        return plaintext[:kept]

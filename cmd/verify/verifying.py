@@ -1,9 +1,9 @@
-import asyncio
 import hashlib
 from dataclasses import dataclass
 
 import structlog
 
+from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.header import Header, OpenHeader
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database import files, outbox
@@ -38,9 +38,9 @@ class Verifier:
     async def verify(self, message: Archived, _: Envelope) -> None:
         """Prove that an archived body decrypts, and ask for its accession ID."""
         async with self.claims.take(message.file_id, State.ARCHIVED) as claim:
-            header = await self._open_header(claim.file)
+            header = await self.database.run(lambda sql: files.header_of(sql, claim.file))
             try:
-                plaintext = await self._prove(claim, header)
+                plaintext = await in_thread(self._prove, claim, header or b"")
             except (_Damaged, Missing) as error:
                 damage = Failure(NodeProblem.ARCHIVE_DAMAGED, str(error))
                 await claim.finish(lambda sql: _archive_again(sql, claim.file, damage))
@@ -49,41 +49,40 @@ class Verifier:
                 await claim.finish(lambda sql: _record(sql, claim.file, plaintext))
                 log.info("verified", file_id=message.file_id, size=plaintext.size)
 
-    async def _open_header(self, file: File) -> OpenHeader:
-        stored = await self.database.run(lambda sql: files.header_of(sql, file))
+    def _open(self, stored_header: bytes) -> OpenHeader:
         try:
-            return await asyncio.to_thread(self.keyring.open, Header.parse(stored or b""))
+            return self.keyring.open(Header.parse(stored_header))
         except Rejection as rejection:  # ingest opened it, so the uploader is not to blame
             raise Failure(NodeProblem.KEY_MISSING) from rejection
 
-    async def _prove(self, claim: Claim, header: OpenHeader) -> Plaintext:
-        file = claim.file
-        async with self.archive.open(body_key(file.id)) as body:
+    def _prove(self, claim: Claim, stored_header: bytes) -> Plaintext:
+        file, header = claim.file, self._open(stored_header)
+        with self.archive.open(body_key(file.id)) as body:
             if body.entry.size != file.body_size:
                 raise _Damaged(f"it has {body.entry.size:,} bytes instead of {file.body_size:,}")
             try:
-                plaintext = await checksum(claim.track(body.chunks()), header)
+                plaintext = checksum(claim.track(body.chunks()), header)
             except BadSegment:
-                plaintext = await _look_closer(claim.track(body.chunks()), header, file)
+                plaintext = _look_closer(claim.track(body.chunks()), header, file)
         if plaintext.seal != file.body_seal:
             raise _Damaged("its segments are not the same")
         return plaintext
 
 
-async def _look_closer(body: Chunks, header: OpenHeader, file: File) -> Plaintext:
+def _look_closer(body: Chunks, header: OpenHeader, file: File) -> Plaintext:
     """Decrypt again, with the body's SHA-256: only bytes that are provably the uploader's may be blamed on them."""
     sha256 = hashlib.sha256()
 
-    async def hashed() -> Chunks:
-        async for chunk in body:
-            await asyncio.to_thread(sha256.update, chunk)
+    def hashed() -> Chunks:
+        for chunk in body:
+            sha256.update(chunk)
             yield chunk
 
     chunks = hashed()
     try:
-        return await checksum(chunks, header)
+        return checksum(chunks, header)
     except BadSegment as segment:
-        async for _ in chunks:
+        for _ in chunks:
             pass
         if sha256.hexdigest() != file.body_sha256:
             raise _Damaged(f"{segment} does not decrypt") from segment

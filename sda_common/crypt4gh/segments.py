@@ -1,7 +1,7 @@
 """A body as a sequence of segments: a nonce, up to 64 KiB of ciphertext, and a tag."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 NONCE_SIZE = 12
 TAG_SIZE = 16
@@ -21,31 +21,37 @@ class Segmenter:
         self._rest = bytearray()
         self._seal = hashlib.sha256()
 
-    def feed(self, chunk: memoryview) -> Iterator[memoryview]:
-        """The segments that this chunk completes. Only one that straddles two chunks is copied."""
+    def batches(self, body: Iterable[memoryview]) -> Iterator[list[memoryview]]:
+        """The segments that each chunk completes, and then the short last one, if there is one."""
+        yield from map(self.cut, body)
+        if last := self.end():
+            yield last
+
+    def cut(self, chunk: memoryview) -> list[memoryview]:
+        """Only a segment that straddles two chunks is copied."""
+        segments = []
         if self._rest:
             missing = SEGMENT_SIZE - len(self._rest)
             self._rest += chunk[:missing]
             chunk = chunk[missing:]
             if len(self._rest) < SEGMENT_SIZE:
-                return
-            yield self._sealed(memoryview(self._rest))
+                return []
+            segments.append(memoryview(self._rest))
         whole = len(chunk) - len(chunk) % SEGMENT_SIZE
-        for start in range(0, whole, SEGMENT_SIZE):
-            yield self._sealed(chunk[start : start + SEGMENT_SIZE])
+        segments += [chunk[at : at + SEGMENT_SIZE] for at in range(0, whole, SEGMENT_SIZE)]
         self._rest = bytearray(chunk[whole:])
+        return self._sealed(segments)
 
-    def end(self) -> Iterator[memoryview]:
-        """The short last segment, if there is one."""
-        if self._rest:
-            yield self._sealed(memoryview(self._rest))
-            self._rest = bytearray()
+    def end(self) -> list[memoryview]:
+        rest, self._rest = self._rest, bytearray()
+        return self._sealed([memoryview(rest)] if rest else [])
 
     @property
     def seal(self) -> str:
         return self._seal.hexdigest()
 
-    def _sealed(self, segment: memoryview) -> memoryview:
-        self._seal.update(segment[:NONCE_SIZE])
-        self._seal.update(segment[-TAG_SIZE:])
-        return segment
+    def _sealed(self, segments: list[memoryview]) -> list[memoryview]:
+        for segment in segments:
+            self._seal.update(segment[:NONCE_SIZE])
+            self._seal.update(segment[-TAG_SIZE:])
+        return segments

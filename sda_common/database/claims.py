@@ -55,10 +55,10 @@ class Claim:
         self._finishing = False
         self._released = False
 
-    async def track(self, chunks: Chunks) -> Chunks:
+    def track(self, chunks: Chunks) -> Chunks:
         """Count the chunks as the job's progress."""
         self._progress = 0
-        async for chunk in chunks:
+        for chunk in chunks:
             self._progress += len(chunk)
             BYTES.labels(self.file.state).inc(len(chunk))
             yield chunk

@@ -38,7 +38,7 @@ M = TypeVar("M", bound=Message)
 Work = Callable[[], Coroutine[Any, Any, None]]
 
 _SECONDS_TO_TIDY_UP = 3
-_THREADS = 64  # they only wait for storage, and some may hang on it
+_THREADS = 1024  # started on demand: every job has one, and no check should wait for a job's
 
 
 class Daemon:
@@ -65,8 +65,8 @@ class Daemon:
 
     def storage(self, name: str, *, writing: bool = False) -> Storage:
         storage = load_storage(name)
-        self._dependencies[storage] = Dependency(name, partial(storage.check, writing=writing))
-        self._closing.push_async_callback(storage.close)
+        self._dependencies[storage] = Dependency(name, lambda: asyncio.to_thread(storage.check, writing=writing))
+        self._closing.callback(storage.close)
         return storage
 
     def handle(

@@ -59,7 +59,7 @@ class Dependency:
                 raise
             return describe(error)
         finally:
-            abandon([check])
+            abandon(check)
         return None
 
     def _report(self, trouble: str | None) -> None:

@@ -1,17 +1,19 @@
 """The one interface to an inbox or an archive."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from sda_common.concurrency import Lane, checkpoint
 from sda_common.errors import SdaError
 
-CHUNK_SIZE = 2 * 2**20
+CHUNK_SIZE = 4 * 2**20
 
-Chunks = AsyncIterator[memoryview]
-"""Bytes in pieces of at most CHUNK_SIZE. A piece is never overwritten, so it may be kept or given to a thread."""
+Chunks = Iterator[memoryview]
+"""Bytes in pieces of at most CHUNK_SIZE. Buffers are reused: a writable piece lasts as long as a Lane may hold it."""
 
 Replay = Callable[[int, int], Chunks]
 """Gives the bytes between two offsets of a stream once more."""
@@ -59,53 +61,71 @@ class Partial:
 class Reader(Protocol):
     entry: Entry
 
-    def chunks(self, start: int = 0, stop: int | None = None) -> Chunks:
+    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
         """The bytes of the version that was opened. Raises Changed rather than end on anything else."""
 
 
 class Storage(ABC):
-    """Objects under literal keys. Every method raises Outage when the storage as a whole is away."""
+    """Objects under literal keys. Every method blocks, and raises Outage when the storage as a whole is away."""
 
     @abstractmethod
-    async def check(self, *, writing: bool = False) -> None: ...
+    def check(self, *, writing: bool = False) -> None: ...
 
     @abstractmethod
-    async def scan(self) -> Listing: ...
+    def scan(self) -> Listing: ...
 
     @abstractmethod
-    async def stat(self, key: str) -> Entry: ...
+    def stat(self, key: str) -> Entry: ...
 
     @abstractmethod
-    def open(self, key: str) -> AbstractAsyncContextManager[Reader]: ...
+    def open(self, key: str) -> AbstractContextManager[Reader]: ...
 
     @abstractmethod
-    async def write(self, key: str, size: int, chunks: Chunks, replay: Replay | None = None) -> None:
+    def write(self, key: str, size: int, chunks: Chunks, replay: Replay | None = None) -> None:
         """Store `size` bytes durably, all at once or not at all: if `chunks` raises, nothing appears.
 
         Clears what earlier writes to the key have left. With `replay`, a write survives a short outage.
         """
 
     @abstractmethod
-    async def delete(self, key: str) -> None:
+    def delete(self, key: str) -> None:
         """Remove the object and any unfinished write to it. Neither has to exist."""
 
     @abstractmethod
-    async def partials(self, key: str | None = None) -> list[Partial]:
+    def partials(self, key: str | None = None) -> list[Partial]:
         """The unfinished writes to one key, or to any."""
 
     @abstractmethod
-    async def abort(self, partial: Partial) -> None: ...
+    def abort(self, partial: Partial) -> None: ...
 
     @abstractmethod
-    async def close(self) -> None: ...
+    def close(self) -> None: ...
+
+    def _abort_writes(self, key: str) -> None:
+        for partial in self.partials(key):
+            self.abort(partial)
 
 
-async def exactly(size: int, chunks: Chunks) -> Chunks:
+class Buffers:
+    """Hands out the same few buffers in turn: one to fill, and those that a Lane may still hold."""
+
+    def __init__(self) -> None:
+        self._ring = deque(bytearray() for _ in range(Lane.BACKLOG + 1))
+
+    def next(self, size: int) -> memoryview:
+        self._ring.rotate()
+        if len(self._ring[0]) < size:
+            self._ring[0] = bytearray(size)
+        return memoryview(self._ring[0])[:size]
+
+
+def exactly(size: int, chunks: Chunks) -> Chunks:
     """Pass the chunks on, and raise unless they add up to `size`."""
-    async for chunk in chunks:
+    for chunk in chunks:
         size -= len(chunk)
         if size < 0:
             break
+        checkpoint()
         yield chunk
     if size:
         raise Changed("the data to store does not have the size that was given")

@@ -3,13 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from sda_common.concurrency import abandon
+from sda_common.concurrency import in_thread, result_of
 from sda_common.errors import Outage
 from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Replay
-from sda_common.storage.bucket import Bucket, patiently
+from sda_common.storage.bucket import Bucket, patiently, run, start
 
 MIN_PART_SIZE = 16 * 2**20
 MAX_PARTS = 10_000
@@ -30,42 +31,41 @@ class MultipartUpload:
         self._part_size = part_size(size)
         self._replay = replay
 
-    async def run(self, chunks: Chunks) -> None:
-        self._id = (await self._bucket.request("create_multipart_upload", self._key))["UploadId"]
+    def run(self, chunks: Chunks) -> None:
+        self._id = run(self._bucket.request("create_multipart_upload", self._key))["UploadId"]
         try:
-            parts = await self._send_parts(chunks)
-            await patiently(lambda: self._request("complete_multipart_upload", MultipartUpload={"Parts": parts}))
+            parts = {"Parts": self._send_parts(chunks)}
+            run(patiently(lambda: self._request("complete_multipart_upload", MultipartUpload=parts)))
         except BaseException:
             with suppress(Exception):  # what stays is cleared by the next write, or by the janitor
-                await asyncio.wait_for(self._request("abort_multipart_upload"), 5)
+                start(asyncio.wait_for(self._request("abort_multipart_upload"), 5)).result()
             raise
 
-    async def _send_parts(self, chunks: Chunks) -> list[dict[str, Any]]:
-        sending: deque[asyncio.Future[dict[str, Any]]] = deque()
+    def _send_parts(self, chunks: Chunks) -> list[dict[str, Any]]:
+        sending: deque[Future[dict[str, Any]]] = deque()
         sent = []
         offset = 0
         try:
-            async for chunk in chunks:
+            for chunk in map(_lasting, chunks):
                 while chunk:
                     if offset % self._part_size == 0:
                         if len(sending) == _PARTS_AT_ONCE:
-                            sent.append(await sending.popleft())
+                            sent.append(result_of(sending.popleft()))
                         feed = _Feed(min(self._part_size, self._size - offset))
-                        sending.append(asyncio.create_task(self._send_part(offset, feed)))
+                        sending.append(start(self._send_part(offset, feed)))
                     room = self._part_size - offset % self._part_size
                     piece, chunk = chunk[:room], chunk[room:]
-                    await feed.put(piece)
+                    run(feed.put(piece))
                     offset += len(piece)
-            while sending:
-                sent.append(await sending.popleft())
+            return sent + [result_of(part) for part in sending]
         finally:
-            abandon(sending)
-        return sent
+            for part in sending:
+                part.cancel()
 
     async def _send_part(self, offset: int, feed: "_Feed") -> dict[str, Any]:
         number = offset // self._part_size + 1
 
-        async def send(chunks: Chunks) -> dict[str, Any]:
+        async def send(chunks: AsyncIterator[memoryview]) -> dict[str, Any]:
             body = _Body(chunks)
             try:
                 response = await self._request("upload_part", PartNumber=number, ContentLength=feed.size, Body=body)
@@ -80,13 +80,22 @@ class MultipartUpload:
                 raise
         finally:
             feed.close()
-        return await patiently(lambda: send(replay(offset, offset + feed.size)))
+        return await patiently(lambda: send(_pulled(replay(offset, offset + feed.size))))
 
     async def _request(self, operation: str, **parameters: Any) -> Any:
         try:
             return await self._bucket.request(operation, self._key, UploadId=self._id, **parameters)
         except Missing as error:
             raise Outage(f"s3://{self._bucket.name} no longer knows the upload of {self._key}") from error
+
+
+def _lasting(chunk: memoryview) -> memoryview:
+    return chunk if chunk.readonly else memoryview(bytes(chunk))
+
+
+async def _pulled(chunks: Chunks) -> AsyncIterator[memoryview]:
+    while (chunk := await in_thread(next, chunks, None)) is not None:
+        yield _lasting(chunk)
 
 
 class _Feed:
@@ -101,7 +110,7 @@ class _Feed:
         if not self._closed:
             await self._queue.put(piece)
 
-    async def chunks(self) -> Chunks:
+    async def chunks(self) -> AsyncIterator[memoryview]:
         left = self.size
         while left:
             piece = await self._queue.get()
@@ -117,7 +126,7 @@ class _Feed:
 class _Body:
     """A stream that botocore takes for a file, and aiohttp iterates."""
 
-    def __init__(self, chunks: Chunks) -> None:
+    def __init__(self, chunks: AsyncIterator[memoryview]) -> None:
         self._chunks = chunks
         self.error: Exception | None = None
         """The source's own error, which the SDK would report as a lost connection."""

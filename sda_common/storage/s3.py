@@ -1,11 +1,12 @@
 """Storage in an S3 bucket."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
-from sda_common.concurrency import read_ahead
+from sda_common.concurrency import checkpoint, result_of
 from sda_common.storage.base import (
     CHUNK_SIZE,
     Changed,
@@ -19,11 +20,11 @@ from sda_common.storage.base import (
     Storage,
     exactly,
 )
-from sda_common.storage.bucket import Bucket, patiently
+from sda_common.storage.bucket import Bucket, patiently, run, start
 from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
 from sda_common.storage.settings import StorageSettings
 
-_RANGE_SIZE = 4 * CHUNK_SIZE
+_RANGE_SIZE = 2 * CHUNK_SIZE
 _RANGES_AHEAD = 2
 
 
@@ -31,14 +32,14 @@ class S3Storage(Storage):
     def __init__(self, settings: StorageSettings) -> None:
         self._bucket = Bucket(settings)
 
-    async def check(self, *, writing: bool = False) -> None:
-        await self._bucket.check()
+    def check(self, *, writing: bool = False) -> None:
+        run(self._bucket.check())
 
-    async def scan(self) -> Listing:
+    def scan(self) -> Listing:
         listing = Listing()
         cursor: dict[str, str] = {}
         while True:
-            page = await self._bucket.request("list_objects_v2", Prefix=self._bucket.prefix, **cursor)
+            page = run(self._bucket.request("list_objects_v2", Prefix=self._bucket.prefix, **cursor))
             listing.entries += [
                 _entry(self._key_of(item), item["Size"], item)
                 for item in page.get("Contents", ())
@@ -48,32 +49,32 @@ class S3Storage(Storage):
                 return listing
             cursor = {"ContinuationToken": page["NextContinuationToken"]}
 
-    async def stat(self, key: str) -> Entry:
-        head = await self._bucket.request("head_object", key)
+    def stat(self, key: str) -> Entry:
+        head = run(self._bucket.request("head_object", key))
         return _entry(key, head["ContentLength"], head)
 
-    @asynccontextmanager
-    async def open(self, key: str) -> AsyncIterator[Reader]:
-        yield _Reader(self._bucket, await self.stat(key))
+    @contextmanager
+    def open(self, key: str) -> Iterator[Reader]:
+        yield _Reader(self._bucket, self.stat(key))
 
-    async def write(self, key: str, size: int, chunks: Chunks, replay: Replay | None = None) -> None:
+    def write(self, key: str, size: int, chunks: Chunks, replay: Replay | None = None) -> None:
         if size > MIN_PART_SIZE:
-            await self._abort_writes(key)
-            await MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks))
+            self._abort_writes(key)
+            MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks))
         else:
-            body = b"".join([chunk async for chunk in exactly(size, chunks)])
-            await self._bucket.request("put_object", key, Body=body)
+            body = b"".join(map(bytes, exactly(size, chunks)))
+            run(self._bucket.request("put_object", key, Body=body))
 
-    async def delete(self, key: str) -> None:
-        await self._abort_writes(key)
+    def delete(self, key: str) -> None:
+        self._abort_writes(key)
         with suppress(Missing):
-            await self._bucket.request("delete_object", key)
+            run(self._bucket.request("delete_object", key))
 
-    async def partials(self, key: str | None = None) -> list[Partial]:
+    def partials(self, key: str | None = None) -> list[Partial]:
         found = []
         query = {"Prefix": self._bucket.prefix + key} if key else {}  # MinIO takes a whole key here, or nothing
         while True:
-            page = await self._bucket.request("list_multipart_uploads", **query)
+            page = run(self._bucket.request("list_multipart_uploads", **query))
             found += [
                 Partial(self._key_of(upload), upload["UploadId"], upload["Initiated"].timestamp())
                 for upload in page.get("Uploads", ())
@@ -83,16 +84,12 @@ class S3Storage(Storage):
                 return found
             query |= {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
 
-    async def abort(self, partial: Partial) -> None:
+    def abort(self, partial: Partial) -> None:
         with suppress(Missing):
-            await self._bucket.request("abort_multipart_upload", partial.key, UploadId=partial.handle)
+            run(self._bucket.request("abort_multipart_upload", partial.key, UploadId=partial.handle))
 
-    async def close(self) -> None:
-        await self._bucket.close()
-
-    async def _abort_writes(self, key: str) -> None:
-        for partial in await self.partials(key):
-            await self.abort(partial)
+    def close(self) -> None:
+        self._bucket.close()
 
     def _key_of(self, item: Any) -> str:
         return str(item["Key"]).removeprefix(self._bucket.prefix)
@@ -107,17 +104,23 @@ class _Reader:
         self._bucket = bucket
         self.entry = entry
 
-    async def chunks(self, start: int = 0, stop: int | None = None) -> Chunks:
-        stop = self.entry.size if stop is None else stop
-        reads = (
-            asyncio.create_task(self._read(at, min(at + _RANGE_SIZE, stop))) for at in range(start, stop, _RANGE_SIZE)
-        )
-        async for data in read_ahead(reads, _RANGES_AHEAD):
-            for at in range(0, len(data), CHUNK_SIZE):
-                yield data[at : at + CHUNK_SIZE]
+    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
+        end = self.entry.size if end is None else end
+        reads = (start(self._read(at, min(at + _RANGE_SIZE, end))) for at in range(begin, end, _RANGE_SIZE))
+        ahead = deque(islice(reads, _RANGES_AHEAD))
+        try:
+            while ahead:
+                data = result_of(ahead.popleft())
+                ahead.extend(islice(reads, 1))
+                for at in range(0, len(data), CHUNK_SIZE):
+                    checkpoint()
+                    yield data[at : at + CHUNK_SIZE]
+        finally:
+            for read in ahead:
+                read.cancel()
 
-    async def _read(self, start: int, stop: int) -> memoryview:
-        wanted = {"Range": f"bytes={start}-{stop - 1}", "IfMatch": f'"{self.entry.version}"'}
+    async def _read(self, begin: int, end: int) -> memoryview:
+        wanted = {"Range": f"bytes={begin}-{end - 1}", "IfMatch": f'"{self.entry.version}"'}
         try:
             response = await patiently(lambda: self._bucket.request("get_object", self.entry.key, **wanted))
         except Missing as error:

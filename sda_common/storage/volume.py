@@ -18,8 +18,6 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class Volume:
-    """Every method blocks."""
-
     def __init__(self, root: Path, setting: str) -> None:
         self.root = root
         self.marker = root / MARKER

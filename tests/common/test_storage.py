@@ -4,13 +4,16 @@ import asyncio
 import os
 import shutil
 import socket
+from concurrent.futures import Future, ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
 
+from sda_common.concurrency import in_thread, result_of
 from sda_common.errors import Outage
 from sda_common.storage import load_storage
 from sda_common.storage.base import Changed, Missing, NotAFile
+from sda_common.storage.bucket import run
 from sda_common.storage.multipart import MAX_PARTS, part_size
 from tests.harness.rig import read, stream
 from tests.harness.waiting import eventually
@@ -26,13 +29,11 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-async def bucket(s3):
+def bucket(s3):
     storage = load_storage("archive", s3.node.env | {"SDA_ARCHIVE_LOCATION": f"s3://test-{uuid4().hex}/in/here"})
-    await storage._bucket.request("create_bucket")
+    run(storage._bucket.request("create_bucket"))
     yield storage
-    for entry in (await storage.scan()).entries:
-        await storage.delete(entry.key)
-    await storage.close()
+    storage.close()
 
 
 @pytest.fixture(params=["folder", "bucket"])
@@ -40,100 +41,98 @@ def storage(request):
     return request.getfixturevalue(request.param)
 
 
-async def put(storage, key, data):
-    await storage.write(key, len(data), stream(data))
+def put(storage, key, data):
+    storage.write(key, len(data), stream(data))
 
 
-async def keys(storage):
-    return {entry.key for entry in (await storage.scan()).entries}
+def keys(storage):
+    return {entry.key for entry in (storage.scan()).entries}
 
 
-async def stalling(data):
-    async for chunk in stream(data):
-        yield chunk
-    await asyncio.Event().wait()
+def stalling(data):
+    yield from stream(data)
+    result_of(Future())
 
 
 @pytest.mark.parametrize("size", [0, 1, 2 * MIB, 16 * MIB, 16 * MIB + 1, 32 * MIB, len(LARGE)])
-async def test_what_is_written_is_read_back(storage, size):
-    await storage.write("a/b", size, stream(LARGE[: min(size, 777)], LARGE[777:size]))
-    assert await read(storage, "a/b") == LARGE[:size]
-    [listed], stated = (await storage.scan()).entries, await storage.stat("a/b")
+def test_what_is_written_is_read_back(storage, size):
+    storage.write("a/b", size, stream(LARGE[: min(size, 777)], LARGE[777:size]))
+    assert read(storage, "a/b") == LARGE[:size]
+    [listed], stated = (storage.scan()).entries, storage.stat("a/b")
     assert (listed.key, listed.size, listed.version) == ("a/b", size, stated.version)
-    assert await storage.partials() == []
+    assert storage.partials() == []
 
 
-async def test_a_range_is_read(storage):
-    await put(storage, "a", LARGE[: 9 * MIB])
-    async with storage.open("a") as reader:
-        assert b"".join([chunk async for chunk in reader.chunks(5, 9 * MIB - 5)]) == LARGE[5 : 9 * MIB - 5]
+def test_a_range_is_read(storage):
+    put(storage, "a", LARGE[: 9 * MIB])
+    with storage.open("a") as reader:
+        assert b"".join(map(bytes, reader.chunks(5, 9 * MIB - 5))) == LARGE[5 : 9 * MIB - 5]
 
 
-async def test_keys_are_literal(storage):
+def test_keys_are_literal(storage):
     names = {"a[1]", "a1", "*", "z", "z?versionId=1", "p%20q", "p q", "p+q", "ø/é", "x" * 250}
     for name in names:
-        await put(storage, name, name.encode())
-    assert {await read(storage, name) for name in names} == {name.encode() for name in names}
-    await storage.delete("a[1]")
-    await storage.delete("*")
-    await storage.delete("never there")
-    assert await keys(storage) == names - {"a[1]", "*"}
+        put(storage, name, name.encode())
+    assert {read(storage, name) for name in names} == {name.encode() for name in names}
+    storage.delete("a[1]")
+    storage.delete("*")
+    storage.delete("never there")
+    assert keys(storage) == names - {"a[1]", "*"}
 
 
 @pytest.mark.parametrize("key", ["nothing", "no/thing", "a", "a/b/c", "n" * 300])
-async def test_what_is_not_an_object_is_missing(storage, key):
-    await put(storage, "a/b", b"x")
+def test_what_is_not_an_object_is_missing(storage, key):
+    put(storage, "a/b", b"x")
     with pytest.raises(Missing):
-        await storage.stat(key)
+        storage.stat(key)
     with pytest.raises(Missing):
-        await read(storage, key)
+        read(storage, key)
 
 
 @pytest.mark.parametrize("size", [10, 32 * MIB])
-async def test_a_write_whose_source_fails_at_its_very_end_leaves_the_old_object(storage, size):
-    async def failing():
-        async for chunk in stream(LARGE[:size]):
-            yield chunk
+def test_a_write_whose_source_fails_at_its_very_end_leaves_the_old_object(storage, size):
+    def failing():
+        yield from stream(LARGE[:size])
         raise LookupError
 
-    await put(storage, "a", b"old")
+    put(storage, "a", b"old")
     with pytest.raises(LookupError):
-        await storage.write("a", size, failing())
-    assert (await read(storage, "a"), await storage.partials()) == (b"old", [])
+        storage.write("a", size, failing())
+    assert (read(storage, "a"), storage.partials()) == (b"old", [])
 
 
 @pytest.mark.parametrize(("promised", "given"), [(10, 9), (10, 11), (20 * MIB, 18 * MIB)])
-async def test_a_write_of_another_size_than_promised_stores_nothing(storage, promised, given):
+def test_a_write_of_another_size_than_promised_stores_nothing(storage, promised, given):
     with pytest.raises(Changed):
-        await storage.write("a", promised, stream(LARGE[:given]))
-    assert (await keys(storage), await storage.partials()) == (set(), [])
+        storage.write("a", promised, stream(LARGE[:given]))
+    assert (keys(storage), storage.partials()) == (set(), [])
 
 
 async def test_an_unfinished_write_is_unseen_and_a_cancelled_one_leaves_nothing(storage):
-    writing = asyncio.create_task(storage.write("a/b", len(LARGE), stalling(LARGE[: 20 * MIB])))
+    writing = asyncio.create_task(in_thread(storage.write, "a/b", len(LARGE), stalling(LARGE[: 20 * MIB])))
     assert [partial.key for partial in await eventually(storage.partials)] == ["a/b"]
-    assert await keys(storage) == set()
+    assert keys(storage) == set()
     writing.cancel()
     await asyncio.wait([writing])
-    assert (await keys(storage), await storage.partials()) == (set(), [])
+    assert (keys(storage), storage.partials()) == (set(), [])
 
 
-async def test_an_object_that_changes_while_it_is_read_is_noticed(storage, tmp_path):
-    await put(storage, "a", LARGE)
-    async with storage.open("a") as reader:
+def test_an_object_that_changes_while_it_is_read_is_noticed(storage, tmp_path):
+    put(storage, "a", LARGE)
+    with storage.open("a") as reader:
         chunks = reader.chunks()
-        await anext(chunks)
+        next(chunks)
         if (path := tmp_path / "root/a").exists():
             with path.open("r+b") as file:
                 file.write(b"new")
         else:
-            await put(storage, "a", LARGE[::-1])
+            put(storage, "a", LARGE[::-1])
         with pytest.raises(Changed):
-            [chunk async for chunk in chunks]
+            list(chunks)
 
 
-async def test_links_pipes_and_sockets_are_neither_listed_nor_opened(folder, tmp_path, monkeypatch):
-    await put(folder, "bob/secret", b"x")
+def test_links_pipes_and_sockets_are_neither_listed_nor_opened(folder, tmp_path, monkeypatch):
+    put(folder, "bob/secret", b"x")
     (alice := tmp_path / "root/alice").mkdir()
     (alice / "link").symlink_to("../bob/secret")
     (alice / "door").symlink_to("../bob")
@@ -144,37 +143,40 @@ async def test_links_pipes_and_sockets_are_neither_listed_nor_opened(folder, tmp
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("socket")
 
-    assert await keys(folder) == {"bob/secret"}
+    assert keys(folder) == {"bob/secret"}
     for key in ("link", "door/secret", "device", "pipe", "socket", "../bob/secret"):
         with pytest.raises(NotAFile):
-            await read(folder, f"alice/{key}")
+            read(folder, f"alice/{key}")
     with pytest.raises(NotAFile):
-        await read(folder, "eve/secret")
+        read(folder, "eve/secret")
 
 
-async def assert_outage(storage):
-    for call in (storage.check(), storage.scan(), storage.stat("a"), put(storage, "a", b"x"), storage.delete("a")):
+def assert_outage(storage):
+    for call in (storage.check, storage.scan):
         with pytest.raises(Outage):
-            await call
+            call()
+    for call in (storage.stat, storage.delete, lambda key: put(storage, key, b"x")):
+        with pytest.raises(Outage):
+            call("a")
 
 
-async def test_an_empty_mount_point_is_an_outage(folder, tmp_path):
+def test_an_empty_mount_point_is_an_outage(folder, tmp_path):
     shutil.rmtree(tmp_path / "root/.sda")
-    await assert_outage(folder)
+    assert_outage(folder)
     assert list((tmp_path / "root").iterdir()) == []
 
 
-async def test_a_bucket_that_is_gone_or_closed_is_an_outage(s3):
+def test_a_bucket_that_is_gone_or_closed_is_an_outage(s3):
     for change in ({"SDA_ARCHIVE_LOCATION": "s3://gone"}, {"SDA_ARCHIVE_S3_SECRET_KEY": "revoked"}):
         storage = load_storage("archive", s3.node.env | change)
-        await assert_outage(storage)
-        await storage.close()
+        assert_outage(storage)
+        storage.close()
 
 
-async def test_a_listing_goes_past_its_first_page(bucket):
-    for batch in range(11):
-        await asyncio.gather(*(put(bucket, f"{batch}-{n}", b"") for n in range(91)))
-    assert len(await keys(bucket)) == 1001
+def test_a_listing_goes_past_its_first_page(bucket):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: put(bucket, str(n), b""), range(1001)))
+    assert len(keys(bucket)) == 1001
 
 
 @pytest.mark.parametrize("size", [17 * MIB, 160_000 * MIB, 160_000 * MIB + 1, 5 * 2**40])

@@ -16,6 +16,7 @@ from sda.local import node as local
 from sda.local.central import accession_id_of
 from sda.public_keys import read_public_key
 from sda.session import Session
+from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.storage.layout import body_key
@@ -26,15 +27,15 @@ from tests.harness.waiting import eventually
 ROOT = Path(__file__).parents[2]
 
 
-async def stream(*pieces):
+def stream(*pieces):
     for piece in pieces:
         for at in range(0, len(piece), 2**21):
             yield memoryview(piece)[at : at + 2**21]
 
 
-async def read(storage, key):
-    async with storage.open(key) as reader:
-        return b"".join([chunk async for chunk in reader.chunks()])
+def read(storage, key):
+    with storage.open(key) as reader:
+        return b"".join(map(bytes, reader.chunks()))
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Rig:
             path.unlink()
 
     async def bodies(self):
-        return {entry.key for entry in (await self.archive.scan()).entries}
+        return {entry.key for entry in (await in_thread(self.archive.scan)).entries}
 
     async def get(self, daemon, path):
         async with aiohttp.ClientSession() as http, http.get(self.node.address_of(daemon) + path) as response:
@@ -181,7 +182,7 @@ class Upload:
         return accession_id_of(hashlib.sha256(self.plaintext).hexdigest())
 
     async def put(self):
-        await self.rig.inbox.write(self.key, len(self.content), stream(self.content))
+        await in_thread(self.rig.inbox.write, self.key, len(self.content), stream(self.content))
         return self
 
     async def send(self, kind, correlation_id=None, **fields):
@@ -240,7 +241,7 @@ class Upload:
     async def leaves_nothing(self):
         async def nothing():
             keys = {body_key(row["id"]) for row in await self.rows()}
-            partials = [partial for key in keys for partial in await self.rig.archive.partials(key)]
+            partials = [partial for key in keys for partial in await in_thread(self.rig.archive.partials, key)]
             return not partials and not keys & await self.rig.bodies()
 
         return await eventually(nothing)

@@ -52,7 +52,7 @@ async def test_an_upload_a_replacement_and_a_removal_are_announced(either, user)
     await second.expect("inbox", encrypted_checksums=checksums(second.content, ["sha256"]))
     assert [row["state"] for row in await second.rows()] == ["cancelled", "uploaded"]
 
-    await either.inbox.delete(second.key)
+    either.inbox.delete(second.key)
     removal = await second.expect("inbox", operation="remove")
     assert removal.body == {"operation": "remove", "user": user, "filepath": second.filepath}
     assert "removed from the inbox" in (await second.in_state("cancelled"))["reason"]
@@ -118,7 +118,7 @@ async def test_a_restart_neither_repeats_nor_misses_nor_hashes_again(either, use
     kept, removed = await either.upload(user, "kept", size=500_000), await either.upload(user, "removed")
     await caught_up(either)
     async with either.without("inbox"):
-        await either.inbox.delete(removed.key)
+        either.inbox.delete(removed.key)
         await either.upload(user, "new")
     await caught_up(either)
     assert changes(either, user) == [

@@ -33,11 +33,11 @@ async def test_the_archive_holds_the_body_and_the_database_the_header(either, us
     row = await upload.ready()
 
     header = await either.database.fetchval("SELECT header FROM headers WHERE file_id = $1", row["id"])
-    body = await read(either.archive, body_key(row["id"]))
+    body = read(either.archive, body_key(row["id"]))
     assert len(header) == 124
     assert header + body == upload.content
     assert row["body_sha256"] == checksums(body)[0]["value"]
-    assert await read(either.inbox, upload.key) == upload.content
+    assert read(either.inbox, upload.key) == upload.content
 
 
 async def test_answers_have_the_fields_and_properties_of_the_protocol(posix, user):
@@ -86,4 +86,4 @@ async def test_a_posix_inbox_goes_with_an_s3_archive(s3, user, tmp_path):
     inbox = {"SDA_INBOX_LOCATION": str(tmp_path)} | {f"SDA_INBOX_TLS_{part}": "" for part in ("CA", "CERT", "KEY")}
     async with s3.changed("ingest", **inbox):
         row = await upload.ready()
-    assert upload.content.endswith(await read(s3.archive, body_key(row["id"])))
+    assert upload.content.endswith(read(s3.archive, body_key(row["id"])))

@@ -1,4 +1,3 @@
-import asyncio
 import hashlib
 import itertools
 import random
@@ -25,7 +24,7 @@ read_lengths = st.lists(st.integers(1, 3 * SEALED) | st.sampled_from([SEALED, 28
 
 
 def ours(header, body, lengths=(2**21,)):
-    async def chunks():
+    def chunks():
         rest = memoryview(body)
         for length in itertools.cycle(lengths):
             if not rest:
@@ -33,8 +32,7 @@ def ours(header, body, lengths=(2**21,)):
             yield rest[:length]
             rest = rest[length:]
 
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(checksum(chunks(), Keyring([PRIVATE]).open(Header.parse(header))))
+    return checksum(chunks(), Keyring([PRIVATE]).open(Header.parse(header)))
 
 
 def header_for(keys, *packets):

@@ -20,6 +20,7 @@ def put(
 
     from sda import output, session, uploading
     from sda.public_keys import PublicKeySettings, read_public_key
+    from sda_common.concurrency import in_thread
     from sda_common.errors import SdaError
     from sda_common.messaging.messages import AboutUpload, complaint
 
@@ -32,7 +33,7 @@ def put(
         except ValueError as error:
             raise SdaError(complaint(error) if isinstance(error, ValidationError) else str(error)) from None
         recipient = None if uploading.is_encrypted(file) else read_public_key(PublicKeySettings.load().public_key)
-        await uploading.upload(node.storage("inbox"), key, file, recipient)
+        await in_thread(uploading.upload, node.storage("inbox"), key, file, recipient)
 
     session.run(drop)
     if json:

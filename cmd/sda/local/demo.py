@@ -18,6 +18,7 @@ from sda.lookup import FileView
 from sda.output import console, say
 from sda.public_keys import read_public_key
 from sda.session import Session
+from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import KEY_SIZE, Keyring
 from sda_common.database.files import File
 from sda_common.errors import SdaError, printable
@@ -42,7 +43,7 @@ async def show_a_node(sources: Sequence[Path], storage: str) -> list[FileView]:
             say(f"Encrypting for the node, and dropping in the inbox of {USER}...", "bold")
             inbox, recipient = session.storage("inbox"), read_public_key(local.path / "archive.pub")
             for name, source in named.items():
-                await uploading.upload(inbox, session.layout.path_of(USER, name), source, recipient)
+                await in_thread(uploading.upload, inbox, session.layout.path_of(USER, name), source, recipient)
             files = await _follow(session, list(named))
 
             console.print()

@@ -1,5 +1,6 @@
 """The local node's S3 server."""
 
+from contextlib import closing
 from pathlib import Path
 
 from sda.local.home import HOST, Credentials, Home
@@ -46,13 +47,11 @@ class Minio:
                 "minio-tls", folder.program(self._prefix, [*command, f"TCP:{HOST}:{port},nodelay"], {})
             )
 
-    async def create_bucket(self, settings: StorageSettings) -> None:
-        from sda_common.storage.bucket import Bucket
+    def create_bucket(self, settings: StorageSettings) -> None:
+        from sda_common.storage.bucket import Bucket, run
 
-        bucket = Bucket(settings)
-        try:
-            await bucket.check()
-        except Misconfigured:
-            await bucket.request("create_bucket")
-        finally:
-            await bucket.close()
+        with closing(Bucket(settings)) as bucket:
+            try:
+                run(bucket.check())
+            except Misconfigured:
+                run(bucket.request("create_bucket"))

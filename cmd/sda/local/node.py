@@ -23,6 +23,7 @@ from sda.local.minio import Minio
 from sda.local.postgres import Postgres
 from sda.local.rabbitmq import RabbitMq
 from sda.local.supervisor import Program, Supervisor
+from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, describe
 from sda_common.messaging.broker import Broker, BrokerSettings
@@ -171,7 +172,7 @@ class LocalNode:
                 (self.path / name / MARKER).mkdir(parents=True, exist_ok=True)
             else:
                 settings = self.load(StorageSettings, f"SDA_{name.upper()}_")
-                await self._wait_for("minio", partial(self.minio.create_bucket, settings))
+                await self._wait_for("minio", partial(in_thread, self.minio.create_bucket, settings))
 
         async def connect() -> None:
             async with Broker(self.load(BrokerSettings), "sda").connected():
