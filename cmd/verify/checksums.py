@@ -9,9 +9,12 @@ from dataclasses import dataclass
 
 from sda_common.concurrency import Lane
 from sda_common.crypt4gh.header import OpenHeader
-from sda_common.crypt4gh.segments import Segmenter
-from sda_common.storage.base import Buffers, Chunks
+from sda_common.crypt4gh.segments import SEGMENT_SIZE, Segmenter
+from sda_common.storage.base import Chunks
 from verify.decrypting import Decryptor
+
+READ_SIZE = 4 * SEGMENT_SIZE
+"""Little enough to be still in the core's own cache when it is decrypted."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,10 @@ class Plaintext:
 
 def checksum(body: Chunks, header: OpenHeader) -> Plaintext:
     """Raises BadSegment unless every segment is authentic."""
-    segmenter, decryptor, buffers = Segmenter(), Decryptor(header), Buffers()
-    sha256, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False)
+    segmenter, sha256, md5 = Segmenter(), hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     size = 0
-
     with Lane(md5.update) as beside:
-        for segments in segmenter.batches(body):
-            plaintext = decryptor.decrypt(segments, buffers.next(sum(map(len, segments))))
+        for plaintext in Decryptor(header).decrypt(segmenter.segments(body)):
             beside.put(plaintext)
             sha256.update(plaintext)
             size += len(plaintext)

@@ -8,7 +8,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from sda_common.crypt4gh.header import OpenHeader
-from sda_common.crypt4gh.segments import NONCE_SIZE, SEGMENT_OVERHEAD
+from sda_common.crypt4gh.segments import NONCE_SIZE, PLAIN_SEGMENT_SIZE, SEGMENT_OVERHEAD
+from sda_common.storage.base import CHUNK_SIZE, Buffers, Chunks
 
 
 class BadSegment(Exception):
@@ -20,18 +21,20 @@ class Decryptor:
     def __init__(self, header: OpenHeader) -> None:
         self._ciphers = deque(ChaCha20Poly1305(key) for key in header.data_keys)
         self._edits = EditList(header.edit_list)
-        self._count = 0
 
-    def decrypt(self, segments: Iterable[memoryview], buffer: memoryview) -> memoryview:
-        """Authenticate every segment, and return what the edit list keeps, at the start of `buffer`."""
-        filled = 0
-        for segment in segments:
-            self._count += 1
+    def decrypt(self, segments: Iterable[memoryview]) -> Chunks:
+        """Authenticate every segment, and give what the edit list keeps."""
+        buffers = Buffers()
+        buffer, filled = buffers.next(PLAIN_SEGMENT_SIZE), 0  # a small file needs no more than this one
+        for number, segment in enumerate(segments, 1):
             size = len(segment) - SEGMENT_OVERHEAD
+            if filled + size > len(buffer):
+                yield self._edits.apply(buffer[:filled])
+                buffer, filled = buffers.next(min(4 * len(buffer), CHUNK_SIZE)), 0
             if size < 0 or not self._decrypt_into(buffer[filled : filled + size], segment):
-                raise BadSegment(self._count)
+                raise BadSegment(number)
             filled += size
-        return self._edits.apply(buffer[:filled])
+        yield self._edits.apply(buffer[:filled])
 
     def _decrypt_into(self, plaintext: memoryview, segment: memoryview) -> bool:
         for _ in range(len(self._ciphers)):

@@ -16,7 +16,7 @@ from sda_common.messaging.messages import Archived, Rearchive
 from sda_common.states import State
 from sda_common.storage.base import Chunks, Missing, Storage
 from sda_common.storage.layout import body_key
-from verify.checksums import Plaintext, checksum
+from verify.checksums import READ_SIZE, Plaintext, checksum
 from verify.decrypting import BadSegment
 
 log = structlog.get_logger()
@@ -61,7 +61,7 @@ class Verifier:
             if body.entry.size != file.body_size:
                 raise _Damaged(f"it has {body.entry.size:,} bytes instead of {file.body_size:,}")
             try:
-                plaintext = checksum(claim.track(body.chunks()), header)
+                plaintext = checksum(claim.track(body.chunks(size=READ_SIZE)), header)
             except BadSegment:
                 plaintext = _look_closer(claim.track(body.chunks()), header, file)
         if plaintext.seal != file.body_seal:

@@ -21,11 +21,10 @@ class Segmenter:
         self._rest = bytearray()
         self._seal = hashlib.sha256()
 
-    def batches(self, body: Iterable[memoryview]) -> Iterator[list[memoryview]]:
-        """The segments that each chunk completes, and then the short last one, if there is one."""
-        yield from map(self.cut, body)
-        if last := self.end():
-            yield last
+    def segments(self, body: Iterable[memoryview]) -> Iterator[memoryview]:
+        for chunk in body:
+            yield from self.cut(chunk)
+        yield from self.end()
 
     def cut(self, chunk: memoryview) -> list[memoryview]:
         """Only a segment that straddles two chunks is copied."""

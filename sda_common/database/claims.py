@@ -57,10 +57,10 @@ class Claim:
 
     def track(self, chunks: Chunks) -> Chunks:
         """Count the chunks as the job's progress."""
-        self._progress = 0
+        self._progress, counter = 0, BYTES.labels(self.file.state)
         for chunk in chunks:
             self._progress += len(chunk)
-            BYTES.labels(self.file.state).inc(len(chunk))
+            counter.inc(len(chunk))
             yield chunk
 
     async def finish(self, write: Callable[[Sql], Awaitable[object]]) -> None:

@@ -61,7 +61,7 @@ class Partial:
 class Reader(Protocol):
     entry: Entry
 
-    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
+    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
         """The bytes of the version that was opened. Raises Changed rather than end on anything else."""
 
 

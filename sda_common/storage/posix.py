@@ -136,15 +136,23 @@ class _Reader:
         self._file = file
         self.entry = entry
 
-    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
+    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
         end = self.entry.size if end is None else end
-        buffers = Buffers()
+        buffers, next_look = Buffers(), begin
         with self._volume.watching_for_outage():
             while begin < end:
-                checkpoint()
-                buffer = buffers.next(min(CHUNK_SIZE, end - begin))
-                size = os.preadv(self._file, [buffer], begin)
-                if not size or _entry(self.entry.key, os.fstat(self._file)).identity != self.entry.identity:
-                    raise Changed(f"{self.entry.key} changed while it was read")
-                begin += size
-                yield buffer[:size]
+                buffer = buffers.next(min(size, end - begin))
+                got = os.preadv(self._file, [buffer], begin)
+                begin += got
+                if not got or begin >= min(next_look, end):
+                    self._look_up(begin, short=not got)
+                    next_look = begin + CHUNK_SIZE
+                yield buffer[:got]
+
+    def _look_up(self, offset: int, *, short: bool) -> None:
+        """What is done every few megabytes and after the last, however small the reads are."""
+        checkpoint()
+        if short or _entry(self.entry.key, os.fstat(self._file)).identity != self.entry.identity:
+            raise Changed(f"{self.entry.key} changed while it was read")
+        if offset < self.entry.size:  # the disk works while we compute
+            os.posix_fadvise(self._file, offset + 2 * CHUNK_SIZE, 2 * CHUNK_SIZE, os.POSIX_FADV_WILLNEED)

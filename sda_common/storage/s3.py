@@ -104,7 +104,7 @@ class _Reader:
         self._bucket = bucket
         self.entry = entry
 
-    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
+    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
         end = self.entry.size if end is None else end
         reads = (start(self._read(at, min(at + _RANGE_SIZE, end))) for at in range(begin, end, _RANGE_SIZE))
         ahead = deque(islice(reads, _RANGES_AHEAD))
@@ -112,9 +112,9 @@ class _Reader:
             while ahead:
                 data = result_of(ahead.popleft())
                 ahead.extend(islice(reads, 1))
-                for at in range(0, len(data), CHUNK_SIZE):
+                for at in range(0, len(data), size):
                     checkpoint()
-                    yield data[at : at + CHUNK_SIZE]
+                    yield data[at : at + size]
         finally:
             for read in ahead:
                 read.cancel()

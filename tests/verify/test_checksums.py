@@ -42,7 +42,7 @@ def header_for(keys, *packets):
 @given(
     sizes, read_lengths, st.lists(sizes.map(lambda size: size // 3 + 1), max_size=6), st.booleans(), st.integers(1, 3)
 )
-@example(200 * PLAIN, [2**21], [], False, 1)
+@example(500 * PLAIN, [2**21], [], False, 1)
 def test_checksums_are_those_of_what_the_crypt4gh_package_decrypts(size, lengths, edits, keep_first, key_count):
     edits = [0, *edits] if keep_first and edits else edits
     header = header_for(KEYS[:key_count], *([uploads.edit_packet(*edits)] if edits else []))
