@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test chaos lint docs bench
 
 demo: .venv/installed
 	$(BIN)/sda demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+SEED ?= 1
+FILES ?= 1000
+FAULTS ?= 60
+chaos: .venv/installed
+	$(BIN)/python -m tests.chaos --seed $(SEED) --files $(FILES) --faults $(FAULTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

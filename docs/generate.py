@@ -4,6 +4,7 @@ from pathlib import Path
 
 from inbox.watching import WatchSettings
 from ingest.handlers import IngestSettings
+from janitor.rounds import JanitorSettings
 from sda.public_keys import PublicKeySettings
 from sda_common.crypt4gh.keys import KeySettings
 from sda_common.database.connection import DatabaseSettings
@@ -22,11 +23,12 @@ SETTINGS = [
     ("Broker", "Every daemon.", BrokerSettings, None),
     ("Daemons", "Every daemon.", DaemonSettings, None),
     ("Inbox", "inbox, ingest and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
-    ("Archive", "ingest, verify and `sda export`.", StorageSettings, "SDA_ARCHIVE_"),
+    ("Archive", "ingest, verify, janitor and `sda export`.", StorageSettings, "SDA_ARCHIVE_"),
     ("Inbox layout", "inbox, interceptor, finalize and `sda`. Give them all the same.", InboxLayout, None),
     ("Keys", "ingest, verify and `sda export`.", KeySettings, None),
     ("Watching the inbox", "inbox. The local node lists every 0.5 s and waits 3 s.", WatchSettings, None),
     ("Cancelling", "ingest.", IngestSettings, None),
+    ("Janitor", "janitor.", JanitorSettings, None),
     ("Uploading", "`sda inbox put`.", PublicKeySettings, None),
 ]
 

@@ -171,8 +171,9 @@ CREATE TABLE outbox (
     reason         text
 );
 
-CREATE INDEX outbox_unsent ON outbox (sender, due_at) WHERE status = 'unsent';
+CREATE INDEX outbox_unsent ON outbox (sender, due_at, position) WHERE status = 'unsent';
 CREATE INDEX outbox_by_status ON outbox (status, routing_key, sent_at);
+CREATE INDEX outbox_by_age ON outbox (created_at) WHERE status = 'handled';
 CREATE INDEX outbox_by_file ON outbox (file_id) WHERE file_id IS NOT NULL;
 CREATE INDEX outbox_by_journal ON outbox (journal_id) WHERE journal_id IS NOT NULL;
 

@@ -2,7 +2,7 @@ import re
 
 from docs import generate
 from sda_common.settings import Settings, TlsSettings
-from tests.harness.rig import ROOT
+from tests.harness.commands import ROOT
 
 
 def descendants(kind):

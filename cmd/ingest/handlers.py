@@ -1,3 +1,4 @@
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -7,7 +8,7 @@ from ingest.archiving import Archiver
 from ingest.orders import Orders
 from sda_common.database import files
 from sda_common.database.connection import Database
-from sda_common.errors import Postponed
+from sda_common.errors import Obsolete, Postponed
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Cancel, Discard, Ingest, Rearchive
 from sda_common.settings import Settings
@@ -35,13 +36,15 @@ class Handlers:
         file = await self.orders.apply_up_to(envelope.journal_id)
         if file is None:
             return
+        correlation_id = envelope.correlation_id or file.correlation_id
         if file.state == State.SUBMITTED:
-            await self.archiver.archive(file.id)
-        elif file.state == State.ARCHIVED:
-            raise Postponed("the answer will be repeated once the file is verified")
-        else:
-            correlation_id = envelope.correlation_id or file.correlation_id
-            await self.database.run(lambda sql: files.answer(sql, file, correlation_id))
+            with suppress(Obsolete):
+                await self.archiver.archive(file.id)
+            if correlation_id == file.correlation_id:  # whatever becomes of the file answers this message
+                return
+        if file.state in (State.SUBMITTED, State.ARCHIVED):
+            raise Postponed("the answer will be repeated once there is one")
+        await self.database.run(lambda sql: files.answer(sql, file, correlation_id))
 
     async def cancel(self, _: Cancel, envelope: Envelope) -> None:
         await self.orders.apply_up_to(envelope.journal_id)

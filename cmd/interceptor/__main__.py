@@ -1,5 +1,5 @@
 from interceptor.routing import Interceptor
-from sda_common.messaging.envelope import FROM_CENTRAL
+from sda_common.messaging.queues import FROM_CENTRAL
 from sda_common.runtime.daemon import Daemon, run
 from sda_common.storage.layout import InboxLayout
 

@@ -9,7 +9,7 @@ from interceptor.reading import read
 from sda_common.database import dead_letters, outbox
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import NodeProblem, Outage, Refusal, describe
-from sda_common.messaging import confidential
+from sda_common.messaging import confidential, queues
 from sda_common.messaging.broker import Broker
 from sda_common.messaging.envelope import Envelope
 from sda_common.storage.layout import InboxLayout
@@ -43,7 +43,7 @@ class Interceptor:
 
         await self.database.transact(journal_and_route)
         if reading.type in confidential.TYPES:
-            await self._pass_on(Envelope(uuid4(), confidential.QUEUE, envelope.body, correlation_id))
+            await self._pass_on(Envelope(uuid4(), queues.DOWNLOAD, envelope.body, correlation_id))
         if reading.complaint:
             log.warning("parked a message", reason=reading.complaint)
         RECEIVED.labels(reading.type or "invalid").inc()

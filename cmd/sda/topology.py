@@ -2,10 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
+from sda_common.messaging import queues
 from sda_common.messaging.broker import EXCHANGE
 
 Definitions = dict[str, list[dict[str, Any]]]
@@ -13,23 +13,15 @@ Definitions = dict[str, list[dict[str, Any]]]
 VHOST = "sda"
 
 
-@dataclass(frozen=True)
-class Rights:
-    reads: tuple[str, ...]
-    """Queues."""
-    sends: tuple[str, ...]
-    """Routing keys, apart from those of its own queues, to which it sends its retries."""
-
-
-RIGHTS = {
-    "interceptor": Rights(("from_cega",), ("ingest", "cancel", "accession", "mappings", "download", "files.error")),
-    "inbox": Rights((), ("files.inbox",)),
-    "ingest": Rights(
-        ("ingest", "cancel", "rearchive", "discard"), ("archived", "files.error", "files.verified", "files.completed")
-    ),
-    "verify": Rights(("archived",), ("rearchive", "discard", "files.error", "files.verified")),
-    "finalize": Rights(("accession",), ("files.completed",)),
+SENDS = {
+    "interceptor": ("ingest", "cancel", "accession", "mappings", queues.DOWNLOAD, "files.error"),
+    "inbox": ("files.inbox",),
+    "ingest": ("archived", "files.error", "files.verified", "files.completed"),
+    "verify": ("rearchive", "discard", "files.error", "files.verified"),
+    "finalize": ("files.completed",),
+    "janitor": ("archived", "rearchive", "files.verified", queues.CANARY),
 }
+"""The routing keys of each daemon, apart from those of its own queues, to which it sends its retries."""
 
 
 def shipped() -> Definitions:
@@ -38,11 +30,13 @@ def shipped() -> Definitions:
 
 
 def permissions(daemon: str, user: str) -> Definitions:
-    rights, who = RIGHTS[daemon], {"user": user, "vhost": VHOST}
-    on_exchange = {"exchange": EXCHANGE, "write": _one_of(*rights.sends, *rights.reads), "read": _one_of()}
+    who = {"user": user, "vhost": VHOST}
+    own = [queue for queue, consumer in queues.CONSUMER_OF.items() if consumer == daemon]
+    # Counting the messages in a queue takes a right to it.
+    counted = [*queues.CONSUMER_OF, *queues.FOR_OTHERS, queues.CANARY] if daemon == "janitor" else []
     return {
-        "permissions": [{**who, "configure": _one_of(), "write": _one_of(EXCHANGE), "read": _one_of(*rights.reads)}],
-        "topic_permissions": [who | on_exchange],
+        "permissions": [{**who, "configure": _one_of(), "write": _one_of(EXCHANGE, *counted), "read": _one_of(*own)}],
+        "topic_permissions": [{**who, "exchange": EXCHANGE, "write": _one_of(*SENDS[daemon], *own), "read": _one_of()}],
     }
 
 
@@ -52,7 +46,7 @@ def link(uri: str, upstream_queue: str, upstream_exchange: str) -> Definitions:
     upstream = {"uri": uri, "queue": upstream_queue, **safely}
     shovel = {
         "src-uri": f"amqp:///{VHOST}",
-        "src-queue": "to_cega",
+        "src-queue": queues.TO_CENTRAL,
         "dest-uri": uri,
         "dest-exchange": upstream_exchange,
         **safely,

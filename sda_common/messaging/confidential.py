@@ -4,7 +4,6 @@ import json
 import re
 from contextlib import suppress
 
-QUEUE = "download"
 TYPES = (
     "dac",
     "dac.dataset",

@@ -9,9 +9,7 @@ import aio_pika
 from aio_pika.abc import AbstractIncomingMessage
 
 from sda_common.errors import printable
-
-FROM_CENTRAL = "from_cega"
-"""The only queue whose messages come from outside the node."""
+from sda_common.messaging.queues import FROM_CENTRAL
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,18 @@
 """Every message that the node sends or accepts. docs/messages.md describes them."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_serializer,
+)
 
 MAX_PATH_BYTES = 1024
 MAX_USER_BYTES = 255
@@ -31,25 +39,10 @@ DatasetAccession = Annotated[str, Field(pattern="^EGAD[0-9]{11,60}$")]
 class Checksums(BaseModel):
     """On the wire, a list of {"type", "value"} objects with SHA-256 first."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True)
 
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     md5: Annotated[str, Field(pattern="^[0-9a-f]{32}$")] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_list(cls, listed: Any) -> Any:
-        if not isinstance(listed, list):
-            return {} if listed is None else listed
-        values: dict[str, str] = {}
-        for item in listed:
-            match item:
-                case {"type": str(kind), "value": str(value)} if kind.lower() in ("sha256", "md5"):
-                    if values.setdefault(kind.lower(), value.lower()) != value.lower():
-                        raise ValueError("holds two different checksums of one type")
-                case _:
-                    raise ValueError("each checksum needs a type, sha256 or md5, and a value")
-        return values
 
     @model_serializer
     def _as_list(self) -> list[dict[str, str]]:
@@ -64,8 +57,24 @@ class Checksums(BaseModel):
     def confirms(self, other: "Checksums") -> bool:
         return not self.contradicts(other) and any(ours and (kind, ours) in other for kind, ours in self)
 
-    def __or__(self, other: "Checksums") -> "Checksums":
-        return Checksums(sha256=self.sha256 or other.sha256, md5=self.md5 or other.md5)
+
+def _from_list(listed: object) -> Checksums | dict[str, str]:
+    if isinstance(listed, Checksums):
+        return listed
+    if not isinstance(listed, list | None):
+        raise ValueError("must be a list")
+    values: dict[str, str] = {}
+    for item in listed or ():
+        match item:
+            case {"type": str(kind), "value": str(value)} if kind.lower() in Checksums.model_fields:
+                if values.setdefault(kind.lower(), value.lower()) != value.lower():
+                    raise ValueError("holds two different checksums of one type")
+            case _:
+                raise ValueError("each checksum needs a type, sha256 or md5, and a value")
+    return values
+
+
+ChecksumList = Annotated[Checksums, BeforeValidator(_from_list)]
 
 
 class Message(BaseModel):
@@ -95,13 +104,13 @@ class AboutUpload(Message):
 class Ingest(AboutUpload):
     routing_key = "ingest"
     type: Literal["ingest"] = "ingest"
-    encrypted_checksums: Checksums = Checksums()
+    encrypted_checksums: ChecksumList = Checksums()
 
 
 class Cancel(AboutUpload):
     routing_key = "cancel"
     type: Literal["cancel"] = "cancel"
-    encrypted_checksums: Checksums = Checksums()
+    encrypted_checksums: ChecksumList = Checksums()
 
 
 def _not_empty(checksums: Checksums) -> Checksums:
@@ -114,7 +123,7 @@ class Accession(AboutUpload):
     routing_key = "accession"
     type: Literal["accession"] = "accession"
     accession_id: FileAccession
-    decrypted_checksums: Annotated[Checksums, AfterValidator(_not_empty)]
+    decrypted_checksums: Annotated[ChecksumList, AfterValidator(_not_empty)]
 
 
 class Mapping(Message):
@@ -141,7 +150,7 @@ class Uploaded(InboxChange):
     operation: Literal["upload"] = "upload"
     filesize: int
     file_last_modified: int
-    encrypted_checksums: Checksums
+    encrypted_checksums: ChecksumList
 
 
 class Renamed(InboxChange):
@@ -155,14 +164,14 @@ class Removed(InboxChange):
 
 class Verified(AboutUpload):
     routing_key = "files.verified"
-    encrypted_checksums: Checksums
-    decrypted_checksums: Checksums
+    encrypted_checksums: ChecksumList
+    decrypted_checksums: ChecksumList
 
 
 class Completed(AboutUpload):
     routing_key = "files.completed"
     accession_id: FileAccession
-    decrypted_checksums: Checksums
+    decrypted_checksums: ChecksumList
 
 
 class Error(Message):

@@ -21,7 +21,7 @@ _ANY_DUE = "SELECT EXISTS (SELECT FROM outbox WHERE status = 'unsent' AND sender
 _TAKE_DUE = f"""
     WITH due AS (
         SELECT id FROM outbox WHERE status = 'unsent' AND sender = $1 AND due_at <= clock_timestamp()
-        ORDER BY due_at LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
+        ORDER BY due_at, position LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
     ), taken AS (
         UPDATE outbox SET status = 'sent', sent_at = clock_timestamp() WHERE id IN (TABLE due)
         RETURNING position, id, routing_key, body, correlation_id, journal_id, reason IS NOT NULL AS repeated

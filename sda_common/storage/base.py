@@ -55,7 +55,6 @@ class Partial:
 
     key: str
     handle: str
-    modified: float
 
 
 class Reader(Protocol):

@@ -1,5 +1,6 @@
 """Where things are kept: a user's upload in the inbox, and a file's body in the archive."""
 
+from contextlib import suppress
 from typing import Literal
 from uuid import UUID
 
@@ -48,3 +49,11 @@ class InboxLayout(Settings):
 def body_key(file_id: UUID) -> str:
     """A file's key in the archive. The first folder keeps any one folder small."""
     return f"{file_id.hex[:3]}/{file_id}"
+
+
+def file_id_of(key: str) -> UUID | None:
+    """None for a key in the archive that is not one of ours."""
+    with suppress(ValueError):
+        if body_key(file_id := UUID(key.partition("/")[2])) == key:
+            return file_id
+    return None

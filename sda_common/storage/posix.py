@@ -6,7 +6,6 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from urllib.parse import quote, unquote
 
 from sda_common.concurrency import checkpoint
@@ -31,7 +30,7 @@ from sda_common.storage.volume import MARKER, Volume
 
 class PosixStorage(Storage):
     def __init__(self, settings: StorageSettings) -> None:
-        self._volume = Volume(Path(settings.location), settings.variable("location"))
+        self._volume = Volume(settings)
 
     def check(self, *, writing: bool = False) -> None:
         self._volume.check(writing)
@@ -90,14 +89,10 @@ class PosixStorage(Storage):
             os.fsync(folder)
 
     def partials(self, key: str | None = None) -> list[Partial]:
-        found = []
         with self._volume.watching_for_outage():
-            for name in os.listdir(self._volume.marker):
-                stem = name.rpartition(".")[0]
-                if key is None or stem == _partial_stem(key):
-                    with suppress(FileNotFoundError):
-                        found.append(Partial(key or unquote(stem), name, (self._volume.marker / name).stat().st_mtime))
-        return found
+            stems = {name: name.rpartition(".")[0] for name in os.listdir(self._volume.marker)}
+        wanted = key and _partial_stem(key)
+        return [Partial(key or unquote(stem), name) for name, stem in stems.items() if wanted in (None, stem)]
 
     def abort(self, partial: Partial) -> None:
         with self._volume.watching_for_outage():

@@ -76,7 +76,7 @@ class S3Storage(Storage):
         while True:
             page = run(self._bucket.request("list_multipart_uploads", **query))
             found += [
-                Partial(self._key_of(upload), upload["UploadId"], upload["Initiated"].timestamp())
+                Partial(self._key_of(upload), upload["UploadId"])
                 for upload in page.get("Uploads", ())
                 if upload["Key"].startswith(self._bucket.prefix) and key in (None, self._key_of(upload))
             ]

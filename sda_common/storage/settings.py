@@ -8,6 +8,7 @@ from sda_common.settings import TlsSettings
 
 class StorageSettings(TlsSettings):
     location: str = Field(description="An absolute folder that holds a folder `.sda`, or `s3://BUCKET[/PREFIX]`.")
+    reserve_mib: int = Field(1, ge=1, description="A folder counts as full when less than this would stay free.")
     s3_endpoint: HttpUrl | None = Field(None, description="The S3 server's URL. Leave it out for AWS.")
     s3_region: str = Field("us-east-1", description="The bucket's region.")
     s3_access_key: SecretStr | None = Field(None, description="Leave both keys out to use the AWS SDK's own sources.")

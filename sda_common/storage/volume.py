@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sda_common.errors import Misconfigured, Outage, describe
-from sda_common.storage.base import CHUNK_SIZE, Missing, NotAFile
+from sda_common.storage.base import Missing, NotAFile
+from sda_common.storage.settings import StorageSettings
 
 MARKER = ".sda"
 """A folder in the root. It tells the volume from its empty mount point, and holds unfinished writes."""
@@ -18,16 +19,17 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class Volume:
-    def __init__(self, root: Path, setting: str) -> None:
-        self.root = root
-        self.marker = root / MARKER
-        self._setting = setting
+    def __init__(self, settings: StorageSettings) -> None:
+        self.root = Path(settings.location)
+        self.marker = self.root / MARKER
+        self._setting = settings.variable("location")
+        self._reserve = settings.reserve_mib * 2**20
 
     def check(self, writing: bool = False) -> None:
         try:
             with self.mounted():
                 if writing:
-                    self.require_room(CHUNK_SIZE)
+                    self.require_room(0)
                     if not os.access(self.marker, os.W_OK):
                         raise Outage(f"{self.root} cannot be written to")
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -36,8 +38,8 @@ class Volume:
             raise Outage(f"{self.root}: {describe(error)}") from error
 
     def require_room(self, size: int) -> None:
-        if (free := shutil.disk_usage(self.root).free) < size:
-            raise Outage(f"{self.root} is full: {size:,} bytes are needed and {free:,} are free")
+        if (free := shutil.disk_usage(self.root).free) < size + self._reserve:
+            raise Outage(f"{self.root} is full: {size + self._reserve:,} bytes are needed and {free:,} are free")
 
     @contextmanager
     def mounted(self) -> Iterator[int]:

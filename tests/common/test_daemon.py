@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sda.local.node import DAEMONS
-from tests.harness.rig import run
+from tests.harness.commands import run
 
 
 @pytest.mark.parametrize("daemon", DAEMONS)

@@ -15,7 +15,7 @@ from sda_common.storage import load_storage
 from sda_common.storage.base import Changed, Missing, NotAFile
 from sda_common.storage.bucket import run
 from sda_common.storage.multipart import MAX_PARTS, part_size
-from tests.harness.rig import read, stream
+from tests.harness.journey import read, stream
 from tests.harness.waiting import eventually
 
 MIB = 2**20

@@ -1,71 +1,30 @@
 """A running local node, with handles on everything that a test wants to do to it or see of it."""
 
 import asyncio
-import hashlib
 import json
 import os
-import sys
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
+import aio_pika
 import aiohttp
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from sda.local import node as local
-from sda.local.central import accession_id_of
+from sda.local.rabbitmq import LINK_USER
 from sda.public_keys import read_public_key
 from sda.session import Session
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.messaging.broker import Broker, BrokerSettings
-from sda_common.storage.layout import body_key
 from tests.harness.central import Central
-from tests.harness.uploads import checksums, encrypt
+from tests.harness.commands import ROOT, run
+from tests.harness.journey import Upload
+from tests.harness.proxy import Proxy
+from tests.harness.uploads import encrypt
 from tests.harness.waiting import eventually
-
-ROOT = Path(__file__).parents[2]
-
-
-def stream(*pieces):
-    for piece in pieces:
-        for at in range(0, len(piece), 2**21):
-            yield memoryview(piece)[at : at + 2**21]
-
-
-def read(storage, key):
-    with storage.open(key) as reader:
-        return b"".join(map(bytes, reader.chunks()))
-
-
-@dataclass
-class Result:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.status in (0, 1), self.err
-        return json.loads(self.out)
-
-
-async def run(program, *arguments, env=None, stdin=b""):
-    """Run one of the project's console scripts."""
-    outer = {
-        name: value for name, value in os.environ.items() if not name.startswith("SDA_") or name == "SDA_CACHE_DIR"
-    }
-    pipe = asyncio.subprocess.PIPE
-    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
-    process = await asyncio.create_subprocess_exec(
-        *command, env=outer | (env or {}), stdin=pipe, stdout=pipe, stderr=pipe
-    )
-    try:
-        out, err = await asyncio.wait_for(process.communicate(stdin), 90)
-    except TimeoutError:
-        process.kill()
-        raise
-    return Result(process.returncode, out.decode(), err.decode())
 
 
 class Rig:
@@ -118,9 +77,78 @@ class Rig:
 
         await eventually(not_ready)
 
-    def broker(self, daemon=None):
+    async def rabbitmqctl(self, *arguments):
+        server = self.supervisor.programs["rabbitmq"]
+        command = [*server.command[:-1], Path(server.command[-1]).with_name("rabbitmqctl"), *arguments]
+        log = self.supervisor.log_of("rabbitmqctl")
+        assert await (await replace(server, command=command).spawn(log)).wait() == 0, log.read_text()
+
+    async def cut_link(self):
+        """Central EGA drops the link's connections and refuses new ones. The test's own stays."""
+        await self.rabbitmqctl("set_user_limits", LINK_USER, '{"max-connections": 0}')
+        await self.rabbitmqctl("close_all_user_connections", LINK_USER, "cut")
+
+    async def mend_link(self):
+        await self.rabbitmqctl("clear_user_limits", LINK_USER, "all")
+
+    @asynccontextmanager
+    async def channel(self, daemon=None):
         environment = self.node.daemon(daemon).environment if daemon else self.node.env
-        return Broker(BrokerSettings.load(environment=environment), "test")
+        settings = BrokerSettings.load(environment=environment)
+        async with await aio_pika.connect(settings.address, ssl_context=settings.tls_context()) as connection:
+            yield await connection.channel()
+
+    async def purge(self, name):
+        """Empty a queue of the node, once it holds something."""
+        async with self.channel() as channel:
+            queue = await channel.get_queue(name)
+
+            async def purged():
+                return (await queue.purge()).message_count
+
+            await eventually(purged)
+
+    @asynccontextmanager
+    async def unbound(self, name):
+        async with self.channel() as channel:
+            queue = await channel.get_queue(name)
+            await queue.unbind("sda", name)
+            try:
+                yield
+            finally:
+                await queue.bind("sda", name)
+
+    @contextmanager
+    def frozen(self, name):
+        """Make a process and its children hang."""
+        parent = psutil.Process(int((self.node.path / "pids" / name).read_text()))
+        parent.suspend()
+        children = parent.children()
+        try:
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.suspend()
+            yield
+        finally:
+            for process in (parent, *children):
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
+    @asynccontextmanager
+    async def slowed(self, daemon, **settings):
+        """Run a daemon whose large transfers with the S3 archive can be held part of the way."""
+        async with (
+            Proxy(self.node.home.port("minio-tls")) as proxy,
+            self.changed(daemon, SDA_ARCHIVE_S3_ENDPOINT=f"https://127.0.0.1:{proxy.port}", **settings),
+        ):
+            proxy.hold_after(24 * 2**20)
+            try:
+                yield proxy
+            finally:
+                proxy.release()
+
+    def broker(self):
+        return Broker(self.node.load(BrokerSettings), "test")
 
     async def start(self, name, command=None, **settings):
         program = self.node.daemon(name, **settings)
@@ -161,98 +189,6 @@ class Rig:
     async def until_ready(self):
         daemons = [name for name in self.supervisor.running if name.partition("-")[0] in local.DAEMONS]
         await self.node.wait_until_ready(*daemons)
-
-
-@dataclass
-class Upload:
-    """One file, from the uploader's side and from Central EGA's."""
-
-    rig: Rig
-    user: str
-    filepath: str
-    content: bytes
-    plaintext: bytes | None = None
-
-    @property
-    def key(self):
-        return f"{self.user}/{self.filepath.lstrip('/')}"
-
-    @property
-    def accession_id(self):
-        return accession_id_of(hashlib.sha256(self.plaintext).hexdigest())
-
-    async def put(self):
-        await in_thread(self.rig.inbox.write, self.key, len(self.content), stream(self.content))
-        return self
-
-    async def send(self, kind, correlation_id=None, **fields):
-        """Send Central EGA's message of this kind. A field that is None is left out."""
-        if kind == "accession":
-            usual = {"accession_id": self.accession_id, "decrypted_checksums": checksums(self.plaintext)}
-        else:
-            usual = {"encrypted_checksums": checksums(self.content, ["sha256"])}
-        message = {"type": kind, "user": self.user, "filepath": self.filepath, **usual, **fields}
-        return await self.rig.central.send({k: v for k, v in message.items() if v is not None}, correlation_id)
-
-    def received(self, *kinds, **fields):
-        return self.rig.central.received(self.user, self.filepath, *(f"files.{kind}" for kind in kinds), **fields)
-
-    async def expect(self, *kinds, **fields):
-        return await self.rig.central.expect(self.user, self.filepath, *(f"files.{kind}" for kind in kinds), **fields)
-
-    async def verified(self):
-        await self.send("ingest")
-        return await self.expect("verified", decrypted_checksums=checksums(self.plaintext))
-
-    async def completed(self):
-        await self.expect("verified", decrypted_checksums=checksums(self.plaintext))
-        await self.send("accession")
-        return await self.expect("completed", accession_id=self.accession_id)
-
-    async def ready(self):
-        await self.send("ingest")
-        await self.completed()
-        return await self.in_state("ready")
-
-    async def rows(self):
-        return await self.rig.database.fetch("SELECT * FROM files WHERE inbox_path = $1 ORDER BY created_at", self.key)
-
-    async def in_state(self, state):
-        """The newest row at the path, once it is in the state."""
-
-        async def newest():
-            rows = await self.rows()
-            return rows and rows[-1]["state"] == state and rows[-1]
-
-        return await eventually(newest)
-
-    async def being_read(self):
-        """The row, once a worker is part of the way through the file."""
-        query = "SELECT * FROM files WHERE inbox_path = $1 AND claim_progress > 0"
-        return (await eventually(lambda: self.rig.database.fetch(query, self.key)))[0]
-
-    async def events(self):
-        query = "SELECT event FROM events JOIN files ON files.id = file_id WHERE inbox_path = $1 ORDER BY events.id"
-        return [row["event"] for row in await self.rig.database.fetch(query, self.key)]
-
-    async def bodies(self):
-        return {body_key(row["id"]) for row in await self.rows()} & await self.rig.bodies()
-
-    async def leaves_nothing(self):
-        async def nothing():
-            keys = {body_key(row["id"]) for row in await self.rows()}
-            partials = [partial for key in keys for partial in await in_thread(self.rig.archive.partials, key)]
-            return not partials and not keys & await self.rig.bodies()
-
-        return await eventually(nothing)
-
-    async def messages(self, routing_key, status):
-        query = """
-            SELECT outbox.* FROM outbox
-            LEFT JOIN journal ON journal.id = journal_id LEFT JOIN files ON files.id = outbox.file_id
-            WHERE $1 IN (journal.inbox_path, files.inbox_path) AND routing_key = $2 AND status = $3 ORDER BY position
-        """
-        return await self.rig.database.fetch(query, self.key, routing_key, status)
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@ import asyncio
 import inspect
 
 
-async def eventually(condition, seconds=60):
+async def eventually(condition, seconds=45):
     """Wait until the condition, plain or async, gives something true, and return that."""
     deadline = asyncio.get_running_loop().time() + seconds
     while True:

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from inbox.watching import is_temporary
-from tests.harness.rig import Upload
+from tests.harness.journey import Upload
 from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
 

@@ -4,7 +4,7 @@ import pytest
 from crypt4gh.keys import c4gh
 
 from sda.public_keys import read_public_key
-from tests.harness.rig import Upload
+from tests.harness.journey import Upload
 from tests.harness.uploads import checksums, encrypt
 
 

@@ -4,7 +4,7 @@ import os
 
 from crypt4gh.keys import get_private_key
 
-from tests.harness.rig import Upload
+from tests.harness.journey import Upload
 from tests.harness.uploads import flip, key_packet, make_body, make_header
 
 

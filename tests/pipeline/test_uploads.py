@@ -3,7 +3,7 @@ import os
 from uuid import UUID
 
 from sda_common.storage.layout import body_key
-from tests.harness.rig import Upload, read
+from tests.harness.journey import Upload, read
 from tests.harness.uploads import cases, checksums
 
 

@@ -2,7 +2,7 @@ import asyncio
 from uuid import uuid4
 
 from sda_common.database.schema import MIGRATIONS
-from tests.harness.rig import run
+from tests.harness.commands import run
 
 
 async def test_daemons_refuse_an_old_schema_until_it_is_migrated(posix):

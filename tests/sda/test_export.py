@@ -3,7 +3,7 @@ from crypt4gh.keys import c4gh, get_private_key
 
 from sda_common.storage.layout import body_key
 from tests.harness import uploads
-from tests.harness.rig import Upload
+from tests.harness.journey import Upload
 
 
 @pytest.fixture

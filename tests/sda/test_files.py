@@ -1,4 +1,4 @@
-from tests.harness.rig import Upload
+from tests.harness.journey import Upload
 from tests.harness.uploads import checksums
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.harness.rig import Upload, read
+from tests.harness.journey import Upload, read
 
 
 async def test_a_plain_file_is_encrypted_on_its_way_in(either, user, tmp_path):

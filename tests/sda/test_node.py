@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness.rig import run
+from tests.harness.commands import run
 from tests.harness.waiting import eventually
 
 

@@ -33,7 +33,7 @@ from sda_common.storage.volume import MARKER
 
 S = TypeVar("S", bound=Settings)
 
-DAEMONS = tuple(topology.RIGHTS)
+DAEMONS = tuple(topology.SENDS)
 SERVERS = ("postgres", "rabbitmq", "minio", "minio-tls", "epmd")
 STORAGES = ("inbox", "archive")
 

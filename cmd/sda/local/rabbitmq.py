@@ -12,6 +12,7 @@ from sda.local.supervisor import Supervisor
 from sda.topology import Definitions
 
 CENTRAL = "central"
+LINK_USER = "fega"
 TO_FEGA, FROM_FEGA, CENTRAL_EXCHANGE = "to_fega", "from_fega", "localega"
 OWNER = "sda"
 
@@ -61,7 +62,7 @@ class RabbitMq:
         return f"{'amqps' if self._tls else 'amqp'}://{login}@{HOST}:{self._home.port('rabbitmq')}/{vhost}"
 
     def _configuration(self) -> str:
-        folder, address, link = self._folder, f"{HOST}:{self._home.port('rabbitmq')}", self.central_url
+        folder, address, link = self._folder, f"{HOST}:{self._home.port('rabbitmq')}", self._url(LINK_USER, CENTRAL)
         options: dict[str, object] = {
             "log.console": "true",
             "log.console.use_colors": "off",
@@ -81,14 +82,14 @@ class RabbitMq:
 
     def _definitions(self, link_uri: str) -> Definitions:
         everything = {"configure": ".*", "write": ".*", "read": ".*"}
-        owners = {OWNER: topology.VHOST, CENTRAL: CENTRAL}
+        owners = {OWNER: topology.VHOST, CENTRAL: CENTRAL, LINK_USER: CENTRAL}
         return topology.merged(
             topology.shipped(),
             topology.link(link_uri, TO_FEGA, CENTRAL_EXCHANGE),
-            *(topology.permissions(daemon, f"sda_{daemon}") for daemon in topology.RIGHTS),
+            *(topology.permissions(daemon, f"sda_{daemon}") for daemon in topology.SENDS),
             _central_side(),
             {
-                "users": [self._user(name) for name in (*owners, *(f"sda_{daemon}" for daemon in topology.RIGHTS))],
+                "users": [self._user(name) for name in (*owners, *(f"sda_{daemon}" for daemon in topology.SENDS))],
                 "permissions": [{"user": user, "vhost": vhost, **everything} for user, vhost in owners.items()],
             },
         )

@@ -1,0 +1,46 @@
+"""Removing what is no longer needed. Nothing here touches a complete body, whether the database knows it or not."""
+
+from datetime import timedelta
+
+from sda_common.concurrency import in_thread
+from sda_common.database.connection import Database
+from sda_common.storage.base import Partial, Storage
+from sda_common.storage.layout import file_id_of
+
+_BATCH = 10_000
+
+_CLAIMED = "SELECT id FROM files WHERE id = ANY($1) AND claim_expires > now()"
+_PRUNABLE = {
+    "outbox": "status = 'handled' AND created_at < now() - $1::interval",
+    "journal": """
+        received_at < now() - $1::interval AND (applied OR type IS NULL OR type NOT IN ('ingest', 'cancel'))
+        AND NOT EXISTS (SELECT FROM outbox WHERE journal_id = journal.id)
+    """,
+    "unfinished_runs": "runs = 0 OR last_at < now() - $1::interval",
+}
+
+
+class Partials:
+    def __init__(self, database: Database, archive: Storage) -> None:
+        self._database = database
+        self._archive = archive
+        self._unclaimed: set[Partial] = set()
+
+    async def remove_orphans(self) -> int:
+        """Only after two rounds: just after a database outage, a live worker's lease looks as if it had run out."""
+        owners = {partial: file_id_of(partial.key) for partial in await in_thread(self._archive.partials)}
+        claimed = {row["id"] for row in await self._database.fetch(_CLAIMED, list(owners.values()))}
+        unclaimed = {partial for partial, file_id in owners.items() if file_id and file_id not in claimed}
+        orphans, self._unclaimed = unclaimed & self._unclaimed, unclaimed
+        for partial in orphans:
+            await in_thread(self._archive.abort, partial)
+        return len(orphans)
+
+
+async def prune(database: Database, retention: timedelta) -> int:
+    count = 0
+    for table, condition in _PRUNABLE.items():
+        batch = f"ARRAY(SELECT ctid FROM {table} WHERE {condition} LIMIT {_BATCH})"
+        query = f"WITH gone AS (DELETE FROM {table} WHERE ctid = ANY({batch}) RETURNING 1) SELECT count(*) FROM gone"
+        count += await database.fetchval(query, retention)
+    return count

@@ -1,0 +1,117 @@
+"""Setting files in motion again when the message that should have moved them is no more."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import uuid4
+
+from janitor.rounds import JanitorSettings
+from sda_common.database import files, outbox
+from sda_common.database.connection import Database, Sql
+from sda_common.database.files import COLUMNS, File
+from sda_common.messaging import queues
+from sda_common.messaging.broker import Broker
+from sda_common.messaging.envelope import Envelope
+from sda_common.messaging.messages import Archived, Rearchive
+from sda_common.states import State
+
+_BATCH = 1000
+
+_RESEND = "UPDATE outbox SET status = 'unsent', due_at = created_at, reason = $1 WHERE status = 'sent'"
+_RESEND_ALL = f"WITH resent AS ({_RESEND} RETURNING 1) SELECT count(*) FROM resent"
+# A queue is first in, first out. So a message has left it if it is empty, or if one that was sent later has been
+# handled; only a message that was sent just once can bear witness to that. Having left, it should be held by a claim.
+_RESEND_VANISHED = f"""
+    WITH resent AS (
+        {_RESEND} AND routing_key = $2
+        AND sent_at < coalesce($3::timestamptz, (
+            SELECT max(sent_at) FROM outbox WHERE status = 'handled' AND routing_key = $2 AND reason IS NULL
+        )) - $4::interval
+        AND NOT EXISTS (
+            SELECT FROM files
+            WHERE files.id = coalesce(outbox.file_id, (SELECT file_id FROM journal WHERE id = outbox.journal_id))
+            AND claim_expires > now() - $4::interval
+        )
+        RETURNING 1
+    )
+    SELECT count(*) FROM resent
+"""
+_DELIVERED = "UPDATE outbox SET status = 'handled' WHERE status = 'sent' AND routing_key = ANY($1) AND sent_at < $2"
+_FORGOTTEN = f"""
+    SELECT {COLUMNS} FROM files
+    WHERE state IN ('submitted', 'archived') AND state_since < now() - $1::interval
+    AND (claim_expires IS NULL OR claim_expires < now())
+    AND NOT EXISTS (
+        SELECT FROM outbox WHERE file_id = files.id AND status IN ('unsent', 'sent')
+        AND routing_key = CASE state WHEN 'archived' THEN 'archived' ELSE 'rearchive' END
+    )
+    AND NOT EXISTS (
+        SELECT FROM outbox WHERE journal_id = files.trigger_id AND status IN ('unsent', 'sent') AND state = 'submitted'
+    )
+    LIMIT {_BATCH}
+"""
+_OVERDUE = f"""
+    SELECT {COLUMNS} FROM files
+    WHERE state = 'verified' AND state_since < now() - $1::interval AND NOT EXISTS (
+        SELECT FROM outbox WHERE file_id = files.id AND routing_key = 'files.verified'
+        AND (status IN ('unsent', 'sent') OR sent_at > now() - $1::interval)
+    )
+    LIMIT {_BATCH}
+"""
+
+
+@dataclass(frozen=True)
+class Redriver:
+    database: Database
+    broker: Broker
+    settings: JanitorSettings
+
+    async def recover_broker(self) -> int:
+        """Send everything again that the broker may have held, if it has lost its data.
+
+        Nobody reports on a message that others consume. It counts as delivered once its queue has been seen empty,
+        by a broker that still has the canary: one message that lies in a queue of its own and is never taken.
+        """
+        before = await self.database.fetchval("SELECT now() - $1::interval", self.settings.redrive)
+        emptied = [key for queue, keys in queues.FOR_OTHERS.items() if await self._is_empty(queue) for key in keys]
+        if not await self._is_empty(queues.CANARY):
+            await self.database.execute(_DELIVERED, emptied, before)
+            return 0
+        count: int = await self.database.fetchval(_RESEND_ALL, "the broker has lost its data")
+        while asked := await self.ask_again(timedelta()):  # their answers may have been on the way
+            count += asked
+        await self.broker.publish(Envelope(uuid4(), queues.CANARY, b"{}", None))
+        return count
+
+    async def resend_vanished(self) -> int:
+        count, why = 0, "the message had vanished from its queue"
+        for queue in queues.CONSUMER_OF.keys() - {queues.FROM_CENTRAL}:
+            now = await self.database.fetchval("SELECT now()")
+            empty_at = now if await self._is_empty(queue) else None
+            count += await self.database.fetchval(_RESEND_VANISHED, why, queue, empty_at, self.settings.redrive)
+        return count
+
+    async def drive_forgotten(self) -> int:
+        """Files that wait for a daemon, though the outbox knows of no message for them."""
+
+        async def drive(sql: Sql) -> int:
+            forgotten = [File.of(row) for row in await sql.fetch(_FORGOTTEN, self.settings.redrive)]
+            for file in forgotten:
+                kind = Archived if file.state == State.ARCHIVED else Rearchive
+                await files.note(sql, file.id, "driven again", None, file.correlation_id)
+                await outbox.send(sql, kind(file_id=file.id), file.correlation_id, file_id=file.id)
+            return len(forgotten)
+
+        return await self.database.transact(drive)
+
+    async def ask_again(self, after: timedelta) -> int:
+        async def ask(sql: Sql) -> int:
+            overdue = [File.of(row) for row in await sql.fetch(_OVERDUE, after)]
+            for file in overdue:
+                await files.note(sql, file.id, "asked again", None, file.correlation_id)
+                await files.answer(sql, file, file.correlation_id)
+            return len(overdue)
+
+        return await self.database.transact(ask)
+
+    async def _is_empty(self, queue: str) -> bool:
+        return await self.broker.waiting_in(queue) == 0

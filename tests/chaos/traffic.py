@@ -1,0 +1,58 @@
+"""The uploaders and Central EGA of a chaos run. Neither sends anything again because an answer is late."""
+
+import asyncio
+
+from sda_common.errors import Outage
+from tests.harness.journey import Upload
+from tests.harness.uploads import encrypt, flip, key_pair
+
+
+class Traffic:
+    def __init__(self, rig, random, count):
+        self.uploads, self.reasons = [], {}
+        self._rig, self._random, self._sent = rig, random, 0
+        self._by_name, self._answered = {}, set()
+        for number in range(count):
+            self._plan(f"user{number % 7}@example.org", f"run{number % 11}/{number}.c4gh")
+        rig.central.listeners.append(self._answer)
+
+    async def send_up_to(self, count, tasks):
+        burst, self._sent = self.uploads[self._sent : count], count
+        await asyncio.wait([tasks.create_task(self._upload(upload)) for upload in burst], timeout=3)
+
+    def _plan(self, user, filepath):
+        random = self._random
+        [limit] = random.choices([2**10, 2**18, 2**22, 2**26], [50, 35, 12, 3])
+        plaintext = random.randbytes(random.randrange(limit // 2, limit))
+        content = encrypt(plaintext, self._rig.public_key)
+        spoiled = {
+            0: ("not a Crypt4GH file", lambda: plaintext),
+            1: ("not encrypted for this node", lambda: encrypt(plaintext, key_pair()[1])),
+            2: ("segment is damaged", lambda: flip(content, -20)),
+        }
+        if reason_and_content := spoiled.get(random.randrange(30)):
+            self.reasons[filepath], content, plaintext = reason_and_content[0], reason_and_content[1](), None
+        self.uploads.append(upload := Upload(self._rig, user, filepath, content, plaintext))
+        self._by_name[user, filepath] = upload, random.random() < 0.05, random.random() < 0.5
+
+    async def _upload(self, upload):
+        while True:
+            try:
+                await upload.put()
+                break
+            except Outage:
+                await asyncio.sleep(0.5)
+        if self._by_name[upload.user, upload.filepath][2]:  # half of the files do not wait for their announcement
+            self._send_once(upload, "ingest")
+
+    def _answer(self, message):
+        upload = self._by_name[message["user"], message["filepath"]][0]
+        if kind := {"files.inbox": "ingest", "files.verified": "accession"}.get(message.key):
+            self._send_once(upload, kind)
+
+    def _send_once(self, upload, kind):
+        """Or for one file in twenty, twice at once."""
+        if (upload.key, kind) not in self._answered:
+            self._answered.add((upload.key, kind))
+            for _ in range(1 + self._by_name[upload.user, upload.filepath][1]):
+                self._rig.central.spawn(upload.send(kind))

@@ -1,0 +1,38 @@
+import asyncio
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status in (0, 1), self.err
+        return json.loads(self.out)
+
+
+async def run(program, *arguments, env=None, stdin=b""):
+    """Run one of the project's console scripts."""
+    outer = {
+        name: value for name, value in os.environ.items() if not name.startswith("SDA_") or name == "SDA_CACHE_DIR"
+    }
+    pipe = asyncio.subprocess.PIPE
+    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    process = await asyncio.create_subprocess_exec(
+        *command, env=outer | (env or {}), stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    try:
+        out, err = await asyncio.wait_for(process.communicate(stdin), 90)
+    except TimeoutError:
+        process.kill()
+        raise
+    return Result(process.returncode, out.decode(), err.decode())

@@ -1,0 +1,121 @@
+import hashlib
+from dataclasses import dataclass
+
+from sda.local.central import accession_id_of
+from sda_common.concurrency import in_thread
+from sda_common.storage.layout import body_key
+from tests.harness.uploads import checksums
+from tests.harness.waiting import eventually
+
+
+def stream(*pieces):
+    for piece in pieces:
+        for at in range(0, len(piece), 2**21):
+            yield memoryview(piece)[at : at + 2**21]
+
+
+def read(storage, key):
+    with storage.open(key) as reader:
+        return b"".join(map(bytes, reader.chunks()))
+
+
+@dataclass
+class Upload:
+    """One file, from the uploader's side and from Central EGA's."""
+
+    rig: object
+    user: str
+    filepath: str
+    content: bytes
+    plaintext: bytes | None = None
+    orders: int = 0
+    """How many ingest and cancel messages have been sent."""
+
+    @property
+    def key(self):
+        return f"{self.user}/{self.filepath.lstrip('/')}"
+
+    @property
+    def accession_id(self):
+        return accession_id_of(hashlib.sha256(self.plaintext).hexdigest())
+
+    async def put(self):
+        await in_thread(self.rig.inbox.write, self.key, len(self.content), stream(self.content))
+        return self
+
+    async def send(self, kind, correlation_id=None, **fields):
+        """Send Central EGA's message of this kind. A field that is None is left out."""
+        if kind == "accession":
+            usual = {"accession_id": self.accession_id, "decrypted_checksums": checksums(self.plaintext)}
+        else:
+            self.orders += 1
+            usual = {"encrypted_checksums": checksums(self.content, ["sha256"])}
+        message = {"type": kind, "user": self.user, "filepath": self.filepath, **usual, **fields}
+        return await self.rig.central.send({k: v for k, v in message.items() if v is not None}, correlation_id)
+
+    def received(self, *kinds, **fields):
+        return self.rig.central.received(self.user, self.filepath, *(f"files.{kind}" for kind in kinds), **fields)
+
+    async def expect(self, *kinds, **fields):
+        return await self.rig.central.expect(self.user, self.filepath, *(f"files.{kind}" for kind in kinds), **fields)
+
+    async def verified(self):
+        await self.send("ingest")
+        return await self.expect("verified", decrypted_checksums=checksums(self.plaintext))
+
+    async def completed(self):
+        await self.expect("verified", decrypted_checksums=checksums(self.plaintext))
+        await self.send("accession")
+        return await self.expect("completed", accession_id=self.accession_id)
+
+    async def ready(self):
+        await self.send("ingest")
+        await self.completed()
+        return await self.in_state("ready")
+
+    async def rows(self):
+        return await self.rig.database.fetch("SELECT * FROM files WHERE inbox_path = $1 ORDER BY created_at", self.key)
+
+    async def in_state(self, state):
+        """The newest row at the path, once it is in the state."""
+
+        async def newest():
+            rows = await self.rows()
+            return rows and rows[-1]["state"] == state and rows[-1]
+
+        return await eventually(newest)
+
+    async def being_read(self):
+        """The row, once a worker is part of the way through the file."""
+        query = "SELECT * FROM files WHERE inbox_path = $1 AND claim_progress > 0"
+        return (await eventually(lambda: self.rig.database.fetch(query, self.key)))[0]
+
+    async def used_no_attempt(self):
+        return "attempt failed" not in await self.events() and not self.received("error")
+
+    async def events(self):
+        query = "SELECT event FROM events JOIN files ON files.id = file_id WHERE inbox_path = $1 ORDER BY events.id"
+        return [row["event"] for row in await self.rig.database.fetch(query, self.key)]
+
+    async def bodies(self):
+        return {body_key(row["id"]) for row in await self.rows()} & await self.rig.bodies()
+
+    async def has_bodies(self, count):
+        return len(await self.bodies()) == count
+
+    async def leaves_nothing(self):
+        async def nothing():
+            keys = {body_key(row["id"]) for row in await self.rows()}
+            partials = [partial for key in keys for partial in await in_thread(self.rig.archive.partials, key)]
+            return not partials and not keys & await self.rig.bodies()
+
+        return await eventually(nothing)
+
+    async def messages(self, routing_key, status, **columns):
+        query = """
+            SELECT outbox.* FROM outbox
+            LEFT JOIN journal ON journal.id = journal_id LEFT JOIN files ON files.id = outbox.file_id
+            WHERE $1 IN (journal.inbox_path, files.inbox_path) AND routing_key = $2 AND status = $3 ORDER BY position
+        """
+        rows = await self.rig.database.fetch(query, self.key, routing_key, status)
+        return [row for row in rows if all(row[name] == value for name, value in columns.items())]

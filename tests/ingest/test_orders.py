@@ -1,0 +1,185 @@
+import asyncio
+import json
+from datetime import timedelta
+
+import pytest
+
+from tests.harness.journey import Upload
+from tests.harness.uploads import checksums
+from tests.harness.waiting import eventually
+
+
+async def settled(upload):
+    """The states of the files at the path, once every order for it has been applied."""
+
+    async def all_applied(query="SELECT bool_and(applied) AND count(*) = $2 FROM journal WHERE inbox_path = $1"):
+        return await upload.rig.database.fetchval(f"{query} AND type <> 'accession'", upload.key, upload.orders)
+
+    await eventually(all_applied)
+    return [row["state"] for row in await upload.rows()]
+
+
+async def test_a_trigger_that_comes_many_times_at_once_gives_one_body_and_many_answers(either, user):
+    upload = await either.upload(user, size=5 * 2**20)
+    async with either.replica("ingest-2", "verify-2", "finalize-2"):
+        triggers = await asyncio.gather(*(upload.send("ingest") for _ in range(6)))
+        await eventually(lambda: {answer.correlation_id for answer in upload.received("verified")} == set(triggers))
+        await asyncio.gather(*(upload.send("accession") for _ in range(6)))
+        await upload.expect("completed", count=6)
+    assert len(await upload.rows()) == len(await upload.bodies()) == 1
+    assert [(await upload.events()).count(state) for state in ("archived", "verified", "ready")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("fields", [{}, {"encrypted_checksums": None}])
+async def test_a_repeated_trigger_gets_the_same_answer_again(posix, user, fields):
+    good, bad = await posix.upload(user, "good"), await Upload(posix, user, "bad", b"plain").put()
+    await good.ready()
+    posix.inbox.delete(good.key)
+    await good.send("ingest", **fields)
+    assert (await good.expect("completed", count=2))["accession_id"] == good.accession_id
+    for count in (1, 2):
+        await bad.send("ingest", **fields)
+        await bad.expect("error", count=count)
+    assert len(await good.rows()) == len(await bad.rows()) == 1
+
+
+async def test_a_trigger_with_a_corrected_checksum_is_a_new_try(posix, user):
+    upload = await posix.upload(user)
+    await upload.send("ingest", encrypted_checksums=checksums(b"something else", ["sha256"]))
+    await upload.expect("error")
+    await upload.ready()
+
+
+async def test_cancel_works_in_every_state(posix, user):
+    uploads = {state: await posix.upload(user, state) for state in ("uploaded", "archived", "verified", "failed")}
+    uploads["rejected"] = await Upload(posix, user, "rejected", b"plain").put()
+    for state in ("verified", "failed"):
+        await uploads[state].verified()
+    await posix.database.execute("UPDATE files SET state = 'failed' WHERE inbox_path = $1", uploads["failed"].key)
+    async with posix.without("verify"):
+        for state, upload in uploads.items():
+            if state in ("archived", "rejected"):
+                await upload.send("ingest")
+            await upload.in_state(state)
+            await upload.send("cancel")
+            await upload.in_state("cancelled")
+            assert await upload.leaves_nothing()
+    await (await posix.upload(user, "later")).ready()
+    assert not uploads["archived"].received("verified", "error")
+
+
+async def test_cancel_stops_a_copy_while_every_worker_is_busy(posix, user):
+    async with (
+        posix.changed("ingest", SDA_CONCURRENCY="1"),
+        posix.endless_upload(user, "running") as running,
+        posix.endless_upload(user, "waiting") as waiting,
+    ):
+        await running.send("ingest")
+        await running.being_read()
+        for upload in (waiting, running):
+            await upload.send("ingest")
+            await upload.send("cancel")
+            await upload.in_state("cancelled")
+        await (await posix.upload(user)).ready()
+        assert await running.leaves_nothing()
+        assert await posix.metric("ingest", "sda_read_bytes_total") < 8 * 2**30
+
+
+async def test_cancel_stops_a_verification(s3, user):
+    upload = await s3.upload(user, size=80 * 2**20)
+    async with s3.slowed("verify") as proxy:
+        await upload.send("ingest")
+        await proxy.holding.wait()
+        await upload.send("cancel")
+        assert await upload.leaves_nothing()
+    assert not upload.received("verified", "error")
+
+
+async def test_the_order_that_central_ega_sent_last_wins(posix, user):
+    orders = ["ingest cancel", "cancel ingest", "ingest cancel ingest", "ingest ingest cancel", "ingest cancel cancel"]
+    uploads = [await posix.upload(user, f"{order}.part") for order in orders]
+    # While ingest is away, its two queues fill, and so lose the order between them.
+    async with posix.without("ingest"):
+        for upload, order in zip(uploads, orders, strict=True):
+            for kind in order.split():
+                await upload.send(kind)
+    for upload, order in zip(uploads, orders, strict=True):
+        assert ((await settled(upload))[-1] == "cancelled") == order.endswith("cancel"), order
+        if order.endswith("ingest"):
+            await upload.completed()
+        await eventually(lambda: upload.has_bodies(int(order.endswith("ingest"))))  # noqa: B023
+
+
+async def test_the_order_survives_interceptors_that_die(posix, user):
+    async with posix.replica("interceptor-2"):
+        async with posix.without("interceptor"):
+            with posix.frozen("interceptor-2"):
+                for number in range(150):
+                    await posix.central.send({"type": "heartbeat", "n": number}, user)
+            await eventually(lambda: posix.database.fetch("SELECT FROM journal WHERE correlation_id = $1", user))
+            await posix.supervisor.stop("interceptor-2", 9)
+
+        async def journalled():
+            rows = await posix.database.fetch("SELECT body FROM journal WHERE correlation_id = $1 ORDER BY id", user)
+            numbers = [json.loads(row["body"])["n"] for row in rows]
+            return set(numbers) == set(range(150)) and numbers
+
+        numbers = await eventually(journalled)
+    # A message may come twice, but then so does every later one.
+    assert list(dict.fromkeys(reversed(numbers))) == list(reversed(range(150)))
+
+
+async def test_a_cancelled_file_with_an_accession_keeps_its_body_for_30_days(posix, user):
+    upload = await posix.upload(user)
+    await upload.ready()
+    await upload.send("cancel")
+    row = await upload.in_state("cancelled")
+
+    [discard] = await upload.messages("discard", "unsent")
+    assert abs(discard["due_at"] - row["state_since"] - timedelta(days=30)) < timedelta(minutes=1)
+    assert await upload.has_bodies(1)
+    await posix.database.execute("UPDATE outbox SET due_at = now() WHERE id = $1", discard["id"])
+    assert await upload.leaves_nothing()
+
+
+@pytest.mark.parametrize("fields", [{}, {"encrypted_checksums": None}])
+async def test_a_new_upload_to_a_path_is_a_new_file_and_harms_none(posix, user, fields):
+    bad = await Upload(posix, user, "a", b"plain").put()
+    await bad.send("ingest", **fields)
+    await bad.expect("error")
+    for _ in range(2):
+        upload = await posix.upload(user, "a")
+        await upload.send("ingest", **fields)
+        await upload.completed()
+    for _ in range(2):
+        await upload.send("cancel", **fields)
+    upload.orders = 5
+    assert await settled(upload) == ["rejected", "ready", "cancelled"]
+    assert await upload.has_bodies(2)
+
+
+async def test_a_rename_or_removal_gives_a_right_result_or_a_clear_rejection(s3, posix, user):
+    renamed, removed = await posix.upload(user, "renamed"), await posix.upload(user, "removed")
+    path = posix.node.path / "inbox" / renamed.key
+    await removed.expect("inbox")
+    async with posix.without("verify"):
+        await removed.send("ingest")
+        await removed.in_state("archived")
+        posix.inbox.delete(removed.key)
+        await removed.expect("inbox", operation="remove")
+    await removed.completed()
+
+    path.rename(path.with_name("elsewhere"))
+    await renamed.send("ingest")
+    assert "not in your inbox" in (await renamed.expect("error"))["reason"]
+    renamed.filepath = "elsewhere"
+    await renamed.ready()
+
+    halfway = await s3.upload(user, size=150 * 2**20)
+    async with s3.slowed("ingest") as proxy:
+        await halfway.send("ingest")
+        await proxy.holding.wait()
+        s3.inbox.delete(halfway.key)
+        proxy.release()
+        assert "changed after it was submitted" in (await halfway.expect("error"))["reason"]
+        assert await halfway.leaves_nothing()

@@ -1,0 +1,89 @@
+import json
+
+import aio_pika
+import pamqp.encode
+import pytest
+
+from interceptor.reading import read
+from sda_common.storage.layout import InboxLayout
+from tests.harness.waiting import eventually
+
+SHA = {"type": "sha256", "value": "a" * 64}
+
+
+async def parked(rig, correlation_id):
+    query = "SELECT * FROM outbox WHERE correlation_id = $1 AND status = 'dead'"
+    return (await eventually(lambda: rig.database.fetch(query, correlation_id)))[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (b"", "not JSON"),
+        (b'{"type": "ingest", ', "not JSON"),
+        (b"\xff\x00\xfe", "not JSON"),
+        (b"[" * 100_000, "not JSON"),
+        (b'{"n": ' + b"9" * 5000 + b"}", "not JSON"),
+        (b"[1]", "not a JSON object"),
+        (b'{"type": ["ingest"]}', "type is missing or unknown"),
+        (b'{"type": "ingest", "user": 7, "filepath": "a"}', "user: Input should be a valid string"),
+        (b'{"type": "ingest", "user": "a"}', "filepath: Field required"),
+        (b'{"type": "ingest", "user": "a", "filepath": "\\ud800"}', "filepath: "),
+        (b'{"type": "mapping", "dataset_id": "EGAD1", "accession_ids": []}', "dataset_id: "),
+    ],
+    ids=range(11),
+)
+async def test_an_unreadable_message_is_parked_as_it_came(posix, body, reason):
+    correlation_id = await posix.central.send(body)
+    letter = await parked(posix, correlation_id)
+    assert (letter["body"], letter["error_code"]) == (body, "invalid_message")
+    assert reason in letter["reason"]
+    query = "SELECT count(*) FROM outbox WHERE correlation_id = $1"
+    assert await posix.database.fetchval(query, correlation_id) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"type": "digest"}, "type is missing or unknown"),
+        ({"filepath": "a\0b"}, "NUL"),
+        ({"filepath": "é" * 513}, "limit of 1,024 bytes"),
+        ({"filepath": "../other/a"}, "inside the user's inbox folder"),
+        ({"encrypted_checksums": "abc"}, "encrypted_checksums"),
+        ({"encrypted_checksums": {"sha256": "a" * 64}}, "must be a list"),
+        ({"encrypted_checksums": [{"type": "sha256", "value": "abc"}]}, "encrypted_checksums.sha256"),
+        ({"encrypted_checksums": [SHA, SHA | {"value": "b" * 64}]}, "two different checksums"),
+        ({"type": "accession", "accession_id": "EGAF1", "decrypted_checksums": [SHA]}, "accession_id"),
+        ({"type": "accession", "accession_id": "EGAF00000000001", "decrypted_checksums": []}, "needs a SHA-256"),
+    ],
+)
+async def test_an_invalid_message_that_names_an_upload_is_parked_and_answered(posix, user, fields, reason):
+    message = {"type": "ingest", "user": user, "filepath": "a"} | fields
+    correlation_id = await posix.central.send(message)
+    error = await posix.central.expect(user, message["filepath"], "files.error")
+    assert error.correlation_id == correlation_id
+    assert reason in error["reason"]
+    assert reason in (await parked(posix, correlation_id))["reason"]
+
+
+def test_a_message_over_the_limit_is_not_parsed():
+    assert "limit of 16 MiB" in read(b" " * 2**24 + b"{}", InboxLayout()).complaint
+
+
+async def test_properties_that_are_not_utf_8_do_not_block_the_queue(posix, user, monkeypatch):
+    def short_string(text):
+        raw = text.encode().replace(b"#BAD#", b"\xff\x00")
+        return bytes([len(raw)]) + raw
+
+    monkeypatch.setattr(pamqp.encode, "short_string", short_string)
+    monkeypatch.setitem(pamqp.encode.METHODS, "shortstr", short_string)
+    upload = await posix.upload(user)
+    body = json.dumps({"type": "ingest", "user": user, "filepath": upload.filepath}).encode()
+    await posix.central.send_amqp(aio_pika.Message(body, correlation_id="#BAD#", headers={"#BAD#": 1}))
+    assert (await upload.expect("verified")).correlation_id == "\ufffd\\x00"
+
+
+async def test_a_stray_message_in_an_inner_queue_is_parked(posix, user):
+    async with posix.channel() as channel:
+        await channel.default_exchange.publish(aio_pika.Message(b"{}", correlation_id=user), "archived")
+    assert "file_id: Field required" in (await parked(posix, user))["reason"]

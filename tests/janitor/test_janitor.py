@@ -1,0 +1,128 @@
+import asyncio
+import shutil
+from uuid import uuid4
+
+import pytest
+
+from sda_common.concurrency import in_thread
+from sda_common.storage.layout import body_key
+from tests.common.test_storage import LARGE, stalling
+from tests.harness.journey import stream
+from tests.harness.waiting import eventually
+
+EAGER = {"SDA_JANITOR_INTERVAL_SECONDS": "0.2", "SDA_JANITOR_REDRIVE_SECONDS": "0.5"}
+
+
+async def rounds_pass(rig, chore, count=3):
+    labels = {"chore": chore, "outcome": "done"}
+    so_far = await rig.metric("janitor", "sda_janitor_rounds_total", **labels)
+    await eventually(lambda: rig.metric_exceeds(so_far + count, "janitor", "sda_janitor_rounds_total", **labels))
+
+
+@pytest.mark.parametrize(("daemon", "queue"), [("ingest", "ingest"), ("verify", "archived"), ("finalize", "accession")])
+async def test_a_message_that_vanished_is_sent_again_but_not_one_that_waits(posix, user, daemon, queue):
+    upload = await posix.upload(user)
+    async with posix.changed("janitor", **EAGER), posix.without(daemon):
+        ready = asyncio.create_task(upload.ready())
+        [sent] = await eventually(lambda: upload.messages(queue, "sent"))
+        await rounds_pass(posix, "resend vanished messages", 5)
+        assert await upload.messages(queue, "sent") == [sent]
+        await posix.purge(queue)
+        await eventually(lambda: upload.messages(queue, "sent", reason="the message had vanished from its queue"))
+    await ready
+
+
+async def test_a_file_with_no_message_at_all_is_driven_again(posix, user):
+    upload = await posix.upload(user)
+    async with posix.without("verify"):
+        await upload.send("ingest")
+        row = await upload.in_state("archived")
+        await posix.purge("archived")
+        await posix.database.execute("DELETE FROM outbox WHERE file_id = $1", row["id"])
+    async with posix.changed("janitor", **EAGER):
+        await upload.completed()
+
+
+async def test_nothing_is_lost_when_the_broker_loses_all_its_data(posix, user):
+    awaiting, inside, leaving = [await posix.upload(user, name) for name in ("awaiting", "inside", "leaving")]
+    for upload in (awaiting, leaving):
+        await upload.verified()
+    await posix.database.execute("UPDATE outbox SET status = 'handled' WHERE routing_key = 'files.verified'")
+    async with posix.without("verify"):
+        async with posix.without("finalize"):
+            await inside.send("ingest")
+            await leaving.send("accession")
+            await eventually(lambda: leaving.messages("accession", "sent"))
+            await eventually(lambda: inside.messages("archived", "sent"))
+            await posix.cut_link()
+        await eventually(lambda: leaving.messages("files.completed", "sent"))
+        async with posix.without("rabbitmq"):
+            assert not leaving.received("completed")
+            shutil.rmtree(posix.node.path / "servers/rabbitmq/data")
+
+    await leaving.expect("completed")
+    await inside.completed()
+    await awaiting.expect("verified", count=2)
+
+
+async def test_an_overdue_accession_is_asked_for_again_once_in_a_while(posix, user):
+    upload = await posix.upload(user)
+    first = await upload.verified()
+    async with posix.changed("janitor", **EAGER):
+        [request] = await eventually(lambda: upload.messages("files.verified", "handled"))
+        await rounds_pass(posix, "ask for overdue accessions")
+        assert len(upload.received("verified")) == 1
+
+        await posix.database.execute("UPDATE outbox SET sent_at = now() - '25h'::interval WHERE id = $1", request["id"])
+        query = "UPDATE files SET state_since = now() - '25h'::interval WHERE id = $1"
+        await posix.database.execute(query, request["file_id"])
+        assert (await upload.expect("verified", count=2)).body == first.body
+        await rounds_pass(posix, "ask for overdue accessions", 8)
+    assert len(upload.received("verified")) == 2
+
+
+async def test_orphaned_partials_are_removed_and_unknown_bodies_are_not(either):
+    archive, orphan, unknown = either.archive, body_key(uuid4()), body_key(uuid4())
+    archive.write(unknown, 4, stream(b"body"))
+    async with either.changed("janitor", **EAGER):
+        with either.frozen("janitor"):
+            writing = asyncio.create_task(in_thread(archive.write, orphan, len(LARGE), stalling(LARGE[: 2**20])))
+            await eventually(lambda: archive.partials(orphan))
+        await eventually(lambda: not archive.partials(orphan))
+        writing.cancel()
+        await asyncio.wait([writing])
+        await rounds_pass(either, "remove orphaned partials")
+    assert unknown in await either.bodies()
+    archive.delete(unknown)
+
+
+async def test_a_running_job_is_left_alone(s3, user):
+    upload = await s3.upload(user, size=80 * 2**20)
+    async with s3.changed("janitor", **EAGER), s3.slowed("ingest") as proxy:
+        await upload.send("ingest")
+        await proxy.holding.wait()
+        await rounds_pass(s3, "remove orphaned partials", 8)
+        assert s3.archive.partials(body_key((await upload.being_read())["id"]))
+        assert await upload.messages("ingest", "sent", reason=None)
+        proxy.release()
+        await upload.completed()
+
+
+async def test_old_messages_are_pruned_but_not_open_ones_or_the_files_history(posix, user):
+    done, held = await posix.upload(user, "done"), posix.new_upload(user, "held")
+    await done.ready()
+    await held.send("accession")
+    await done.send("accession", accession_id="EGAF999999999999")
+    await eventually(lambda: done.messages("accession", "dead"))
+
+    async def left():
+        query = "SELECT inbox_path FROM journal WHERE inbox_path LIKE $1 || '/%' ORDER BY id"
+        return [row[0] for row in await posix.database.fetch(query, user)] == [held.key, done.key]
+
+    async with posix.changed("janitor", **EAGER, SDA_JANITOR_RETENTION_DAYS="0.00001"):
+        await eventually(left)
+    assert not await done.messages("archived", "handled")
+    assert await done.messages("accession", "dead")
+    assert "ready" in await done.events()
+    await (await held.put()).send("ingest")
+    await held.expect("completed")

@@ -1,0 +1,53 @@
+import pytest
+
+from sda_common.storage.layout import body_key
+from tests.harness.journey import read, stream
+from tests.harness.uploads import SEALED, flip
+
+DAMAGE = {
+    "flipped": lambda body: flip(body, SEALED + 100),
+    "cut": lambda body: body[:SEALED],
+    "swapped": lambda body: body[SEALED : 2 * SEALED] + body[:SEALED] + body[2 * SEALED :],
+    "deleted": lambda body: None,
+}
+
+
+async def archive_and_damage(rig, upload, damage):
+    await upload.send("ingest")
+    key = body_key((await upload.in_state("archived"))["id"])
+    if damaged := DAMAGE[damage](read(rig.archive, key)):
+        rig.archive.write(key, len(damaged), stream(damaged))
+    else:
+        rig.archive.delete(key)
+    return key
+
+
+async def test_a_body_that_the_node_damaged_is_archived_again(either, user):
+    uploads = [await either.upload(user, damage, 3 * SEALED) for damage in DAMAGE]
+    async with either.without("verify"):
+        keys = [await archive_and_damage(either, upload, upload.filepath) for upload in uploads]
+    for upload, key in zip(uploads, keys, strict=True):
+        await upload.completed()
+        assert (await upload.events())[-6:] == ["submitted", "archived", "submitted", "archived", "verified", "ready"]
+        assert read(either.archive, key) == upload.content[124:]
+        assert not upload.received("error")
+
+
+@pytest.mark.parametrize("inbox_copy", ["removed", "replaced"])
+async def test_without_the_inbox_copy_the_file_fails_and_the_uploader_is_not_blamed(posix, user, inbox_copy):
+    upload = await posix.upload(user, "a.part", 3 * SEALED)
+    async with posix.without("verify"):
+        await archive_and_damage(posix, upload, "flipped")
+        posix.inbox.delete(upload.key)
+        if inbox_copy == "replaced":
+            await posix.upload(user, "a.part")
+    assert (await upload.in_state("failed"))["error_code"] == "archive_damaged"
+    assert not upload.received("error")
+
+
+async def test_an_archive_that_keeps_losing_a_body_fails_the_file(posix, user, tmp_path):
+    (tmp_path / ".sda").mkdir()
+    upload = await posix.upload(user)
+    async with posix.changed("verify", SDA_ARCHIVE_LOCATION=str(tmp_path)):
+        await upload.send("ingest")
+        assert (await upload.in_state("failed"))["repairs"] == 3
