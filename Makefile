@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test chaos lint docs bench
+.PHONY: demo test test-with-tools chaos lint docs bench
 
 demo: .venv/installed
 	$(BIN)/sda demo
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-with-tools: .venv/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" pytest tests/with_tools
 
 SEED ?= 1
 FILES ?= 1000

@@ -43,7 +43,9 @@ CREATE TABLE files (
     claim_worker     text,
     claim_started    timestamptz,
     claim_expires    timestamptz,
-    claim_progress   bigint,
+    claim_renewed    timestamptz,
+    claim_progress   bigint,         -- bytes
+    claim_progressed timestamptz,
 
     FOREIGN KEY (accession_id, decrypted_sha256) REFERENCES accessions (id, decrypted_sha256),
     CONSTRAINT archived_has_a_body CHECK (
@@ -58,8 +60,9 @@ CREATE TABLE files (
 ) WITH (fillfactor = 80);
 
 CREATE INDEX files_by_path ON files (inbox_path);
-CREATE INDEX files_by_state ON files (state, state_since);
-CREATE INDEX files_by_age ON files (created_at);
+CREATE INDEX files_by_state ON files (state, state_since) INCLUDE (size);
+CREATE INDEX files_by_user ON files (username, created_at);
+CREATE INDEX files_by_age ON files (created_at, id) INCLUDE (inbox_path);  -- so that a search reads no rows
 CREATE INDEX files_by_accession ON files (accession_id) WHERE accession_id IS NOT NULL;
 
 -- Apart from files, so that a daemon can be given one and not the other.
@@ -77,8 +80,9 @@ DECLARE
         WHEN OLD.state = 'archived'  THEN '{verified, submitted, rejected, failed, cancelled}'
         WHEN OLD.state = 'verified'  THEN '{ready, failed, cancelled}'
         WHEN OLD.state = 'failed'    THEN '{submitted, archived, verified, cancelled}'
-        WHEN OLD.state = 'cancelled' THEN '{}'
-        ELSE '{cancelled}'
+        WHEN OLD.state = 'rejected'  THEN '{submitted, cancelled}'
+        WHEN OLD.state = 'ready'     THEN '{cancelled}'
+        ELSE '{}'
     END;
 BEGIN
     IF NEW.state IS DISTINCT FROM OLD.state THEN
@@ -146,6 +150,7 @@ CREATE TABLE journal (
 );
 
 CREATE INDEX journal_by_path ON journal (inbox_path) WHERE inbox_path IS NOT NULL;
+CREATE INDEX journal_by_file ON journal (file_id) WHERE file_id IS NOT NULL;
 CREATE INDEX journal_by_correlation ON journal (correlation_id);
 CREATE INDEX journal_by_age ON journal (received_at);
 
@@ -177,10 +182,10 @@ CREATE INDEX outbox_by_age ON outbox (created_at) WHERE status = 'handled';
 CREATE INDEX outbox_by_file ON outbox (file_id) WHERE file_id IS NOT NULL;
 CREATE INDEX outbox_by_journal ON outbox (journal_id) WHERE journal_id IS NOT NULL;
 
--- Counts the runs of a repeated message that began and never ended, which is how often it saw its worker die.
-CREATE TABLE unfinished_runs (
+-- A repeated message gets points before it runs and loses them afterwards, so it keeps them if its worker dies.
+CREATE TABLE suspects (
     message_id uuid PRIMARY KEY,
-    runs       integer NOT NULL,
+    points     integer NOT NULL,
     last_at    timestamptz NOT NULL DEFAULT now()
 );
 

@@ -4,25 +4,28 @@ DO $$
 DECLARE
     role text;
 BEGIN
-    FOREACH role IN ARRAY '{sda_interceptor, sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_janitor}'::text[] LOOP
+    FOREACH role IN ARRAY '{
+        sda_interceptor, sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api, sda_notify
+    }'::text[] LOOP
         IF to_regrole(role) IS NULL THEN
             EXECUTE format('CREATE ROLE %I', role);
         END IF;
         EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA public FROM %I', role);
         EXECUTE format('GRANT SELECT ON schema_versions TO %I', role);
+        EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON workers TO %I', role);
         EXECUTE format('GRANT SELECT, INSERT ON outbox TO %I', role);
         EXECUTE format('GRANT UPDATE (sender, status, due_at, sent_at, attempts, error_code, reason) ON outbox TO %I', role);
     END LOOP;
 END $$;
 
-GRANT SELECT, INSERT, UPDATE, DELETE ON unfinished_runs TO sda_interceptor, sda_ingest, sda_verify, sda_finalize;
-GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_janitor;
+GRANT SELECT, INSERT, UPDATE, DELETE ON suspects TO sda_interceptor, sda_ingest, sda_verify, sda_finalize;
+GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api;
 GRANT INSERT (file_id, event, detail, correlation_id) ON events
     TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_janitor;
 GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
-GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_progress) ON files
-    TO sda_ingest, sda_verify;
-GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor;
+GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_renewed, claim_progress, claim_progressed)
+    ON files TO sda_ingest, sda_verify;
+GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify;
 
 GRANT SELECT (id), INSERT (body, correlation_id, type, inbox_path) ON journal TO sda_interceptor;
 
@@ -44,4 +47,14 @@ GRANT SELECT, INSERT ON accessions TO sda_finalize;
 GRANT UPDATE (file_id) ON journal TO sda_finalize;
 
 GRANT DELETE ON journal, outbox TO sda_janitor;
-GRANT SELECT, DELETE ON unfinished_runs TO sda_janitor;
+GRANT SELECT, DELETE ON suspects TO sda_janitor;
+
+GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
+GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
+GRANT SELECT, INSERT ON actions TO sda_api;
+GRANT SELECT ON tokens TO sda_api;
+GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
+
+GRANT SELECT ON events, files TO sda_notify;
+GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify;
+REVOKE ALL ON outbox FROM sda_notify;

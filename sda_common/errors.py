@@ -1,5 +1,6 @@
 """The ways in which work can go wrong, and whose problem each one is."""
 
+import re
 from enum import Enum
 
 
@@ -37,7 +38,7 @@ class UploadProblem(Problem):
     )
     WRONG_KEY = (
         "The file is not encrypted for this node's key. Encrypt it with this node's public key and upload it again.",
-        "If the uploader used a key that the node once published, add that key to SDA_PRIVATE_KEYS.",
+        "If it is a key that the node once published, add it to SDA_PRIVATE_KEYS and run `sda files retry`.",
     )
     HEADER_INCOMPLETE = ("The header is incomplete: the upload was cut short. Upload the file again.", _UPLOADER_ACTS)
     HEADER_TOO_LARGE = (
@@ -73,18 +74,18 @@ class NodeProblem(Problem):
         "The message is invalid.",
         "Read the message. If Central EGA sent it, take it up with their helpdesk.",
     )
-    ATTEMPTS_EXHAUSTED = ("Every attempt failed.", "Fix the cause that the reason names, then retry.")
+    ATTEMPTS_EXHAUSTED = ("Every attempt failed.", "Fix the cause that the reason names, then run `sda files retry`.")
     KILLS_WORKER = (
         "The worker died each time it handled the message.",
-        "Look for an out-of-memory kill or a crash in the daemon's log, fix it, then retry.",
+        "Look for an out-of-memory kill or a crash in the daemon's log, fix it, then run `sda files retry`.",
     )
     KEY_MISSING = (
         "None of this daemon's keys opens the stored header.",
-        "Give verify the same SDA_PRIVATE_KEYS as ingest, then retry.",
+        "Give verify the same SDA_PRIVATE_KEYS as ingest, then run `sda files retry`.",
     )
     ARCHIVE_DAMAGED = (
         "The archived body differs from what ingest wrote.",
-        "Check the archive's storage and that the upload is still in the inbox, then retry.",
+        "Check the archive's storage and that the upload is still in the inbox, then run `sda files retry`.",
     )
     ACCESSION_MISMATCH = (
         "The accession's checksums are not those of the file.",
@@ -93,6 +94,10 @@ class NodeProblem(Problem):
     ACCESSION_SECOND = (
         "The file already has another accession ID.",
         "Ask Central EGA's helpdesk why a second ID was issued.",
+    )
+    ACCESSION_UNKNOWN = (
+        "The accession names a path at which the node has had no file for a day.",
+        "Ask Central EGA's helpdesk which file was meant.",
     )
     ACCESSION_TAKEN = (
         "The accession ID already belongs to other content.",
@@ -159,3 +164,8 @@ def describe(error: BaseException) -> str:
 def printable(text: str) -> str:
     """Spell out control characters and lone surrogates, which a terminal would obey and PostgreSQL refuse."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def is_storable(text: str) -> bool:
+    """PostgreSQL's text can hold neither NUL nor a lone surrogate."""
+    return not re.search("[\0\ud800-\udfff]", text)

@@ -55,10 +55,14 @@ class Settings(BaseSettings):
                 if environment.get(variable):
                     raise SettingError(f"{variable}_FILE", f"set either this or {variable}, not both")
                 try:
-                    secrets[name] = Path(path).read_text(encoding="utf-8-sig").rstrip("\n")
+                    secrets[name] = read_secret(Path(path))
                 except (OSError, UnicodeError) as error:
                     raise SettingError(f"{variable}_FILE", describe(error)) from None
         return secrets
+
+
+def read_secret(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig").rstrip("\n")
 
 
 def is_secret(field: FieldInfo) -> bool:

@@ -1,3 +1,5 @@
+"""The node's fixed words. This imports next to nothing, so that the command can offer them without delay."""
+
 from enum import StrEnum
 
 
@@ -12,3 +14,10 @@ class State(StrEnum):
     REJECTED = "rejected"
     FAILED = "failed"
     CANCELLED = "cancelled"
+
+
+class Role(StrEnum):
+    """What a token allows."""
+
+    VIEWER = "viewer"
+    OPERATOR = "operator"

@@ -13,11 +13,12 @@ from sda_common.storage.layout import InboxLayout
 
 log = structlog.get_logger()
 
-_ON_ITS_WAY = (State.UPLOADED, State.SUBMITTED, State.ARCHIVED, State.FAILED)
+_MAY_YET_MOVE = (State.UPLOADED, State.FAILED)
 
 _RESERVE = "INSERT INTO accessions (id, decrypted_sha256) VALUES ($1, $2) ON CONFLICT (id) DO NOTHING RETURNING true"
 _CONTENT_OF = "SELECT decrypted_sha256 FROM accessions WHERE id = $1"
 _ORDER_PENDING = "SELECT EXISTS (SELECT FROM journal WHERE inbox_path = $1 AND type = 'ingest' AND NOT applied)"
+_IS_OLD = "SELECT received_at < now() - '1 day'::interval FROM journal WHERE id = $1"
 _LINK = "UPDATE journal SET file_id = $2 WHERE id = $1"
 
 
@@ -31,7 +32,7 @@ class Finalizer:
         path = self.layout.path_of(accession.user, accession.filepath)
 
         async def apply(sql: Sql) -> Refusal | None:
-            meant = await _files_meant_by(sql, accession, path)
+            meant = await _files_meant_by(sql, accession, path, envelope.journal_id)
             correlation_id = envelope.correlation_id or meant[0].correlation_id
             await sql.execute(_LINK, envelope.journal_id, meant[0].id)
             try:
@@ -47,7 +48,7 @@ class Finalizer:
         log.info("accession handled", accession_id=accession.accession_id)
 
 
-async def _files_meant_by(sql: Sql, accession: Accession, path: str) -> list[File]:
+async def _files_meant_by(sql: Sql, accession: Accession, path: str, journal_id: int | None) -> list[File]:
     """A path may have had several uploads. The checksums tell which of them an accession is for."""
     at_path = await files.lock_path(sql, path)
     same_content = [file for file in at_path if accession.decrypted_checksums.confirms(file.decrypted)]
@@ -57,10 +58,15 @@ async def _files_meant_by(sql: Sql, accession: Accession, path: str) -> list[Fil
         if file.state == State.VERIFIED or (file.state == State.READY and file.accession_id == accession.accession_id)
     ]:
         return meant
-    if not at_path or any(file.state in _ON_ITS_WAY for file in at_path) or await sql.fetchval(_ORDER_PENDING, path):
+    proven = [file for file in at_path if file.state in (State.VERIFIED, State.READY)]
+    awaited = (State.SUBMITTED, State.ARCHIVED) if proven else (State.SUBMITTED, State.ARCHIVED, *_MAY_YET_MOVE)
+    if any(file.state in awaited for file in at_path) or await sql.fetchval(_ORDER_PENDING, path):
         raise Postponed("the accession is held until its file has been verified")
-    proven = [file for file in same_content or at_path if file.state in (State.VERIFIED, State.READY)]
-    return (proven or same_content or at_path)[:1]
+    if not at_path:
+        if await sql.fetchval(_IS_OLD, journal_id):
+            raise Refusal(NodeProblem.ACCESSION_UNKNOWN, accession.accession_id)
+        raise Postponed("the accession is held until there is a file at its path")
+    return [max(at_path, key=lambda file: (file in same_content, file in proven))]
 
 
 async def _complete(sql: Sql, file: File, accession: Accession, correlation_id: str) -> None:

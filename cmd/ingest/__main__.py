@@ -1,7 +1,8 @@
 from ingest.archiving import Archiver
-from ingest.handlers import Handlers, IngestSettings
+from ingest.handlers import Handlers
 from ingest.orders import Orders
 from sda_common.crypt4gh.keys import Keyring
+from sda_common.database.files import CancelSettings
 from sda_common.messaging.messages import Cancel, Discard, Ingest, Rearchive
 from sda_common.runtime.daemon import Daemon, run
 from sda_common.states import State
@@ -9,7 +10,7 @@ from sda_common.states import State
 
 def build(daemon: Daemon) -> None:
     inbox, archive = daemon.storage("inbox"), daemon.storage("archive", writing=True)
-    orders = Orders(daemon.database, inbox, IngestSettings.load().cancel_grace)
+    orders = Orders(daemon.database, inbox, CancelSettings.load().grace)
     handlers = Handlers(daemon.database, orders, Archiver(daemon.claims, inbox, archive, Keyring.load()))
     daemon.handle(Ingest, handlers.ingest, stage=State.SUBMITTED, needs=[inbox, archive])
     daemon.handle(Rearchive, handlers.rearchive, stage=State.SUBMITTED, needs=[inbox, archive])

@@ -10,12 +10,11 @@ import structlog
 from ingest.splitting import Split
 from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.database import files, outbox
+from sda_common.database import files
 from sda_common.database.claims import Claim, Claims
 from sda_common.database.connection import Sql
 from sda_common.database.files import File
 from sda_common.errors import Failure, NodeProblem, Rejection, UploadProblem
-from sda_common.messaging.messages import Archived
 from sda_common.states import State
 from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Storage
 from sda_common.storage.layout import body_key
@@ -99,7 +98,7 @@ def _blaming_the_right_party(file: File) -> Iterator[None]:
         except Changed as error:
             raise Rejection(UploadProblem.CHANGED) from error
     except Rejection as rejection:
-        if file.encrypted_sha256:  # the upload was good once, and it is the node that lost its copy
+        if file.repairs:  # the upload was good once, and it is the node that lost its copy
             detail = f"it cannot be archived again from the inbox: {rejection.problem.code}"
             raise Failure(NodeProblem.ARCHIVE_DAMAGED, detail) from rejection
         raise
@@ -107,7 +106,7 @@ def _blaming_the_right_party(file: File) -> Iterator[None]:
 
 async def _record(sql: Sql, file: File, split: Split) -> None:
     await sql.execute(_STORE_HEADER, file.id, split.header.raw)
-    await files.move(
+    archived = await files.move(
         sql,
         file,
         State.ARCHIVED,
@@ -117,4 +116,4 @@ async def _record(sql: Sql, file: File, split: Split) -> None:
         body_sha256=split.body_sha256,
         body_seal=split.body_seal,
     )
-    await outbox.send(sql, Archived(file_id=file.id), file.correlation_id, file_id=file.id)
+    await files.prompt(sql, archived)

@@ -1,8 +1,5 @@
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
-
-from pydantic import Field
 
 from ingest.archiving import Archiver
 from ingest.orders import Orders
@@ -11,18 +8,7 @@ from sda_common.database.connection import Database
 from sda_common.errors import Obsolete, Postponed
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Cancel, Discard, Ingest, Rearchive
-from sda_common.settings import Settings
 from sda_common.states import State
-
-
-class IngestSettings(Settings):
-    cancel_grace_days: float = Field(
-        30, ge=0, le=36500, description="How long a cancelled file keeps its body if it had an accession ID."
-    )
-
-    @property
-    def cancel_grace(self) -> timedelta:
-        return timedelta(days=self.cancel_grace_days)
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,20 @@ from sda_common.database.files import File
 from sda_common.errors import NodeProblem, Outage, Refusal, UploadProblem
 from sda_common.messaging.messages import Cancel, Checksums, Ingest
 from sda_common.states import State
-from sda_common.storage.base import Storage
+from sda_common.storage.base import Entry, Storage
 
-_PATH = "SELECT inbox_path FROM journal WHERE id = $1 AND type IN ('ingest', 'cancel')"
+_PATH = """
+    SELECT inbox_path, EXISTS (
+        SELECT FROM journal WHERE inbox_path = entry.inbox_path AND id <= entry.id AND type = 'ingest' AND NOT applied
+    ) FROM journal AS entry WHERE id = $1 AND type IN ('ingest', 'cancel')
+"""
 _PENDING = """
     SELECT id, type, body, correlation_id, applied, file_id FROM journal
     WHERE inbox_path = $1 AND type IN ('ingest', 'cancel') AND (id = $2 OR id < $2 AND NOT applied)
     ORDER BY id
 """
+# Rejections that say nothing of the upload's bytes, so a repeated order deserves another look.
+_MAY_HAVE_PASSED = [each.code for each in (UploadProblem.CHANGED, UploadProblem.NOT_FOUND, UploadProblem.WRONG_KEY)]
 _APPLIED = "UPDATE journal SET applied = true, file_id = $2 WHERE id = $1"
 
 
@@ -34,13 +40,14 @@ class Orders:
 
     async def apply_up_to(self, journal_id: int | None) -> File | None:
         """Return the file that the order in this journal entry is about."""
-        path = await self.database.fetchval(_PATH, journal_id)
-        if path is None:
+        found = await self.database.fetch(_PATH, journal_id)
+        if not found:
             raise Refusal(NodeProblem.INVALID_MESSAGE, "the journal has no such order from Central EGA")
-        version = await self._version_at(path)
+        path, submits = found[0]
+        upload = await self._entry_at(path) if submits else None  # a cancel alone works without the inbox
 
         async def apply(sql: Sql) -> File | None:
-            at_path = _Path(sql, path, version, await files.lock_path(sql, path), self.cancel_grace)
+            at_path = _Path(sql, path, upload, await files.lock_path(sql, path), self.cancel_grace)
             file_id = None
             for entry in await sql.fetch(_PENDING, path, journal_id):
                 file_id = entry["file_id"]
@@ -56,9 +63,9 @@ class Orders:
 
         return await self.database.transact(apply)
 
-    async def _version_at(self, path: str) -> str | None:
+    async def _entry_at(self, path: str) -> Entry | None:
         try:
-            return (await in_thread(self.inbox.stat, path)).version
+            return await in_thread(self.inbox.stat, path)
         except Outage:
             raise
         except Exception:  # archiving meets the same trouble, and by then there is a file to record it on
@@ -67,17 +74,21 @@ class Orders:
 
 @dataclass
 class _Path:
-    """The locked files of one inbox path, newest first, and the version that the inbox holds now."""
+    """The locked files of one inbox path, newest first, and what the inbox holds there now."""
 
     sql: Sql
     path: str
-    version: str | None
+    upload: Entry | None
     files: list[File]
     cancel_grace: timedelta
 
+    @property
+    def version(self) -> str | None:
+        return self.upload.version if self.upload else None
+
     async def submit(self, order: Ingest, journal_id: int, correlation_id: str) -> File | None:
         file = self._upload_meant_by(order.encrypted_checksums)
-        if file and file.state != State.UPLOADED:
+        if file and file.state != State.UPLOADED and not (self.upload and file.error_code in _MAY_HAVE_PASSED):
             await files.note(self.sql, file.id, "triggered again", None, correlation_id)
             spelling = {"username": order.user, "filepath": order.filepath}
             return self._keep(await files.update(self.sql, file, trigger_id=journal_id, **spelling))
@@ -88,6 +99,7 @@ class _Path:
             "username": order.user,
             "filepath": order.filepath,
             "inbox_version": self.version,
+            "size": self.upload.size if self.upload else None,
             "trigger_id": journal_id,
             "correlation_id": correlation_id,
             "announced_sha256": checksums.sha256,
@@ -106,16 +118,16 @@ class _Path:
         )
         if file is None or file.state == State.CANCELLED:
             return file
-        if file.state not in (State.UPLOADED, State.REJECTED):
-            await files.discard_body(self.sql, file, self.cancel_grace if file.accession_id else timedelta())
         why = "Central EGA cancelled the file."
-        return self._keep(await files.move(self.sql, file, State.CANCELLED, why, correlation_id=correlation_id))
+        return self._keep(await files.cancel(self.sql, file, why, self.cancel_grace, correlation_id))
 
     def _upload_meant_by(self, checksums: Checksums) -> File | None:
         """The file that an ingest order is about, or None if it is about a new upload."""
         alive = [file for file in self.files if file.state != State.CANCELLED]
         for file in alive:
             if file.state != State.REJECTED and checksums.confirms(file.encrypted):
+                return file
+            if file.state == State.UPLOADED and not checksums:  # all that Central EGA has been told of
                 return file
         for file in alive:
             # When the inbox holds nothing, there is no newer upload for the order to mean.

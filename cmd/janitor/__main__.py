@@ -1,8 +1,10 @@
 from functools import partial
 
 from janitor.cleaning import Partials, prune
+from janitor.measuring import exporting, measure
 from janitor.redriving import Redriver
 from janitor.rounds import Chore, JanitorSettings, do_rounds
+from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.daemon import Daemon, run
 
 
@@ -15,9 +17,15 @@ def build(daemon: Daemon) -> None:
         "drive forgotten files": redriver.drive_forgotten,
         "ask for overdue accessions": partial(redriver.ask_again, settings.ask_again),
         "remove orphaned partials": Partials(daemon.database, daemon.storage("archive")).remove_orphans,
+        "measure": partial(measure, daemon.database, daemon.broker, DiagnosisSettings.load().patience),
         "prune": partial(prune, daemon.database, settings.retention),
     }
-    daemon.lead(partial(do_rounds, chores, settings.interval_seconds))
+
+    async def work() -> None:
+        with exporting():
+            await do_rounds(chores, settings.interval_seconds)
+
+    daemon.lead(work)
 
 
 def main() -> None:

@@ -16,7 +16,8 @@ _PRUNABLE = {
         received_at < now() - $1::interval AND (applied OR type IS NULL OR type NOT IN ('ingest', 'cancel'))
         AND NOT EXISTS (SELECT FROM outbox WHERE journal_id = journal.id)
     """,
-    "unfinished_runs": "runs = 0 OR last_at < now() - $1::interval",
+    "workers": "seen_at < now() - least($1::interval, '1 day')",
+    "suspects": "points = 0 OR last_at < now() - $1::interval",
 }
 
 

@@ -5,14 +5,12 @@ from datetime import timedelta
 from uuid import uuid4
 
 from janitor.rounds import JanitorSettings
-from sda_common.database import files, outbox
+from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import COLUMNS, File
 from sda_common.messaging import queues
 from sda_common.messaging.broker import Broker
 from sda_common.messaging.envelope import Envelope
-from sda_common.messaging.messages import Archived, Rearchive
-from sda_common.states import State
 
 _BATCH = 1000
 
@@ -72,8 +70,9 @@ class Redriver:
         by a broker that still has the canary: one message that lies in a queue of its own and is never taken.
         """
         before = await self.database.fetchval("SELECT now() - $1::interval", self.settings.redrive)
-        emptied = [key for queue, keys in queues.FOR_OTHERS.items() if await self._is_empty(queue) for key in keys]
-        if not await self._is_empty(queues.CANARY):
+        found = await self.broker.look_at([*queues.UNREPORTED, queues.CANARY])  # the canary last
+        emptied = [key for queue, keys in queues.UNREPORTED.items() if not found[queue].waiting for key in keys]
+        if found[queues.CANARY].waiting:
             await self.database.execute(_DELIVERED, emptied, before)
             return 0
         count: int = await self.database.fetchval(_RESEND_ALL, "the broker has lost its data")
@@ -84,34 +83,25 @@ class Redriver:
 
     async def resend_vanished(self) -> int:
         count, why = 0, "the message had vanished from its queue"
-        for queue in queues.CONSUMER_OF.keys() - {queues.FROM_CENTRAL}:
-            now = await self.database.fetchval("SELECT now()")
-            empty_at = now if await self._is_empty(queue) else None
+        now = await self.database.fetchval("SELECT now()")
+        for queue, found in (await self.broker.look_at(queues.CONSUMER_OF.keys() - queues.UNREPORTED)).items():
+            empty_at = None if found.waiting else now
             count += await self.database.fetchval(_RESEND_VANISHED, why, queue, empty_at, self.settings.redrive)
         return count
 
     async def drive_forgotten(self) -> int:
         """Files that wait for a daemon, though the outbox knows of no message for them."""
-
-        async def drive(sql: Sql) -> int:
-            forgotten = [File.of(row) for row in await sql.fetch(_FORGOTTEN, self.settings.redrive)]
-            for file in forgotten:
-                kind = Archived if file.state == State.ARCHIVED else Rearchive
-                await files.note(sql, file.id, "driven again", None, file.correlation_id)
-                await outbox.send(sql, kind(file_id=file.id), file.correlation_id, file_id=file.id)
-            return len(forgotten)
-
-        return await self.database.transact(drive)
+        return await self._prompt(_FORGOTTEN, self.settings.redrive, "driven again")
 
     async def ask_again(self, after: timedelta) -> int:
-        async def ask(sql: Sql) -> int:
-            overdue = [File.of(row) for row in await sql.fetch(_OVERDUE, after)]
-            for file in overdue:
-                await files.note(sql, file.id, "asked again", None, file.correlation_id)
-                await files.answer(sql, file, file.correlation_id)
-            return len(overdue)
+        return await self._prompt(_OVERDUE, after, "asked again")
 
-        return await self.database.transact(ask)
+    async def _prompt(self, query: str, age: timedelta, event: str) -> int:
+        async def write(sql: Sql) -> int:
+            found = [File.of(row) for row in await sql.fetch(query, age)]
+            for file in found:
+                await files.note(sql, file.id, event, None, file.correlation_id)
+                await files.prompt(sql, file)
+            return len(found)
 
-    async def _is_empty(self, queue: str) -> bool:
-        return await self.broker.waiting_in(queue) == 0
+        return await self.database.transact(write)

@@ -2,7 +2,21 @@ import sys
 
 import typer
 
-from sda.commands import db, demo, export, files, inbox, node
+from sda.commands import (
+    actions,
+    broker,
+    db,
+    dead_letters,
+    demo,
+    doctor,
+    export,
+    files,
+    inbox,
+    node,
+    status,
+    stuck,
+    tokens,
+)
 from sda_common.errors import SdaError, describe
 
 app = typer.Typer(
@@ -11,9 +25,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show local variables, and those hold keys
     rich_markup_mode=None,
 )
-app.command()(demo.demo)
-app.command()(export.export)
-for group in (node, db, inbox, files):
+for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, export.export, actions.actions):
+    app.command()(command)
+for group in (files, dead_letters, inbox, node, db, broker, tokens):
     app.add_typer(group.app, no_args_is_help=True)
 
 

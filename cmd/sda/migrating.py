@@ -30,10 +30,14 @@ async def migrate(database: Database) -> list[int]:
         for version in missing:
             await sql.execute(MIGRATIONS[version].read_text(), timeout=_NO_TIME_LIMIT)
             await sql.execute("INSERT INTO schema_versions (version) VALUES ($1)", version)
-        await sql.execute((resources.files("migrations") / "grants.sql").read_text())
+        await grant(sql)
         return missing
 
     try:
         return await database.transact(apply)
     except asyncpg.InsufficientPrivilegeError as error:
         raise SdaError(f"Migrating needs the database's owner, with CREATEROLE: {error.args[0]}") from error
+
+
+async def grant(sql: Sql) -> None:
+    await sql.execute((resources.files("migrations") / "grants.sql").read_text())

@@ -1,9 +1,10 @@
 """Printing for people and for scripts. Whatever an uploader wrote is shown as text, never obeyed."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
+from typing import TypeVar
 
 from pydantic_core import to_jsonable_python
 from rich import box
@@ -13,11 +14,23 @@ from rich.text import Text
 
 from sda_common.errors import printable
 
+T = TypeVar("T")
+
 console = Console(highlight=False, markup=False, emoji=False)
 if not console.is_terminal:
     console.width = 10_000  # a pipe gets whole lines
 
 _COLOURS = {"ready": "green", "rejected": "yellow", "failed": "red", "cancelled": "dim"}
+
+
+def report(value: T, as_json: bool, show: Callable[[T], object], page: tuple[int | None, int] = (None, 0)) -> None:
+    """`page` is the limit and offset that a list was fetched with."""
+    if as_json:
+        return print_json(value)
+    show(value)
+    limit, offset = page
+    if isinstance(value, list) and len(value) == limit:
+        say(f"There may be more: add --offset {offset + len(value)}, or raise --limit.", "dim")
 
 
 def print_json(value: object) -> None:

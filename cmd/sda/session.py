@@ -1,15 +1,23 @@
 """What a command needs of a node, opened from the SDA_* settings when it is first asked for."""
 
 import asyncio
+import getpass
 import os
 import signal
+import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
+from datetime import timedelta
 from functools import cached_property
 from typing import TypeVar
 
 from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
+from sda_common.errors import Outage, describe, printable
+from sda_common.messaging.broker import Broker, BrokerSettings
+from sda_common.operations import diagnosis, lookup
+from sda_common.operations.diagnosis import DiagnosisSettings, FileReport
+from sda_common.operations.survey import Survey, survey
 from sda_common.storage import load_storage
 from sda_common.storage.base import Storage
 from sda_common.storage.layout import InboxLayout
@@ -37,10 +45,43 @@ class Session(AsyncExitStack):
     def layout(self) -> InboxLayout:
         return InboxLayout.load(environment=self.environment)
 
+    @cached_property
+    def patience(self) -> timedelta:
+        return DiagnosisSettings.load(environment=self.environment).patience
+
+    async def survey(self) -> Survey:
+        broker = Broker(BrokerSettings.load(environment=self.environment), "sda")
+        try:
+            async with broker.connected():
+                return await survey(broker)
+        except Outage as outage:
+            return Survey(broker_error=describe(outage))
+
+    async def report(self, reference: str) -> FileReport:
+        database = await self.database()
+        file = await lookup.find(database, self.layout, reference)
+        return await diagnosis.report(database, await self.survey(), self.patience, file)
+
     def storage(self, name: str) -> Storage:
         storage = load_storage(name, self.environment)
         self.callback(storage.close)
         return storage
+
+
+def actor() -> str:
+    """Who is running the command, as far as this machine knows."""
+    try:
+        name = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user need not have a name
+        name = f"uid {os.getuid()}"
+    return printable(f"{name}@{socket.gethostname()}")
+
+
+def with_database(command: Callable[[Database], Awaitable[T]]) -> T:
+    async def on_node(node: Session) -> T:
+        return await command(await node.database())
+
+    return run(on_node)
 
 
 def run(command: Callable[[Session], Awaitable[T]]) -> T:

@@ -1,27 +1,25 @@
 """The broker's definitions: the shipped topology, each daemon's rights, and the link to Central EGA."""
 
+import base64
+import hashlib
 import json
+import os
 import re
 from importlib import resources
 from typing import Any
+from urllib.parse import quote
 
 from sda_common.messaging import queues
 from sda_common.messaging.broker import EXCHANGE
 
 Definitions = dict[str, list[dict[str, Any]]]
 
+_HASHING = "rabbit_password_hashing_sha256"
+
 VHOST = "sda"
-
-
-SENDS = {
-    "interceptor": ("ingest", "cancel", "accession", "mappings", queues.DOWNLOAD, "files.error"),
-    "inbox": ("files.inbox",),
-    "ingest": ("archived", "files.error", "files.verified", "files.completed"),
-    "verify": ("rearchive", "discard", "files.error", "files.verified"),
-    "finalize": ("files.completed",),
-    "janitor": ("archived", "rearchive", "files.verified", queues.CANARY),
-}
-"""The routing keys of each daemon, apart from those of its own queues, to which it sends its retries."""
+DAEMONS = (*queues.SENDS, "api", "notify")
+OBSERVERS = ("janitor", "api")
+"""The daemons that look at the queues and the link. Their users also have the tag `monitoring`."""
 
 
 def shipped() -> Definitions:
@@ -29,23 +27,35 @@ def shipped() -> Definitions:
     return definitions
 
 
-def permissions(daemon: str, user: str) -> Definitions:
-    who = {"user": user, "vhost": VHOST}
+def user(name: str, password: str, *tags: str) -> Definitions:
+    salt = os.urandom(4)
+    hashed = base64.b64encode(salt + hashlib.sha256(salt + password.encode()).digest()).decode()
+    return {"users": [{"name": name, "password_hash": hashed, "hashing_algorithm": _HASHING, "tags": tags}]}
+
+
+def daemon_user(daemon: str, password: str) -> Definitions:
+    return user(f"sda_{daemon}", password, *["monitoring"] * (daemon in OBSERVERS))
+
+
+def permissions(daemon: str) -> Definitions:
+    who = {"user": f"sda_{daemon}", "vhost": VHOST}
     own = [queue for queue, consumer in queues.CONSUMER_OF.items() if consumer == daemon]
     # Counting the messages in a queue takes a right to it.
-    counted = [*queues.CONSUMER_OF, *queues.FOR_OTHERS, queues.CANARY] if daemon == "janitor" else []
+    counted = queues.ALL if daemon in OBSERVERS else []
     return {
         "permissions": [{**who, "configure": _one_of(), "write": _one_of(EXCHANGE, *counted), "read": _one_of(*own)}],
-        "topic_permissions": [{**who, "exchange": EXCHANGE, "write": _one_of(*SENDS[daemon], *own), "read": _one_of()}],
+        "topic_permissions": [
+            {**who, "exchange": EXCHANGE, "write": _one_of(*queues.SENDS.get(daemon, ()), *own), "read": _one_of()}
+        ],
     }
 
 
-def link(uri: str, upstream_queue: str, upstream_exchange: str) -> Definitions:
+def link(uri: str, upstream_queue: str, upstream_exchange: str, vhost: str = VHOST) -> Definitions:
     """Federation brings Central EGA's messages in, and a shovel takes ours out under their own routing keys."""
     safely = {"ack-mode": "on-confirm", "reconnect-delay": 1}
     upstream = {"uri": uri, "queue": upstream_queue, **safely}
     shovel = {
-        "src-uri": f"amqp:///{VHOST}",
+        "src-uri": f"amqp:///{quote(vhost, safe='')}",
         "src-queue": queues.TO_CENTRAL,
         "dest-uri": uri,
         "dest-exchange": upstream_exchange,
@@ -56,6 +66,15 @@ def link(uri: str, upstream_queue: str, upstream_exchange: str) -> Definitions:
             {"vhost": VHOST, "component": "federation-upstream", "name": "central-ega", "value": upstream},
             {"vhost": VHOST, "component": "shovel", "name": "to-central-ega", "value": shovel},
         ]
+    }
+
+
+def moved_to(vhost: str, definitions: Definitions) -> Definitions:
+    """The same for a vhost of another name, which exists already."""
+    return {
+        kind: [item | {"vhost": vhost} if "vhost" in item else item for item in items]
+        for kind, items in definitions.items()
+        if kind != "vhosts"
     }
 
 

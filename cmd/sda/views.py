@@ -1,38 +1,117 @@
-"""How files look on a terminal."""
+"""How things look on a terminal."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
-from sda.lookup import FileView, Moment
+from pydantic import BaseModel
+
 from sda.output import console, facts, say, table
+from sda_common.operations.actions import Outcome
+from sda_common.operations.dead_letters import DeadLetter
+from sda_common.operations.diagnosis import FileReport, StuckGroup
+from sda_common.operations.lookup import FileView
+from sda_common.operations.status import Job, Status
+from sda_common.operations.wording import duration, size, up_or_down
 
 _ARROWS = {"event": "", "received": "<- ", "sent": "-> "}
 
 
+def _print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
+    if rows:
+        console.print(table(headings, rows))
+    else:
+        say(if_empty)
+
+
+def _heading(field: str) -> str:
+    return field.replace("_", " ").capitalize().replace("Id", "ID").replace(" id", " ID")
+
+
+def _age(since: datetime | None) -> str:
+    return duration((datetime.now(UTC) - since).total_seconds()) if since else ""
+
+
+def _progress(job: Job) -> str:
+    done = f"{size(job.done)} of {size(job.size) or '?'}"
+    return (
+        done
+        if job.seconds_left is None
+        else f"{done}, {size(job.bytes_per_second)}/s, {duration(job.seconds_left)} left"
+    )
+
+
+def print_fields(record: BaseModel) -> None:
+    console.print(facts({_heading(name): value for name, value in record}))
+
+
+def print_records(records: Sequence[BaseModel]) -> None:
+    headings = [_heading(name) for record in records[:1] for name, _ in record]
+    _print_table(headings, [[value for _, value in record] for record in records], "None.")
+
+
 def print_files(files: Sequence[FileView]) -> None:
-    if not files:
-        return say("No files.")
-    rows = ((f.id, f.user, f.filepath, f.state, f.accession_id or f.reason) for f in files)
-    console.print(table(["ID", "User", "Path", "State", "Accession ID or reason"], rows))
+    rows = [(f.id, f.user, f.filepath, f.state, f.reason or f.accession_id) for f in files]
+    _print_table(["ID", "User", "Path", "State", "Accession ID or reason"], rows, "No files.")
 
 
-def print_file(file: FileView, timeline: Sequence[Moment]) -> None:
+def print_outcomes(outcomes: Sequence[Outcome]) -> None:
+    rows = [(f.id, f.user, f.filepath, f.state, f.result) for f in outcomes]
+    _print_table(["ID", "User", "Path", "Was", "Result"], rows, "No files.")
+
+
+def print_letters(letters: Sequence[DeadLetter]) -> None:
+    rows = [(letter.id, letter.died_at, letter.queue, letter.reason) for letter in letters]
+    _print_table(["ID", "Died", "Queue", "Reason"], rows, "No dead letters.")
+
+
+def print_file(file: FileReport) -> None:
+    head = {"User": file.user, "Path": file.filepath, "State": file.state, "Since": file.state_since}
+    diagnosis = {
+        "Stuck": file.cause,
+        "Detail": None if file.detail == file.reason else file.detail,
+        "Remedy": file.remedy,
+    }
+    console.print(facts(head | {"Progress": file.job and _progress(file.job)} | diagnosis | file.facts()))
+    console.print()
+    rows = ((moment.at, moment.actor, _ARROWS[moment.kind] + moment.what, moment.detail) for moment in file.timeline)
+    console.print(table(["When", "Who", "What", "Detail"], rows))
+
+
+def print_status(status: Status) -> None:
+    heard = status.last_heard_from_central
     summary = {
-        "ID": file.id,
-        "User": file.user,
-        "Path": file.filepath,
-        "State": file.state,
-        "Since": file.state_since,
-        "Reason": file.reason,
-        "Accession ID": file.accession_id,
-        "Correlation ID": file.correlation_id,
-        "Upload size": file.size,
-        "Upload SHA-256": file.encrypted_sha256,
-        "Body SHA-256": file.body_sha256,
-        "Plain size": file.decrypted_size,
-        "Plain SHA-256": file.decrypted_sha256,
-        "Plain MD5": file.decrypted_md5,
+        "Broker": status.broker_error,
+        "To Central EGA": up_or_down(status.link.outbound),
+        "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {_age(heard)} ago" if heard else ""),
+        "Dead letters": status.dead_letters,
+        "Outbox lag": duration(status.outbox_lag_seconds),
     }
     console.print(facts(summary))
-    console.print()
-    rows = ((moment.at, moment.actor, _ARROWS[moment.kind] + moment.what, moment.detail) for moment in timeline)
-    console.print(table(["When", "Who", "What", "Detail"], rows))
+    states = [(each.state, each.files, duration(each.oldest_seconds)) for each in status.states]
+    queues = [(queue.name, queue.waiting, queue.consumers, queue.daemon) for queue in status.queues]
+    workers = [(worker.name, _age(worker.started_at), worker.waiting_for or "ready") for worker in status.workers]
+    jobs = [(f"{job.user}/{job.filepath}", job.worker, _progress(job)) for job in status.jobs]
+    for headings, rows, if_empty in (
+        (["State", "Files", "Oldest"], states, ""),
+        (["Queue", "Waiting", "Consumers", "Daemon"], queues, "The queues cannot be seen."),
+        (["Worker", "Up for", "Status"], workers, "No worker is running."),
+        (["Running job", "Worker", "Progress"], jobs, "No job is running."),
+    ):
+        console.print()
+        _print_table(headings, rows, if_empty)
+
+
+def print_stuck(groups: Sequence[StuckGroup], offset: int) -> None:
+    if not groups:
+        say("Nothing is stuck.", "green")
+    for group in groups:
+        say(f"{group.cause} ({group.count:,}): {group.meaning}", "bold red")
+        for file, following in zip(group.files, [*group.files[1:], None], strict=True):
+            say(f"  {file.user}/{file.filepath}  {file.state or 'no file yet'}, for {_age(file.since)}")
+            if not following or (following.detail, following.remedy) != (file.detail, file.remedy):
+                if file.detail:
+                    say(f"    {file.detail}", "dim")
+                say(f"    Remedy: {file.remedy}", "cyan")
+        if (shown := offset + len(group.files)) < group.count:
+            say(f"  and {group.count - shown:,} more: sda stuck --cause {group.cause} --offset {shown}", "dim")
+        console.print()

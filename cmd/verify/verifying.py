@@ -6,13 +6,13 @@ import structlog
 from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.header import Header, OpenHeader
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.database import files, outbox
+from sda_common.database import files
 from sda_common.database.claims import Claim, Claims
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
 from sda_common.errors import Failure, NodeProblem, Rejection, SdaError, UploadProblem
 from sda_common.messaging.envelope import Envelope
-from sda_common.messaging.messages import Archived, Rearchive
+from sda_common.messaging.messages import Archived
 from sda_common.states import State
 from sda_common.storage.base import Chunks, Missing, Storage
 from sda_common.storage.layout import body_key
@@ -103,5 +103,4 @@ async def _record(sql: Sql, file: File, plaintext: Plaintext) -> None:
 async def _archive_again(sql: Sql, file: File, damage: Failure) -> None:
     if file.repairs >= MAX_REPAIRS:
         raise damage
-    await files.move(sql, file, State.SUBMITTED, damage, repairs=file.repairs + 1)
-    await outbox.send(sql, Rearchive(file_id=file.id), file.correlation_id, file_id=file.id)
+    await files.prompt(sql, await files.move(sql, file, State.SUBMITTED, damage, repairs=file.repairs + 1))

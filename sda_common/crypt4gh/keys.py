@@ -40,10 +40,12 @@ class Keyring:
 
     def open(self, header: Header) -> OpenHeader:
         """Decrypt the packets that are meant for any of our keys, and skip the others."""
-        ours, _ = packets.decrypt(header.packets, self._keys)
+        ours: list[bytes] = []
+        for key in self._keys:  # an upload for two of our keys has each packet twice
+            ours += [bytes(packet) for packet in packets.decrypt(header.packets, [key])[0] if packet not in ours]
         if not ours:
             raise Rejection(UploadProblem.WRONG_KEY)
-        return OpenHeader.of([bytes(packet) for packet in ours])
+        return OpenHeader.of(ours)
 
 
 @contextmanager

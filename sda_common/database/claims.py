@@ -23,19 +23,29 @@ BYTES = Counter("sda_read_bytes", "Bytes of files that have been read, by the st
 
 _TAKE = f"""
     UPDATE files
-    SET claim_token = $3, claim_worker = $4, claim_started = now(), claim_expires = now() + $5, claim_progress = 0
-    WHERE id = $1 AND state = ANY($2) AND (claim_token IS NULL OR claim_token = $3 OR claim_expires < now())
+    SET claim_token = $3, claim_worker = $4, claim_started = now(), claim_expires = now() + $5,
+        claim_renewed = now(), claim_progress = 0, claim_progressed = now()
+    WHERE id = $1 AND state = ANY($2)
+    AND (claim_token IS NULL OR claim_token = $3 OR claim_expires < now() AND claim_renewed IS NULL)
     RETURNING {COLUMNS}
+"""
+# A lease may have run out only because the database was away, so its holder gets a last call before a takeover.
+_LAST_CALL = """
+    UPDATE files SET claim_renewed = NULL, claim_expires = now() + $2
+    WHERE id = $1 AND claim_expires < now() AND claim_renewed IS NOT NULL
 """
 _HOLDER = "SELECT claim_worker, claim_expires - now() AS remaining FROM files WHERE id = $1 AND state = ANY($2)"
 _RENEW = """
-    UPDATE files SET claim_expires = now() + $4, claim_progress = $5
+    UPDATE files
+    SET claim_expires = now() + $4, claim_renewed = now(), claim_progress = $5,
+        claim_progressed = CASE claim_progress WHEN $5 THEN claim_progressed ELSE now() END
     WHERE id = $1 AND claim_token = $2 AND state = $3
     RETURNING true
 """
 _RELEASE = """
     UPDATE files
-    SET claim_token = NULL, claim_worker = NULL, claim_started = NULL, claim_expires = NULL, claim_progress = NULL
+    SET claim_token = NULL, claim_worker = NULL, claim_started = NULL, claim_expires = NULL,
+        claim_renewed = NULL, claim_progress = NULL, claim_progressed = NULL
     WHERE id = $1 AND claim_token = $2
     RETURNING state
 """
@@ -111,6 +121,7 @@ class Claims:
     async def _take(self, file_id: UUID, expecting: tuple[State, ...]) -> File:
         if taken := await self._database.fetch(_TAKE, file_id, expecting, uuid4(), self._worker, self._lease):
             return File.of(taken[0])
+        await self._database.execute(_LAST_CALL, file_id, self._lease / 4)
         for holder in await self._database.fetch(_HOLDER, file_id, expecting):
             remaining = holder["remaining"] or timedelta()
             raise Postponed(f"{holder['claim_worker']} holds the file", remaining.total_seconds())

@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from asyncpg import Record
+from pydantic import Field
 
 from sda_common.database import outbox
 from sda_common.database.connection import Sql
 from sda_common.errors import Fault, Rejection
-from sda_common.messaging.messages import Checksums, Completed, Discard, Error, Message, Verified
+from sda_common.messaging.messages import Archived, Checksums, Completed, Discard, Error, Message, Rearchive, Verified
+from sda_common.settings import Settings
 from sda_common.states import State
 
 
@@ -40,8 +42,6 @@ class File:
     decrypted_md5: str | None
     accession_id: str | None
     claim_token: UUID | None
-    claim_worker: str | None
-    claim_started: datetime | None
     claim_expires: datetime | None
     claim_progress: int | None
 
@@ -80,9 +80,24 @@ _FIELDS = [field.name for field in fields(File)]
 COLUMNS = ", ".join(f"files.{name}" for name in _FIELDS)
 """Named, since `*` would break an old replica's prepared statements when a migration adds a column."""
 
+OF_FILE = "(file_id = $1 OR journal_id = ANY (ARRAY(SELECT id FROM journal WHERE file_id = $1)))"
+"""Picks a file's outbox rows."""
 
-async def get(sql: Sql, file_id: UUID) -> File | None:
-    row = await sql.fetchrow(f"SELECT {COLUMNS} FROM files WHERE id = $1", file_id)
+_CLOSE_DEAD_LETTERS = f"UPDATE outbox SET status = 'handled' WHERE status = 'dead' AND {OF_FILE}"
+
+
+class CancelSettings(Settings):
+    cancel_grace_days: float = Field(
+        30, ge=0, le=36500, description="How long a cancelled file keeps its body if it had an accession ID."
+    )
+
+    @property
+    def grace(self) -> timedelta:
+        return timedelta(days=self.cancel_grace_days)
+
+
+async def get(sql: Sql, file_id: UUID, *, lock: bool = False) -> File | None:
+    row = await sql.fetchrow(f"SELECT {COLUMNS} FROM files WHERE id = $1 {'FOR NO KEY UPDATE' * lock}", file_id)
     return File.of(row) if row else None
 
 
@@ -115,17 +130,31 @@ async def move(sql: Sql, file: File, state: State, why: Fault | str | None = Non
     return moved
 
 
+async def prompt(sql: Sql, file: File) -> None:
+    """Send the message that sets off the next step for a submitted, archived or verified file."""
+    kind = Rearchive if file.state == State.SUBMITTED else Archived
+    await outbox.send(sql, file.answer() or kind(file_id=file.id), file.correlation_id, file_id=file.id)
+
+
 async def answer(sql: Sql, file: File, correlation_id: str) -> None:
     if message := file.answer():
         await outbox.send(sql, message, correlation_id, file_id=file.id)
 
 
 async def reject(sql: Sql, file: File, rejection: Rejection) -> None:
-    await discard_body(sql, file)
+    await _discard_body(sql, file)
     await move(sql, file, State.REJECTED, rejection)
 
 
-async def discard_body(sql: Sql, file: File, after: timedelta = timedelta()) -> None:
+async def cancel(sql: Sql, file: File, why: str, grace: timedelta, correlation_id: str) -> File:
+    """A worker that holds the file notices at its next renewal."""
+    if file.state not in (State.UPLOADED, State.REJECTED):
+        await _discard_body(sql, file, grace if file.accession_id else timedelta())
+    await sql.execute(_CLOSE_DEAD_LETTERS, file.id)
+    return await move(sql, file, State.CANCELLED, why, correlation_id=correlation_id)
+
+
+async def _discard_body(sql: Sql, file: File, after: timedelta = timedelta()) -> None:
     """Have ingest remove whatever the archive holds of the file."""
     await outbox.send(sql, Discard(file_id=file.id), file.correlation_id, file_id=file.id, after=after)
 

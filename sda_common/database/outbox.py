@@ -4,11 +4,15 @@ from datetime import timedelta
 from uuid import UUID
 
 from sda_common.database.connection import Sql
+from sda_common.messaging import queues
 from sda_common.messaging.messages import Message
 
-_SEND = """
-    INSERT INTO outbox (routing_key, body, correlation_id, file_id, journal_id, due_at)
-    VALUES ($1, $2, $3, $4, $5, now() + $6)
+# The command and the API publish nothing themselves. They leave it to the daemon that looks after the routing key.
+_PROGRAM = "current_setting('application_name')"
+_IS_RELAYED = f"{_PROGRAM} IN ({', '.join(map(repr, queues.SENDS))})"
+_SEND = f"""
+    INSERT INTO outbox (routing_key, body, correlation_id, file_id, journal_id, due_at, sender)
+    VALUES ($1, $2, $3, $4, $5, now() + $6, CASE WHEN {_IS_RELAYED} THEN {_PROGRAM} ELSE $7 END)
 """
 
 
@@ -21,4 +25,5 @@ async def send(
     journal_id: int | None = None,
     after: timedelta = timedelta(),
 ) -> None:
-    await sql.execute(_SEND, message.routing_key, message.encode(), correlation_id, file_id, journal_id, after)
+    key = message.routing_key
+    await sql.execute(_SEND, key, message.encode(), correlation_id, file_id, journal_id, after, queues.sender_of(key))

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
 from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, InvalidFrameError, ProbableAuthenticationError
-from pydantic import Field, SecretStr
+from pydantic import Field, HttpUrl, SecretStr
 from pydantic_settings import SettingsConfigDict
 from yarl import URL
 
@@ -34,6 +34,9 @@ class BrokerSettings(TlsSettings):
 
     url: SecretStr = Field(description="`amqps://USER:PASSWORD@HOST:PORT/VHOST`, or `amqp://` for no TLS.")
     password: SecretStr | None = Field(None, description="The password, if the URL has none.")
+    management_url: HttpUrl | None = Field(
+        None, description="The management API, for the same login. Without it, federation's state is not known."
+    )
 
     @property
     def uses_tls(self) -> bool:
@@ -51,6 +54,8 @@ class BrokerSettings(TlsSettings):
     def check(self) -> None:
         if set(self.address.query) - {"heartbeat", "auth"}:
             raise SettingError(self.variable("url"), "takes no options but heartbeat and auth")
+        if self.management_url and self.uses_tls != (self.management_url.scheme == "https"):
+            raise SettingError(self.variable("management_url"), "must use TLS if and only if the broker's URL does")
         super().check()
 
 
@@ -65,6 +70,13 @@ class Delivery:
         with suppress(Outage):  # then it comes again, which handlers expect
             async with _talking():
                 await self._message.ack()
+
+
+@dataclass(frozen=True)
+class QueueDepth:
+    waiting: int
+    """Messages that have not been handed to a consumer."""
+    consumers: int
 
 
 @dataclass(frozen=True)
@@ -84,7 +96,7 @@ class _Session:
 class Broker:
     def __init__(self, settings: BrokerSettings, name: str) -> None:
         tolerate_odd_properties()
-        self._settings = settings
+        self.settings = settings
         self._name = name
         self._subscriptions: list[_Subscription] = []
         self._session: _Session | Outage = Outage("not connected to the broker yet")
@@ -145,11 +157,13 @@ class Broker:
             target = await session.channel.get_exchange(exchange, ensure=False)
             await target.publish(envelope.to_amqp(), envelope.routing_key, mandatory=True)
 
-    async def waiting_in(self, queue: str) -> int:
-        """How many messages in a queue have not been handed to a consumer."""
-        session = self._current()
-        async with _talking(), session.connection.channel(publisher_confirms=False) as channel:
-            return (await channel.declare_queue(queue, passive=True)).declaration_result.message_count or 0
+    async def look_at(self, names: Iterable[str]) -> dict[str, QueueDepth]:
+        found = {}
+        async with _talking(), self._current().connection.channel(publisher_confirms=False) as channel:
+            for name in names:
+                counts = (await channel.declare_queue(name, passive=True)).declaration_result
+                found[name] = QueueDepth(counts.message_count or 0, counts.consumer_count or 0)
+        return found
 
     def _current(self) -> _Session:
         if isinstance(self._session, Outage):
@@ -157,7 +171,7 @@ class Broker:
         return self._session
 
     async def _connect(self) -> AbstractConnection:
-        settings = self._settings
+        settings = self.settings
         try:
             return await aio_pika.connect(
                 settings.address,

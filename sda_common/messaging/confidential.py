@@ -15,7 +15,7 @@ TYPES = (
     "keys.updated",
 )
 
-_MENTION = re.compile(rb"""type['"]\s*:\s*[\['"\s]*(dac|permission|password|contact|keys)\b""", re.IGNORECASE)
+_MENTION = re.compile(rb"""type['"]\s*:[\['"\s]*(dac|permission|password|contact|keys)\b""", re.IGNORECASE)
 
 
 def redact(body: bytes) -> bytes | None:

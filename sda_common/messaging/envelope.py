@@ -39,7 +39,8 @@ class Envelope:
 
     @classmethod
     def from_amqp(cls, queue: str, message: AbstractIncomingMessage) -> "Envelope":
-        correlation_id = printable(message.correlation_id)[:255] if message.correlation_id else None
+        # Spelling characters out can make it longer than AMQP allows for the answer's.
+        correlation_id = printable(message.correlation_id or "").encode()[:255].decode(errors="ignore") or None
         if queue != FROM_CENTRAL:
             with suppress(ValueError):
                 entry = message.headers.get("sda-journal")

@@ -1,6 +1,5 @@
 """Every message that the node sends or accepts. docs/messages.md describes them."""
 
-import re
 from typing import Annotated, ClassVar, Literal
 from uuid import UUID
 
@@ -14,6 +13,8 @@ from pydantic import (
     model_serializer,
 )
 
+from sda_common.errors import is_storable
+
 MAX_PATH_BYTES = 1024
 MAX_USER_BYTES = 255
 MAX_MESSAGE_BYTES = 16 * 2**20
@@ -21,7 +22,7 @@ MAX_MESSAGE_BYTES = 16 * 2**20
 
 def _text_of_at_most(limit: int) -> AfterValidator:
     def check(text: str) -> str:
-        if "\0" in text or re.search("[\ud800-\udfff]", text):
+        if not is_storable(text):
             raise ValueError("holds NUL or is not valid Unicode")
         if not 0 < len(text.encode()) <= limit:
             raise ValueError(f"is empty or longer than the limit of {limit:,} bytes")

@@ -1,4 +1,4 @@
-"""The queues of rabbitmq/definitions.json, and who takes messages from each."""
+"""The queues of rabbitmq/definitions.json, and who sends to and takes from each."""
 
 FROM_CENTRAL = "from_cega"
 TO_CENTRAL = "to_cega"
@@ -15,8 +15,26 @@ CONSUMER_OF = {
     "accession": "finalize",
 }
 
-FOR_OTHERS = {
+UNREPORTED = {
     TO_CENTRAL: ("files.inbox", "files.verified", "files.completed", "files.error"),
     "mappings": ("mappings",),
+    FROM_CENTRAL: (FROM_CENTRAL,),  # a parked message that is replayed
 }
-"""Queues that no daemon consumes, with the routing keys that lead to them."""
+"""Queues whose consumers do not mark outbox rows as handled, with the routing keys that lead to them."""
+
+ALL = list(dict.fromkeys([*CONSUMER_OF, *UNREPORTED, DOWNLOAD, CANARY]))
+
+SENDS = {
+    "interceptor": ("ingest", "cancel", "accession", "mappings", DOWNLOAD, "files.error"),
+    "inbox": ("files.inbox",),
+    "ingest": ("archived", "files.error", "files.verified", "files.completed"),
+    "verify": ("rearchive", "discard", "files.error", "files.verified"),
+    "finalize": ("files.completed",),
+    "janitor": ("archived", "rearchive", "files.verified", CANARY),
+}
+"""The routing keys of each daemon, apart from those of its own queues, to which it sends its retries."""
+
+
+def sender_of(routing_key: str) -> str:
+    """A daemon that may send the key: its consumer, if it has one."""
+    return CONSUMER_OF.get(routing_key) or [daemon for daemon, keys in SENDS.items() if routing_key in keys][-1]

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
-from typing import Literal
+from typing import Literal, get_args
 
 import structlog
 
 from sda_common.concurrency import interrupted_by
 from sda_common.database.connection import Database
-from sda_common.errors import Failure, Fault, NodeProblem, Obsolete, Outage, Postponed, describe
+from sda_common.errors import Fault, Obsolete, Outage, Postponed, describe
 from sda_common.messaging.broker import Delivery
 from sda_common.messaging.envelope import Envelope
 from sda_common.runtime.health import Dependency
@@ -17,6 +17,7 @@ from sda_common.runtime.metrics import DURATION, MESSAGES
 from sda_common.runtime.relay import Relay
 from sda_common.runtime.setbacks import Setbacks
 from sda_common.runtime.settings import DaemonSettings
+from sda_common.runtime.suspects import Suspects
 from sda_common.states import State
 
 log = structlog.get_logger()
@@ -24,7 +25,6 @@ log = structlog.get_logger()
 Handler = Callable[[Envelope], Awaitable[None]]
 Outcome = Literal["done", "postponed", "retried", "dead"]
 
-_SECONDS_AFTER_OUTAGE = 10
 _ORDERED_PREFETCH = 100
 
 
@@ -49,12 +49,13 @@ class Consumer:
         self._relay = relay
         self._needs = needs
         self._in_order = in_order
-        self._max_deaths = settings.max_attempts
+        self._suspects = Suspects(database, settings.max_attempts, settings.lease_seconds)
         self._setbacks = Setbacks(database, stage, 1 if in_order else settings.max_attempts, settings.retry_seconds)
         self._deliveries: asyncio.Queue[Delivery] = asyncio.Queue()
         self._running: set[asyncio.Event] = set()
         self._draining = False
-        self._suspect_is_running = asyncio.Lock()
+        for outcome in get_args(Outcome):  # a counter that first appears at 1 shows no increase
+            MESSAGES.labels(queue, outcome)
 
     def receive(self, delivery: Delivery) -> None:
         self._deliveries.put_nowait(delivery)
@@ -102,15 +103,16 @@ class Consumer:
     async def _settle(self, envelope: Envelope) -> Outcome:
         try:
             with suppress(Obsolete):
-                await (self._handle_repeated if envelope.repeated else self._handler)(envelope)
+                async with self._suspects.watching(envelope) if envelope.repeated else nullcontext():
+                    await self._handler(envelope)
         except Postponed as postponed:
-            await self._setbacks.postpone(envelope, describe(postponed), postponed.at_most_seconds)
+            await self._setbacks.postpone(envelope, postponed)
             return "postponed"
         except Outage as outage:
             log.warning("a message met an outage", reason=describe(outage))
             for dependency in self._needs:
                 dependency.doubt()
-            await self._setbacks.postpone(envelope, describe(outage), _SECONDS_AFTER_OUTAGE)
+            await self._setbacks.postpone(envelope, outage)
             return "postponed"
         except Fault as fault:
             log.error("giving up on a message", code=fault.problem.code, reason=describe(fault))
@@ -122,16 +124,6 @@ class Consumer:
         if not self._in_order:
             self._relay.note_handled(envelope.id)
         return "done"
-
-    async def _handle_repeated(self, envelope: Envelope) -> None:
-        """Find the message that kills workers, without blaming those that only ran beside it."""
-        deaths = await self._setbacks.deaths(envelope)
-        if deaths >= self._max_deaths:
-            raise Failure(NodeProblem.KILLS_WORKER)
-        if deaths and self._suspect_is_running.locked():
-            raise Postponed("workers have died with this message and with another, so the two take turns", 10)
-        async with self._suspect_is_running if deaths else nullcontext(), self._setbacks.counting_death(envelope):
-            await self._handler(envelope)
 
 
 class _TakenBack(Exception):

@@ -20,10 +20,11 @@ from sda_common.database import leases, schema
 from sda_common.database.claims import Claims
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import NodeProblem, Refusal, SettingError, describe
+from sda_common.messaging import queues
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Message, complaint
-from sda_common.runtime import health
+from sda_common.runtime import health, presence
 from sda_common.runtime.consumer import Consumer, Handler
 from sda_common.runtime.health import Dependency
 from sda_common.runtime.relay import Relay
@@ -59,6 +60,8 @@ class Daemon:
         }
         self._consumers: list[Consumer] = []
         self._work: list[Work] = []
+        if name in queues.SENDS:
+            self._work += [self.relay.publish_when_woken, self.relay.sweep]
         self._stopping = asyncio.Event()
         self._closing = AsyncExitStack()
         self._closing.push_async_callback(self.database.close)
@@ -111,6 +114,10 @@ class Daemon:
         self._consumers.append(consumer)
         self._work.append(consumer.run)
 
+    def keep_running(self, work: Work) -> None:
+        """Run endless work on every replica."""
+        self._work.append(work)
+
     def lead(self, work: Work) -> None:
         """Run endless work on one replica at a time."""
         self._work.append(partial(leases.lead, self.database, self._name, self.settings.lease, work))
@@ -118,10 +125,10 @@ class Daemon:
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
-        async with self._closing, health.serving(self.settings, self._troubles) as port:
+        async with self._closing, health.serving(self.settings, self.troubles) as port:
             checks = [each.watch for each in self._dependencies.values()]
-            watching = _start(self.broker.stay_connected, partial(self._greet, port), *checks)
-            working = _start(*map(self._with_database, [*self._work, self.relay.publish_when_woken, self.relay.sweep]))
+            watching = _start(self.broker.stay_connected, *checks)
+            working = _start(partial(self._report, port), *map(self._with_database, self._work))
             stop = _start(self._stopping.wait)
             try:
                 ended, _ = await asyncio.wait([*watching, *working, *stop], return_when=asyncio.FIRST_COMPLETED)
@@ -130,12 +137,13 @@ class Daemon:
             finally:
                 await _cancel([*working, *watching, *stop])
 
-    async def _greet(self, port: int) -> None:
+    async def _report(self, port: int) -> None:
         """Not before the first checks, so that a daemon with a bad setting says one thing only."""
         for dependency in self._dependencies.values():
             await dependency.checked.wait()
         log.info("started", worker=self.worker, port=port)
-        await asyncio.Event().wait()
+        await self._dependencies[self.database].wait_until_up()
+        await presence.report(self.database, self.worker, self._name, self.troubles)
 
     def _with_database(self, work: Work) -> Work:
         async def when_it_is_up() -> None:
@@ -149,11 +157,12 @@ class Daemon:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(c.drain() for c in self._consumers)), self.settings.drain_seconds)
         await _cancel(working)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.relay.flush(), _SECONDS_TO_TIDY_UP)
+        if self._name in queues.SENDS:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.relay.flush(), _SECONDS_TO_TIDY_UP)
         log.info("stopped")
 
-    def _troubles(self) -> dict[str, str]:
+    def troubles(self) -> dict[str, str]:
         if self._stopping.is_set():
             return {"daemon": "draining"}
         return {each.name: each.trouble for each in self._dependencies.values() if each.trouble}

@@ -7,7 +7,7 @@ from uuid import UUID
 from asyncpg import Record
 
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import Outage
+from sda_common.errors import describe
 from sda_common.messaging.broker import Broker
 from sda_common.messaging.envelope import Envelope
 from sda_common.runtime.metrics import PUBLISHED
@@ -28,7 +28,10 @@ _TAKE_DUE = f"""
     )
     SELECT * FROM taken ORDER BY position
 """
-_PUT_BACK = "UPDATE outbox SET status = 'unsent', due_at = now() + '2 seconds', reason = $2 WHERE id = $1"
+_PUT_BACK = """
+    UPDATE outbox SET status = 'unsent', due_at = now() + '2 seconds', error_code = 'unpublished', reason = $2
+    WHERE id = $1
+"""
 _MARK_HANDLED = "UPDATE outbox SET status = 'handled' WHERE id = ANY($1) AND status <> 'dead'"
 
 
@@ -90,8 +93,8 @@ class Relay:
     async def _publish_row(self, row: Record) -> str | None:
         try:
             await self._broker.publish(Envelope(*tuple(row)[1:]))
-        except Outage as outage:
-            return str(outage)
+        except Exception as error:  # whatever is wrong with one row must not stop the others
+            return describe(error)
         PUBLISHED.labels(row["routing_key"]).inc()
         return None
 

@@ -1,27 +1,29 @@
 """What is written down when a message cannot be finished now: a later try, or a dead letter."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from sda_common.database import dead_letters, files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import COLUMNS, File
-from sda_common.errors import Failure, Fault, NodeProblem
+from sda_common.errors import Failure, Fault, NodeProblem, Outage, Postponed, describe
 from sda_common.messaging.envelope import Envelope
 from sda_common.states import State
 
 _LONGEST_RETRY_SECONDS = 3600
+_SECONDS_AFTER_OUTAGE = 10
 
 # The longer a message has waited, the less often it is looked at.
 _POSTPONE = """
     UPDATE outbox
-    SET status = 'unsent', sender = DEFAULT, reason = $2,
+    SET status = 'unsent', sender = DEFAULT, reason = $2, error_code = $4,
         due_at = now() + greatest(least((now() - created_at) / 4, $3), '0.25 seconds')
     WHERE id = $1 AND status <> 'dead'
 """
 _COUNT_ATTEMPT = "UPDATE outbox SET attempts = attempts + 1 WHERE id = $1 AND status <> 'dead' RETURNING attempts"
-_RETRY = "UPDATE outbox SET status = 'unsent', sender = DEFAULT, reason = $2, due_at = now() + $3 WHERE id = $1"
+_RETRY = """
+    UPDATE outbox SET status = 'unsent', sender = DEFAULT, reason = $2, error_code = 'retry', due_at = now() + $3
+    WHERE id = $1
+"""
 _FILES_BY_ID = f"""
     SELECT {COLUMNS} FROM outbox JOIN files ON files.id = outbox.file_id
     WHERE outbox.id = $1 AND files.state = $2 FOR NO KEY UPDATE OF files
@@ -31,12 +33,6 @@ _FILES_BY_JOURNAL = f"""
     WHERE journal.id = $1 AND files.state = $2 AND files.id = coalesce(journal.file_id, files.id)
     FOR NO KEY UPDATE OF files
 """
-_DEATHS = "SELECT coalesce(max(runs), 0) FROM unfinished_runs WHERE message_id = $1"
-_COUNT_RUNS = """
-    INSERT INTO unfinished_runs (message_id, runs) VALUES ($1, greatest($2, 0))
-    ON CONFLICT (message_id) DO UPDATE SET runs = greatest(unfinished_runs.runs + $2, 0), last_at = now()
-"""
-_FORGET_RUNS = "DELETE FROM unfinished_runs WHERE message_id = $1"
 
 
 class Setbacks:
@@ -47,10 +43,12 @@ class Setbacks:
         self._max_attempts = max_attempts
         self._retry_seconds = retry_seconds
 
-    async def postpone(self, envelope: Envelope, reason: str, at_most_seconds: float) -> None:
+    async def postpone(self, envelope: Envelope, why: Postponed | Outage) -> None:
+        code, seconds = ("outage", _SECONDS_AFTER_OUTAGE) if isinstance(why, Outage) else (None, why.at_most_seconds)
+
         async def write(sql: Sql) -> None:
             await dead_letters.adopt(sql, envelope)
-            await sql.execute(_POSTPONE, envelope.id, reason, timedelta(seconds=at_most_seconds))
+            await sql.execute(_POSTPONE, envelope.id, describe(why), timedelta(seconds=seconds), code)
 
         await self._database.transact(write)
 
@@ -77,21 +75,8 @@ class Setbacks:
     async def give_up(self, envelope: Envelope, fault: Fault) -> None:
         await self._database.transact(lambda sql: self._give_up(sql, envelope, fault))
 
-    async def deaths(self, envelope: Envelope) -> int:
-        """How many workers have died with this message in their hands, not counting the first."""
-        return int(await self._database.fetchval(_DEATHS, envelope.id))
-
-    @asynccontextmanager
-    async def counting_death(self, envelope: Envelope) -> AsyncIterator[None]:
-        await self._database.execute(_COUNT_RUNS, envelope.id, 1)
-        try:
-            yield
-        finally:
-            await self._database.execute(_COUNT_RUNS, envelope.id, -1)
-
     async def _give_up(self, sql: Sql, envelope: Envelope, fault: Fault) -> None:
         await dead_letters.bury(sql, envelope, fault)
-        await sql.execute(_FORGET_RUNS, envelope.id)
         if isinstance(fault, Failure):
             for file in await self._waiting_files(sql, envelope):
                 await files.move(sql, file, State.FAILED, fault)

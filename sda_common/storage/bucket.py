@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 300
 _UNREACHABLE = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError, aiohttp.ClientError, OSError)
-_OF_THE_SERVER = {429, 502, 503, 504, 507}
+_FULL = 507
+_OF_THE_SERVER = {429, 502, 503, 504, _FULL}
+_WRITES = {"put_object", "create_multipart_upload", "upload_part", "complete_multipart_upload"}
+_PROBE = ".sda/probe"
 
 
 class Bucket:
@@ -33,6 +36,7 @@ class Bucket:
         self.prefix = f"{prefix}/" if prefix else ""
         self._settings = settings
         self._client: Any = None
+        self._refuses_writes = False
         self._filesystem = S3FileSystem(
             asynchronous=True,
             skip_instance_cache=True,
@@ -68,6 +72,13 @@ class Bucket:
         except sdk.NoCredentialsError as error:
             raise Misconfigured(self._settings.variable("s3_access_key"), "is not set") from error
 
+    async def check_writing(self) -> None:
+        """Writes nothing unless a write has been refused."""
+        if self._refuses_writes:
+            await self.request("put_object", _PROBE, Body=b"probe")
+            await self.request("delete_object", _PROBE)
+            self._refuses_writes = False
+
     async def request(self, operation: str, key: str | None = None, **parameters: Any) -> Any:
         """Make one request, and tell an error of the whole bucket from an error of one object."""
         if key is not None:
@@ -76,7 +87,10 @@ class Bucket:
             return await self._send(operation, **parameters)
         except sdk.ClientError as error:
             status = status_of(error)
+            if operation in _WRITES and (status == 403 or "Quota" in error.response["Error"].get("Code", "")):
+                status = _FULL
             if status in _OF_THE_SERVER:
+                self._refuses_writes |= status == _FULL
                 raise Outage(f"s3://{self.name}: {error}") from error
             await self.check()
             if status == 412:

@@ -34,6 +34,8 @@ class S3Storage(Storage):
 
     def check(self, *, writing: bool = False) -> None:
         run(self._bucket.check())
+        if writing:
+            run(self._bucket.check_writing())
 
     def scan(self) -> Listing:
         listing = Listing()

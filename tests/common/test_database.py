@@ -18,7 +18,7 @@ MOVES = {
     "archived": {"verified", "submitted", "rejected", "failed", "cancelled"},
     "verified": {"ready", "failed", "cancelled"},
     "ready": {"cancelled"},
-    "rejected": {"cancelled"},
+    "rejected": {"submitted", "cancelled"},
     "failed": {"submitted", "archived", "verified", "cancelled"},
     "cancelled": set(),
 }
@@ -114,3 +114,17 @@ async def test_a_worker_that_has_lost_its_claim_is_stopped_and_changes_nothing(p
     with pytest.raises(Postponed, match="cancelled or taken over"):
         await asyncio.wait_for(work(), 30)
     assert (await posix.database.run(lambda sql: files.get(sql, file.id))).size is None
+
+
+async def test_a_lease_that_ran_out_gets_a_last_call_before_it_is_taken_over(posix, claims, file):
+    run_out = "UPDATE files SET claim_expires = now() - '1s'::interval WHERE id = $1"
+    holder = (
+        "UPDATE files SET claim_token = gen_random_uuid(), claim_renewed = now(), claim_worker = 'old' WHERE id = $1"
+    )
+    for _ in range(2):  # the second time, the holder has answered the first call
+        await posix.database.execute(holder, file.id)
+        await posix.database.execute(run_out, file.id)
+        with pytest.raises(Postponed, match="old holds the file"):
+            await take(claims, file)
+    await posix.database.execute(run_out, file.id)
+    assert await take(claims, file)

@@ -7,7 +7,7 @@ from sda.public_keys import read_public_key
 from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.errors import SettingError
-from tests.harness.uploads import key_packet, make_header
+from tests.harness.uploads import edit_packet, key_packet, key_pair, make_header
 
 
 def crypt4gh_key(path, passphrase):
@@ -63,3 +63,10 @@ def test_key_files_saved_on_windows_are_read(tmp_path):
 def test_a_key_that_does_not_load_names_its_setting(tmp_path, make, complaint):
     with pytest.raises(SettingError, match=complaint):
         Keyring.load({"SDA_PRIVATE_KEYS": str(make(tmp_path / "key")), "SDA_KEY_PASSPHRASE": "wrong"})
+
+
+def test_an_upload_with_an_edit_list_may_be_for_two_of_the_nodes_keys():
+    (old, old_public), (new, new_public) = key_pair(), key_pair()
+    header = make_header([key_packet(b"k" * 32), edit_packet(1, 2)], old_public, new_public)
+    opened = Keyring([old, new]).open(Header.parse(header))
+    assert (opened.data_keys, opened.edit_list) == ((b"k" * 32,), (1, 2))

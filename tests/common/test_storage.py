@@ -1,6 +1,7 @@
 """One suite for both kinds of storage, then what is particular to each."""
 
 import asyncio
+import json
 import os
 import shutil
 import socket
@@ -183,3 +184,22 @@ def test_a_listing_goes_past_its_first_page(bucket):
 def test_parts_stay_within_the_limits_of_s3(size):
     assert 5 * MIB <= part_size(size) <= 5 * 2**30
     assert part_size(size) * MAX_PARTS >= size
+
+
+def test_a_bucket_that_refuses_writes_is_an_outage_until_it_takes_them(bucket, s3):
+    def allow(*actions):
+        resources = [f"arn:aws:s3:::{bucket._bucket.name}{rest}" for rest in ("", "/*")]
+        policy = {"Statement": [{"Effect": "Allow", "Principal": "*", "Action": actions, "Resource": resources}]}
+        run(bucket._bucket.request("put_bucket_policy", Policy=json.dumps({"Version": "2012-10-17", **policy})))
+
+    guest = load_storage("archive", s3.node.env | {"SDA_ARCHIVE_LOCATION": f"s3://{bucket._bucket.name}"})
+    guest._bucket._filesystem.anon = True  # so that the bucket's policy alone decides
+    allow("s3:ListBucket")
+    with pytest.raises(Outage, match="Access Denied"):
+        put(guest, "a", b"x")
+    with pytest.raises(Outage):
+        guest.check(writing=True)
+    allow("s3:ListBucket", "s3:PutObject", "s3:DeleteObject")
+    guest.check(writing=True)
+    assert keys(guest) == set()
+    guest.close()

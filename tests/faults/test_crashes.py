@@ -78,7 +78,7 @@ async def test_sigterm_hands_back_what_does_not_finish(s3, user):
 
 async def test_a_message_that_keeps_failing_backs_off_and_ends_as_a_dead_letter(posix, user):
     bad, good = await posix.upload(user, "bad", poisoned_verify.RAISES), await posix.upload(user, "good")
-    async with posix.changed("verify", POISONED, SDA_CONCURRENCY="1", SDA_RETRY_SECONDS="600"):
+    async with posix.changed("verify", command=POISONED, SDA_CONCURRENCY="1", SDA_RETRY_SECONDS="600"):
         await bad.send("ingest")
         await eventually(lambda: bad.messages("archived", "unsent", attempts=1))
         await good.ready()
@@ -99,7 +99,7 @@ async def test_a_message_that_keeps_failing_backs_off_and_ends_as_a_dead_letter(
 async def test_a_message_that_kills_its_worker_ends_as_a_dead_letter_and_its_neighbour_does_not(posix, user):
     poison = await posix.upload(user, "poison", poisoned_verify.KILLS)
     neighbour = await posix.upload(user, "neighbour", poisoned_verify.LINGERS)
-    async with posix.changed("verify", POISONED, SDA_LEASE_SECONDS="1"):
+    async with posix.changed("verify", command=POISONED, SDA_LEASE_SECONDS="1.5"):
         await neighbour.send("ingest")
         await poison.send("ingest")
         assert (await poison.in_state("failed"))["error_code"] == "kills_worker"

@@ -7,10 +7,10 @@ from tests.harness.waiting import eventually
 OTHER_ID = "EGAF999999999999"
 
 
-async def refusal(rig, upload):
+async def refusal(rig, upload, reference=None):
     """The dead letter's code, after checking that the operator sees it on the file too."""
     [letter] = await eventually(lambda: upload.messages("accession", "dead"))
-    timeline = (await rig.sda("files", "show", upload.key, "--json")).json["timeline"]
+    timeline = (await rig.sda("files", "show", reference or upload.key, "--json")).json["timeline"]
     assert [moment["detail"] for moment in timeline if moment["what"] == "accession refused"] == [letter["reason"]]
     assert not upload.received("error")
     return letter["error_code"]
@@ -50,10 +50,21 @@ async def test_a_wrong_checksum_is_refused_and_a_right_one_then_taken(posix, use
 
 async def test_a_second_id_for_a_file_is_refused(posix, user):
     upload = await posix.upload(user)
-    await upload.ready()
+    row = await upload.ready()
+    await (await posix.upload(user)).in_state("uploaded")  # a newer upload at the path is no reason to hold it
     await upload.send("accession", accession_id=OTHER_ID)
-    assert await refusal(posix, upload) == "accession_second"
-    assert (await upload.in_state("ready"))["accession_id"] == upload.accession_id
+    assert await refusal(posix, upload, row["id"]) == "accession_second"
+    assert (await upload.rows())[0]["accession_id"] == upload.accession_id
+
+
+async def test_an_accession_for_a_path_that_never_gets_a_file_is_refused_after_a_day(posix, user):
+    upload = posix.new_upload(user)
+    await upload.send("accession")
+    await eventually(lambda: upload.messages("accession", "unsent", sender="finalize"))
+    await posix.database.execute(
+        "UPDATE journal SET received_at = now() - '25h'::interval WHERE inbox_path = $1", upload.key
+    )
+    assert await eventually(lambda: upload.messages("accession", "dead", error_code="accession_unknown"))
 
 
 async def test_an_id_is_shared_by_the_same_content_and_refused_to_other_content(posix, user):

@@ -45,10 +45,10 @@ class Rig:
         return await self.new_upload(user, filepath, size).put()
 
     @asynccontextmanager
-    async def endless_upload(self, user, name="endless"):
+    async def endless_upload(self, user, name="endless", size=8 * 2**30):
         """A sparse file on a POSIX inbox that takes many seconds to copy, under a name that is not announced."""
         upload = await self.upload(user, f"{name}.part")
-        os.truncate(path := self.node.path / "inbox" / upload.key, 8 * 2**30)
+        os.truncate(path := self.node.path / "inbox" / upload.key, size)
         try:
             yield upload
         finally:
@@ -119,6 +119,17 @@ class Rig:
                 await queue.bind("sda", name)
 
     @contextmanager
+    def unmounted(self, name):
+        """Leave an empty folder where a POSIX storage was."""
+        place = self.node.path / name
+        volume = place.rename(place.with_suffix(".away"))
+        place.mkdir()
+        try:
+            yield
+        finally:
+            volume.replace(place)
+
+    @contextmanager
     def frozen(self, name):
         """Make a process and its children hang."""
         parent = psutil.Process(int((self.node.path / "pids" / name).read_text()))
@@ -172,10 +183,10 @@ class Rig:
             await self.until_ready()
 
     @asynccontextmanager
-    async def changed(self, name, command=None, **settings):
-        """Run a daemon with other settings for the block."""
-        async with self.without(name):
-            await self.start(name, command, **settings)
+    async def changed(self, *names, command=None, **settings):
+        """Run daemons with other settings for the block."""
+        async with self.without(*names):
+            await asyncio.gather(*(self.start(name, command, **settings) for name in names))
             yield
 
     @asynccontextmanager

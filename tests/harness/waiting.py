@@ -12,5 +12,7 @@ async def eventually(condition, seconds=45):
         if result:
             return result
         if asyncio.get_running_loop().time() > deadline:
-            raise AssertionError(f"still false after {seconds} s: {inspect.getsource(condition).strip()}")
+            raise AssertionError(
+                f"still false after {seconds} s: {inspect.getsource(getattr(condition, 'func', condition)).strip()}"
+            )
         await asyncio.sleep(0.03)

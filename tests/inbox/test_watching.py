@@ -145,15 +145,10 @@ async def test_a_second_replica_stands_by_and_takes_over(posix, user):
 async def test_an_unmounted_inbox_is_an_outage_and_not_a_removal(posix, user):
     upload = await posix.upload(user)
     await upload.expect("inbox")
-    inbox = posix.node.path / "inbox"
-    volume = inbox.rename(inbox.with_name("volume"))
-    inbox.mkdir()
-    try:
+    with posix.unmounted("inbox"):
         await upload.send("ingest")
         await eventually(lambda: "cannot list the inbox" in posix.supervisor.log_of("inbox").read_text())
         await posix.until_waiting_for("inbox", "inbox", "ingest")
-    finally:
-        volume.replace(inbox)
     await upload.completed()
     await caught_up(posix)
     assert changes(posix, user) == [("upload", upload.filepath)]

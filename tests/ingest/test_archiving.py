@@ -71,6 +71,6 @@ async def test_the_inbox_layout_is_a_setting(posix, user):
     upload = posix.new_upload(user, f"{user.replace('@', '_')}/a.part")
     await Upload(posix, "p11-" + user.replace("@", "_"), "a.part", upload.content).put()
     layout = {"SDA_LAYOUT_STYLE": "sda", "SDA_LAYOUT_PREFIX": "p11-"}
-    async with posix.changed("interceptor", **layout), posix.changed("finalize", **layout):
+    async with posix.changed("interceptor", "finalize", **layout):
         await upload.send("ingest")
         assert (await upload.completed())["filepath"] == upload.filepath

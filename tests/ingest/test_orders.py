@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.harness.journey import Upload
-from tests.harness.uploads import checksums
+from tests.harness.uploads import SEALED, checksums
 from tests.harness.waiting import eventually
 
 
@@ -183,3 +183,21 @@ async def test_a_rename_or_removal_gives_a_right_result_or_a_clear_rejection(s3,
         proxy.release()
         assert "changed after it was submitted" in (await halfway.expect("error"))["reason"]
         assert await halfway.leaves_nothing()
+        await (await halfway.put()).ready()  # the same bytes again, and so the same ETag
+
+
+async def test_a_trigger_without_a_checksum_is_held_to_what_the_inbox_announced(posix, user):
+    upload = await posix.upload(user, size=2 * SEALED)
+    await upload.expect("inbox")
+    async with posix.without("inbox"):
+        await Upload(posix, user, upload.filepath, upload.content[: 124 + SEALED]).put()
+        await upload.send("ingest", encrypted_checksums=None)
+        assert "differs from the announced" in (await upload.expect("error", "verified")).body.get("reason", "")
+
+
+async def test_cancel_works_while_the_inbox_is_away(posix, user):
+    upload = await posix.upload(user)
+    await upload.verified()
+    with posix.unmounted("inbox"):
+        await upload.send("cancel")
+        await upload.in_state("cancelled")

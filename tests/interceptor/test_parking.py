@@ -5,6 +5,7 @@ import pamqp.encode
 import pytest
 
 from interceptor.reading import read
+from sda_common.messaging.confidential import redact
 from sda_common.storage.layout import InboxLayout
 from tests.harness.waiting import eventually
 
@@ -79,11 +80,17 @@ async def test_properties_that_are_not_utf_8_do_not_block_the_queue(posix, user,
     monkeypatch.setitem(pamqp.encode.METHODS, "shortstr", short_string)
     upload = await posix.upload(user)
     body = json.dumps({"type": "ingest", "user": user, "filepath": upload.filepath}).encode()
-    await posix.central.send_amqp(aio_pika.Message(body, correlation_id="#BAD#", headers={"#BAD#": 1}))
-    assert (await upload.expect("verified")).correlation_id == "\ufffd\\x00"
+    await posix.central.send_amqp(aio_pika.Message(body, correlation_id="#BAD#" * 50, headers={"#BAD#": 1}))
+    assert (
+        await upload.expect("verified")
+    ).correlation_id == "\ufffd\\x00" * 36 + "\ufffd"  # 36 times 7 bytes, and 3 more
 
 
 async def test_a_stray_message_in_an_inner_queue_is_parked(posix, user):
     async with posix.channel() as channel:
         await channel.default_exchange.publish(aio_pika.Message(b"{}", correlation_id=user), "archived")
     assert "file_id: Field required" in (await parked(posix, user))["reason"]
+
+
+def test_a_run_of_spaces_does_not_stall_the_search_for_confidential_types():
+    assert redact(body := b'{"type":' + b" " * 2**20) == body

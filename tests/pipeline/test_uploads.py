@@ -72,7 +72,7 @@ async def test_an_s3_inbox_goes_with_a_posix_archive(s3, user, tmp_path):
     archive = {"SDA_ARCHIVE_LOCATION": str(tmp_path)} | {
         f"SDA_ARCHIVE_TLS_{part}": "" for part in ("CA", "CERT", "KEY")
     }
-    async with s3.changed("ingest", **archive), s3.changed("verify", **archive):
+    async with s3.changed("ingest", "verify", **archive):
         upload = await s3.upload(user, size=20 * 2**20)
         row = await upload.ready()
     assert upload.content.endswith((tmp_path / body_key(row["id"])).read_bytes())

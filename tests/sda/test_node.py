@@ -51,13 +51,14 @@ async def test_a_node_restarts_what_dies_keeps_its_data_and_leaves_nothing_runni
     async with node_up(folder, "--without", "finalize", stop=signal.SIGINT) as (launcher, env):
         await run("sda", "inbox", "put", __file__, "--user", "alice", env=env)
 
+        assert env["SDA_API_URL"] in (await launcher.stdout.readuntil(b"/token")).decode()
         assert not (folder / "pids/finalize").exists()
         assert [process_of(folder, name).name() for name in ("postgres", "rabbitmq")] == ["postgres", "beam.smp"]
         assert 0 not in [process_of(folder, name).uids().effective for name in ("postgres", "rabbitmq")]
         children = psutil.Process(launcher.pid).children()
         listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
         assert "127.0.0.1" in listening <= {"127.0.0.1", "::1"}
-        assert not any((folder / name).stat().st_mode & 0o077 for name in ("env", "node.json", "archive.key"))
+        assert not any((folder / name).stat().st_mode & 0o077 for name in ("env", "token", "node.json", "archive.key"))
         assert "already running" in (await run("sda", "node", "up", "--dir", folder)).err
 
         for name in ("verify", "postgres"):

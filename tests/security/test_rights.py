@@ -14,6 +14,9 @@ from tests.harness.journey import Upload
 
 MAY = {
     "SELECT header FROM headers": {"verify"},
+    "SELECT FROM tokens": {"api"},
+    "INSERT INTO tokens (name) SELECT '' WHERE false": set(),
+    "DELETE FROM actions WHERE false": set(),
     "UPDATE headers SET header = header WHERE false": set(),
     "UPDATE events SET detail = '' WHERE false": set(),
     "DELETE FROM events WHERE false": set(),

@@ -13,9 +13,10 @@ def export(
     json: Json = False,
 ) -> None:
     """Write an archived file with its header encrypted for a recipient. Needs the node's private key."""
-    from sda import exporting, lookup, output, session
+    from sda import exporting, output, session
     from sda.public_keys import read_public_key
     from sda_common.crypt4gh.keys import Keyring
+    from sda_common.operations import lookup
 
     if not out.parent.is_dir():
         raise typer.BadParameter(f"the folder {out.parent} does not exist", param_hint="--output")
@@ -27,7 +28,5 @@ def export(
         return lookup.FileView.of(file)
 
     file = session.run(write)
-    if json:
-        output.print_json(dict(file) | {"output": out})
-    else:
-        output.say(f"Wrote {out}. Its plaintext has the SHA-256 {file.decrypted_sha256}.")
+    done = f"Wrote {out}. Its plaintext has the SHA-256 {file.decrypted_sha256}."
+    output.report(dict(file) | {"output": out}, json, lambda _: output.say(done))

@@ -36,7 +36,4 @@ def put(
         await in_thread(uploading.upload, node.storage("inbox"), key, file, recipient)
 
     session.run(drop)
-    if json:
-        output.print_json({"user": user, "filepath": filepath})
-    else:
-        output.say(f"{user}/{filepath}")
+    output.report({"user": user, "filepath": filepath}, json, lambda _: output.say(f"{user}/{filepath}"))

@@ -29,6 +29,7 @@ def up(
     """Run a node in the foreground, until SIGINT or SIGTERM. It keeps its data from one run to the next."""
     import asyncio
     import shlex
+    import sys
     from contextlib import suppress
 
     from sda import session
@@ -44,7 +45,12 @@ def up(
             print(f"ready: the node is running in {local.path}. Stop it with Ctrl-C. In another shell:")
             print(f"  set -a; . {shlex.quote(str(local.path / 'env'))}; set +a")
             print("  sda inbox put FILE --user NAME")
-            print("  sda files list", flush=True)
+            print("  sda status")
+            if "api" not in options.without:
+                print(
+                    f"The dashboard is at {local.env['SDA_API_URL']}. Log in with the token in {local.path / 'token'}"
+                )
+            sys.stdout.flush()
             await asyncio.Event().wait()
 
     with suppress(KeyboardInterrupt):

@@ -15,3 +15,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="A UUID, an accession ID, a correlation ID or USER/PATH.")
 ]
+Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="At most this many.")]
+Offset = Annotated[int, typer.Option(min=0, max=10**9, help="Skip this many.")]
+
+PAGE_SIZE = 50
+
+
+def page_size(limit: int | None, json: bool) -> int | None:
+    """A table shows one page unless told otherwise. JSON is whole, since scripts act on it."""
+    return limit or (None if json else PAGE_SIZE)

@@ -12,9 +12,8 @@ from types import SimpleNamespace
 from crypt4gh import lib, sodium
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from sda import exporting, lookup, uploading, views
+from sda import exporting, uploading, views
 from sda.local import node
-from sda.lookup import FileView
 from sda.output import console, say
 from sda.public_keys import read_public_key
 from sda.session import Session
@@ -22,6 +21,8 @@ from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import KEY_SIZE, Keyring
 from sda_common.database.files import File
 from sda_common.errors import SdaError, printable
+from sda_common.operations import lookup
+from sda_common.operations.lookup import FileView
 from sda_common.states import State
 
 USER = "demo@example.org"
@@ -47,7 +48,7 @@ async def show_a_node(sources: Sequence[Path], storage: str) -> list[FileView]:
             files = await _follow(session, list(named))
 
             console.print()
-            views.print_file(FileView.of(files[0]), await lookup.timeline(await session.database(), files[0]))
+            views.print_file(await session.report(str(files[0].id)))
             console.print()
             say("Exporting for a new recipient, and decrypting with the crypt4gh package...", "bold")
             for file in files:

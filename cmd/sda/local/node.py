@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -27,18 +27,21 @@ from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, describe
 from sda_common.messaging.broker import Broker, BrokerSettings
+from sda_common.operations import tokens
+from sda_common.operations.lookup import NotFound
 from sda_common.settings import Settings
+from sda_common.states import Role
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import MARKER
 
 S = TypeVar("S", bound=Settings)
 
-DAEMONS = tuple(topology.SENDS)
+DAEMONS = topology.DAEMONS
 SERVERS = ("postgres", "rabbitmq", "minio", "minio-tls", "epmd")
 STORAGES = ("inbox", "archive")
 
 _HOLDERS_OF_THE_KEY = ("ingest", "verify")
-_CHOSEN_BY_THE_NODE = re.compile("SDA_(DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|HTTP|KEY|PRIVATE|PUBLIC)_")
+_CHOSEN_BY_THE_NODE = re.compile("SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|HTTP|KEY|PRIVATE|PUBLIC)_")
 _SECONDS_TO_START = 120
 
 
@@ -75,6 +78,8 @@ class LocalNode:
             "SDA_BROKER_URL": self.rabbitmq.url(daemon),
             "SDA_HTTP_PORT": str(self.home.port(name)),
         }
+        if daemon == "api":
+            own["SDA_API_PORT"] = str(self.home.port(f"{name}-front"))
         kept_back = "SDA_CENTRAL_" if daemon in _HOLDERS_OF_THE_KEY else ("SDA_CENTRAL_", "SDA_PRIVATE_", "SDA_KEY_")
         shared = {key: value for key, value in self.env.items() if not key.startswith(kept_back)}
         return _python(daemon, shared | own | settings)
@@ -138,7 +143,7 @@ class LocalNode:
             c4gh.generate(private_key, public_key, self.home.password("archive key").encode(), None)
         groups = {
             "DATABASE": {"URL": self.postgres.url()},
-            "BROKER": {"URL": self.rabbitmq.url()},
+            "BROKER": {"URL": self.rabbitmq.url(), "MANAGEMENT_URL": self.rabbitmq.management_url},
             "CENTRAL": {"URL": self.rabbitmq.central_url},
         }
         groups |= {name.upper(): self.minio.settings(name) for name in STORAGES if kinds[name] == "s3"}
@@ -157,6 +162,8 @@ class LocalNode:
             "SDA_PRIVATE_KEYS": str(private_key),
             "SDA_KEY_PASSPHRASE": self.home.password("archive key"),
             "SDA_HTTP_PORT": "0",
+            "SDA_API_PORT": "0",
+            "SDA_API_URL": self.address_of("api-front"),
             "AWS_EC2_METADATA_DISABLED": "true",
             **self.options.settings,
         }
@@ -165,6 +172,7 @@ class LocalNode:
         database = Database(self.load(DatabaseSettings), "sda", patient=False)
         try:
             await self._wait_for("postgres", lambda: self.postgres.prepare(database, DAEMONS))
+            await self._provide_token(database)
         finally:
             await database.close()
         for name in STORAGES:
@@ -179,6 +187,13 @@ class LocalNode:
                 pass
 
         await self._wait_for("rabbitmq", connect)
+
+    async def _provide_token(self, database: Database) -> None:
+        path = self.path / "token"
+        if not (path.exists() and await tokens.in_force(database, tokens.digest(path.read_text().strip()))):
+            with suppress(NotFound):
+                await tokens.revoke(database, "local", "the local node")
+            write_private(path, await tokens.create(database, "local", Role.OPERATOR, "the local node") + "\n")
 
     async def _wait_for(self, name: str, attempt: Callable[[], Awaitable[object]]) -> None:
         deadline = asyncio.get_running_loop().time() + _SECONDS_TO_START

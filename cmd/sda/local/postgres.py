@@ -3,13 +3,13 @@
 import shutil
 import signal
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
 from sda.migrating import migrate
-from sda_common.database.connection import Database, Sql
+from sda.provisioning import allow_logins
+from sda_common.database.connection import Database
 from sda_common.errors import SdaError
 
 OWNER = "sda"
@@ -53,11 +53,7 @@ class Postgres:
     async def prepare(self, database: Database, daemons: Iterable[str]) -> None:
         """Bring the schema up to date, and let each daemon's role log in."""
         await migrate(database)
-        for daemon in daemons:
-            await database.run(partial(self._allow_login, f"sda_{daemon}"))
-
-    async def _allow_login(self, role: str, sql: Sql) -> None:
-        await sql.execute(f"ALTER ROLE {role} LOGIN PASSWORD '{self._home.password(f'postgres {role}')}'")
+        await allow_logins(database, {daemon: self._home.password(f"postgres sda_{daemon}") for daemon in daemons})
 
     async def _create_cluster(self, log: Path) -> None:
         folder = self._folder

@@ -1,9 +1,6 @@
 """The local node's RabbitMQ. A second vhost is Central EGA's, behind a real federation link and shovel."""
 
-import base64
-import hashlib
 import json
-import os
 from pathlib import Path
 
 from sda import topology
@@ -16,6 +13,7 @@ LINK_USER = "fega"
 TO_FEGA, FROM_FEGA, CENTRAL_EXCHANGE = "to_fega", "from_fega", "localega"
 OWNER = "sda"
 
+_PLUGINS = "rabbitmq_federation, rabbitmq_federation_management, rabbitmq_management, rabbitmq_shovel"
 _ERLANG_OPTIONS = (
     "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} "
     "+sbwt none +sbwtdcpu none +sbwtdio none"  # idle schedulers sleep rather than spin, and leave the cores to us
@@ -36,6 +34,10 @@ class RabbitMq:
     def central_url(self) -> str:
         return self._url(CENTRAL, CENTRAL)
 
+    @property
+    def management_url(self) -> str:
+        return f"{'https' if self._tls else 'http'}://{HOST}:{self._home.port('management')}"
+
     async def start(self, supervisor: Supervisor) -> None:
         folder, home = self._folder, self._home
         folder.put(".erlang.cookie", home.password("erlang"))
@@ -43,7 +45,7 @@ class RabbitMq:
             "RABBITMQ_NODENAME": "sda@localhost",
             "RABBITMQ_DIST_PORT": str(home.port("erlang")),
             "RABBITMQ_CONFIG_FILE": str(folder.put("rabbitmq.conf", self._configuration())),
-            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder.put("plugins", "[rabbitmq_federation, rabbitmq_shovel].")),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder.put("plugins", f"[{_PLUGINS}].")),
             "RABBITMQ_MNESIA_BASE": str(folder.inside / "data"),
             "RABBITMQ_LOG_BASE": str(folder.inside / "log"),
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_OPTIONS,
@@ -69,41 +71,36 @@ class RabbitMq:
             "log.file": "false",
             "listeners.tcp.1": address,
         }
+        management = {"ip": HOST, "port": self._home.port("management")}
         if self._tls:
             ca, cert, key = folder.put_credentials(self._tls)
             tls = {"cacertfile": ca, "certfile": cert, "keyfile": key, "verify": "verify_peer"}
             link += "?" + "&".join(f"{name}={value}" for name, value in tls.items())
+            management |= tls
             del options["listeners.tcp.1"]
             options |= {"listeners.tcp": "none", "listeners.ssl.1": address, "ssl_options.fail_if_no_peer_cert": "true"}
             options |= {f"ssl_options.{name}": value for name, value in tls.items()}
+        options |= {f"management.{'ssl' if self._tls else 'tcp'}.{name}": value for name, value in management.items()}
+        options["management_agent.disable_metrics_collector"] = "true"
         options["definitions.import_backend"] = "local_filesystem"
         options["definitions.local.path"] = folder.put("definitions.json", json.dumps(self._definitions(link)))
         return "".join(f"{name} = {value}\n" for name, value in options.items())
 
     def _definitions(self, link_uri: str) -> Definitions:
+        def password(user: str) -> str:
+            return self._home.password(f"rabbitmq {user}")
+
         everything = {"configure": ".*", "write": ".*", "read": ".*"}
         owners = {OWNER: topology.VHOST, CENTRAL: CENTRAL, LINK_USER: CENTRAL}
         return topology.merged(
             topology.shipped(),
             topology.link(link_uri, TO_FEGA, CENTRAL_EXCHANGE),
-            *(topology.permissions(daemon, f"sda_{daemon}") for daemon in topology.SENDS),
+            *(topology.daemon_user(daemon, password(f"sda_{daemon}")) for daemon in topology.DAEMONS),
+            *map(topology.permissions, topology.DAEMONS),
             _central_side(),
-            {
-                "users": [self._user(name) for name in (*owners, *(f"sda_{daemon}" for daemon in topology.SENDS))],
-                "permissions": [{"user": user, "vhost": vhost, **everything} for user, vhost in owners.items()],
-            },
+            *(topology.user(user, password(user), *["administrator"] * (user == OWNER)) for user in owners),
+            {"permissions": [{"user": user, "vhost": vhost, **everything} for user, vhost in owners.items()]},
         )
-
-    def _user(self, name: str) -> dict[str, object]:
-        salt = os.urandom(4)
-        hashed = salt + hashlib.sha256(salt + self._home.password(f"rabbitmq {name}").encode()).digest()
-        algorithm = "rabbit_password_hashing_sha256"
-        return {
-            "name": name,
-            "password_hash": base64.b64encode(hashed).decode(),
-            "hashing_algorithm": algorithm,
-            "tags": [],
-        }
 
 
 def _central_side() -> Definitions:

@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from sda_common.database.connection import Database
 from sda_common.database.files import COLUMNS, File
-from sda_common.errors import SdaError, printable
+from sda_common.errors import SdaError, is_storable
 from sda_common.states import State
 from sda_common.storage.layout import InboxLayout
 
@@ -24,11 +24,6 @@ _BY_CORRELATION = f"""
     SELECT {COLUMNS} FROM files WHERE id IN (
         SELECT file_id FROM events WHERE correlation_id = $1 UNION SELECT file_id FROM journal WHERE correlation_id = $1
     ) ORDER BY created_at DESC LIMIT 10
-"""
-_LIST = f"""
-    SELECT {COLUMNS} FROM files
-    WHERE ($1::file_state IS NULL OR state = $1) AND ($2::text IS NULL OR username = $2)
-    ORDER BY created_at DESC LIMIT $3
 """
 _TIMELINE = """
     WITH received AS (
@@ -49,6 +44,16 @@ class NotFound(SdaError):
     pass
 
 
+class Filter(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt field would widen what an action applies to
+
+    state: State | None = None
+    user: str | None = None
+    path: str | None = None
+    """Text that the inbox path holds."""
+    error_code: str | None = None
+
+
 class FileView(BaseModel):
     id: UUID
     user: str
@@ -66,6 +71,21 @@ class FileView(BaseModel):
     decrypted_size: int | None
     decrypted_sha256: str | None
     decrypted_md5: str | None
+
+    def facts(self) -> dict[str, object]:
+        """What people are shown of it."""
+        return {
+            "ID": self.id,
+            "Reason": self.reason,
+            "Accession ID": self.accession_id,
+            "Correlation ID": self.correlation_id,
+            "Upload size": self.size,
+            "Upload SHA-256": self.encrypted_sha256,
+            "Body SHA-256": self.body_sha256,
+            "Plain size": self.decrypted_size,
+            "Plain SHA-256": self.decrypted_sha256,
+            "Plain MD5": self.decrypted_md5,
+        }
 
     @classmethod
     def of(cls, file: File) -> "FileView":
@@ -88,11 +108,11 @@ async def find(database: Database, layout: InboxLayout, reference: str) -> File:
     with suppress(ValueError):
         searches.append((_BY_ID, UUID(reference)))
     with suppress(ValueError):
-        user, filepath = reference.encode().decode().split("/", 1)
+        user, filepath = reference.split("/", 1)
         searches.append((_BY_PATH, layout.path_of(user, filepath)))
-    searches += [(_BY_ACCESSION, printable(reference).upper()), (_BY_CORRELATION, printable(reference))]
+    searches += [(_BY_ACCESSION, reference.upper()), (_BY_CORRELATION, reference)]
     for query, key in searches:
-        if "\0" not in reference and (rows := await database.fetch(query, key)):
+        if is_storable(reference) and (rows := await database.fetch(query, key)):
             if len({row["inbox_path"] for row in rows}) > 1:
                 choice = ", ".join(str(row["id"]) for row in rows)
                 raise NotFound(f"Several files have the correlation ID {reference}. Name one: {choice}")
@@ -100,8 +120,18 @@ async def find(database: Database, layout: InboxLayout, reference: str) -> File:
     raise NotFound(f"No file matches {reference}. Give a UUID, an accession ID, a correlation ID or USER/PATH.")
 
 
-async def list_files(database: Database, state: State | None, user: str | None, limit: int | None) -> list[FileView]:
-    return [FileView.of(File.of(row)) for row in await database.fetch(_LIST, state, user, limit)]
+async def list_files(database: Database, wanted: Filter, limit: int | None = None, offset: int = 0) -> list[File]:
+    """Newest first."""
+    tests = {"state = {}": wanted.state, "username = {}": wanted.user, "strpos(inbox_path, {}) > 0": wanted.path}
+    tests |= {"error_code = {}": wanted.error_code}
+    given = {test: value for test, value in tests.items() if value is not None}
+    if not all(map(is_storable, given.values())):
+        return []
+    where = " AND ".join(test.format(f"${number}") for number, test in enumerate(given, 3)) or "true"
+    newest = "ORDER BY created_at DESC, id DESC"
+    page = f"SELECT id FROM files WHERE {where} {newest} LIMIT $1 OFFSET $2"
+    query = f"SELECT {COLUMNS} FROM files WHERE id = ANY (ARRAY({page})) {newest}"
+    return [File.of(row) for row in await database.fetch(query, limit, offset, *given.values())]
 
 
 async def timeline(database: Database, file: File) -> list[Moment]:

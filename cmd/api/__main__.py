@@ -1,0 +1,46 @@
+import socket
+from contextlib import AbstractContextManager, nullcontext
+
+import uvicorn
+
+from api.application import ApiSettings, application
+from api.node import Node
+from sda_common.database.connection import Database, DatabaseSettings
+from sda_common.database.files import CancelSettings
+from sda_common.errors import SettingError
+from sda_common.operations.diagnosis import DiagnosisSettings
+from sda_common.runtime.daemon import Daemon, run
+from sda_common.storage.layout import InboxLayout
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()  # they are the daemon's
+
+
+def build(daemon: Daemon) -> None:
+    settings = ApiSettings.load()
+    node = Node(
+        Database(DatabaseSettings.load(), "api", patient=False),  # a request gets a 503 rather than a long wait
+        daemon.broker,
+        InboxLayout.load(),
+        DiagnosisSettings.load().patience,
+        CancelSettings.load().grace,
+    )
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise SettingError(settings.variable("port"), f"cannot listen on {settings.host}: {error}") from None
+    config = uvicorn.Config(
+        application(node, daemon.troubles), lifespan="off", log_config=None, access_log=False, server_header=False
+    )
+    daemon.keep_running(lambda: _Server(config).serve([listener]))
+
+
+def main() -> None:
+    run("api", build)
+
+
+if __name__ == "__main__":
+    main()

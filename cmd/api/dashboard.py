@@ -1,0 +1,124 @@
+"""The dashboard's pages and forms."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Annotated, Literal
+from urllib.parse import urlencode
+from uuid import UUID
+
+from fastapi import APIRouter, Depends, Form, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from api import access
+from api.node import TheNode
+from api.rendering import page
+from sda_common.operations import actions, dead_letters, diagnosis, lookup, status
+from sda_common.operations.survey import survey
+from sda_common.operations.tokens import Token
+from sda_common.states import State
+
+router = APIRouter(include_in_schema=False)
+
+Visitor = Annotated[access.Visit, Depends(access.visitor)]
+Operator = Annotated[Token, Depends(access.form_operator)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+
+PAGE_SIZE = 50
+_SPANS = {"hour": (timedelta(minutes=1), 60), "day": (timedelta(minutes=30), 48), "month": (timedelta(days=1), 30)}
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def _see(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+@router.get("/login")
+async def login_form() -> Response:
+    return page("login", refused=False)
+
+
+@router.post("/login", dependencies=[Depends(access.from_our_page)])
+async def log_in(node: TheNode, request: Request, token: Annotated[str, Form()] = "") -> Response:
+    if not (secret := await access.log_in(node.database, token.strip())):
+        return page("login", 401, refused=True)
+    response, seconds = _see("/"), int(access.SESSION_LENGTH.total_seconds())
+    over_tls_only = request.url.hostname not in _LOOPBACK
+    response.set_cookie(access.COOKIE, secret, seconds, httponly=True, samesite="lax", secure=over_tls_only)
+    return response
+
+
+@router.post("/logout")
+async def log_out(node: TheNode, visit: Annotated[access.Visit, Depends(access.form_sender)]) -> Response:
+    await access.log_out(node.database, visit)
+    return _see("/login")
+
+
+@router.get("/")
+async def overview(node: TheNode, visit: Visitor, span: Literal["hour", "day", "month"] = "hour") -> Response:
+    seen = await survey(node.broker)
+    now, stuck, periods = await asyncio.gather(
+        status.status(node.database, seen),
+        diagnosis.stuck(node.database, seen, node.patience, limit=3),
+        status.throughput(node.database, *_SPANS[span]),
+    )
+    return page("overview", visit=visit, status=now, stuck=stuck, periods=periods, span=span, spans=_SPANS)
+
+
+@router.get("/stuck")
+async def stuck_files(node: TheNode, visit: Visitor, cause: str | None = None, offset: Offset = 0) -> Response:
+    seen = await survey(node.broker)
+    groups = await diagnosis.stuck(node.database, seen, node.patience, cause=cause, limit=PAGE_SIZE, offset=offset)
+    return page("stuck", visit=visit, stuck=groups, offset=offset)
+
+
+@router.get("/files")
+async def search(
+    node: TheNode, visit: Visitor, q: str = "", state: State | Literal[""] = "", offset: Offset = 0
+) -> Response:
+    with suppress(lookup.NotFound):
+        if q and "/" not in q:
+            return _see(f"/files/{(await node.find(q.strip())).id}")
+    wanted = lookup.Filter(state=state or None, path=q.strip() or None)
+    found = await lookup.list_files(node.database, wanted, PAGE_SIZE + 1, offset)
+    more = len(found) > PAGE_SIZE and urlencode({"q": q, "state": state, "offset": offset + PAGE_SIZE})
+    return page("files", visit=visit, files=found[:PAGE_SIZE], more=more, q=q, state=state, states=State)
+
+
+@router.get("/files/{file_id}")
+async def show_file(node: TheNode, visit: Visitor, file_id: UUID) -> Response:
+    return page("file", visit=visit, file=await node.report(str(file_id)))
+
+
+@router.post("/files/{file_id}/retry")
+async def retry_file(node: TheNode, token: Operator, file_id: UUID) -> Response:
+    return _after(await actions.retry(node.database, [await node.find(str(file_id))], token.actor))
+
+
+@router.post("/files/{file_id}/cancel")
+async def cancel_file(node: TheNode, token: Operator, file_id: UUID) -> Response:
+    return _after(await actions.cancel(node.database, [await node.find(str(file_id))], token.actor, node.cancel_grace))
+
+
+def _after(outcomes: list[actions.Outcome]) -> Response:
+    [outcome] = outcomes
+    return (
+        _see(f"/files/{outcome.id}")
+        if outcome.changed
+        else page("error", 409, message=f"The file was {outcome.result}.")
+    )
+
+
+@router.get("/dead-letters")
+async def list_dead_letters(node: TheNode, visit: Visitor, offset: Offset = 0) -> Response:
+    letters = await dead_letters.list_letters(node.database, None, PAGE_SIZE + 1, offset)
+    more = len(letters) > PAGE_SIZE and urlencode({"offset": offset + PAGE_SIZE})
+    return page("dead_letters", visit=visit, letters=letters[:PAGE_SIZE], more=more)
+
+
+@router.post("/dead-letters/{letter_id}/{action}")
+async def settle_letter(
+    node: TheNode, token: Operator, letter_id: UUID, action: Literal["replay", "discard"]
+) -> Response:
+    await (dead_letters.replay if action == "replay" else dead_letters.discard)(node.database, letter_id, token.actor)
+    return _see("/dead-letters")

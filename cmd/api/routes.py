@@ -1,0 +1,119 @@
+"""The JSON API."""
+
+from datetime import timedelta
+from typing import Annotated, Self
+from uuid import UUID
+
+from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from api import access
+from api.node import Node, TheNode
+from sda_common.database.files import File
+from sda_common.operations import actions, audit, dead_letters, diagnosis, lookup, status
+from sda_common.operations.lookup import FileView, Filter
+from sda_common.operations.survey import survey
+from sda_common.operations.tokens import Token
+
+router = APIRouter(prefix="/api", dependencies=[Depends(access.viewer)])
+
+Operator = Annotated[Token, Depends(access.operator)]
+Limit = Annotated[int, Query(ge=1, le=10_000)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+
+
+class Selection(BaseModel):
+    """Either references or a filter."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    references: list[str] | None = Field(None, max_length=10_000)
+    filter: Filter | None = None
+    dry_run: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        if (self.references is None) == (self.filter is None):
+            raise ValueError("give either references or a filter")
+        return self
+
+    async def files(self, node: Node) -> list[File]:
+        if self.filter:
+            return await actions.select(node.database, self.filter)
+        return [await node.find(reference) for reference in self.references or ()]
+
+
+@router.get("/status")
+async def get_status(node: TheNode) -> status.Status:
+    return await status.status(node.database, await survey(node.broker))
+
+
+@router.get("/throughput")
+async def get_throughput(
+    node: TheNode,
+    seconds: Annotated[int, Query(ge=1, le=31 * 86400)] = 3600,
+    periods: Annotated[int, Query(ge=1, le=1000)] = 24,
+) -> list[status.Period]:
+    """The files and bytes that became ready in each period."""
+    return await status.throughput(node.database, timedelta(seconds=seconds), periods)
+
+
+@router.get("/stuck")
+async def list_stuck(
+    node: TheNode, cause: str | None = None, limit: Limit = 100, offset: Offset = 0
+) -> list[diagnosis.StuckFile]:
+    """The limit and offset apply within each cause."""
+    seen = await survey(node.broker)
+    groups = await diagnosis.stuck(node.database, seen, node.patience, cause=cause, limit=limit, offset=offset)
+    return [file for group in groups for file in group.files]
+
+
+@router.get("/files")
+async def list_files(
+    node: TheNode, wanted: Annotated[Filter, Depends()], limit: Limit = 100, offset: Offset = 0
+) -> list[FileView]:
+    return [FileView.of(file) for file in await lookup.list_files(node.database, wanted, limit, offset)]
+
+
+@router.get("/files/{reference:path}")
+async def show_file(node: TheNode, reference: str) -> diagnosis.FileReport:
+    """The reference is a UUID, an accession ID, a correlation ID or USER/PATH."""
+    return await node.report(reference)
+
+
+@router.post("/files/retry")
+async def retry_files(node: TheNode, token: Operator, chosen: Selection) -> list[actions.Outcome]:
+    return await actions.retry(node.database, await chosen.files(node), token.actor, dry_run=chosen.dry_run)
+
+
+@router.post("/files/cancel")
+async def cancel_files(node: TheNode, token: Operator, chosen: Selection) -> list[actions.Outcome]:
+    files = await chosen.files(node)
+    return await actions.cancel(node.database, files, token.actor, node.cancel_grace, dry_run=chosen.dry_run)
+
+
+@router.get("/dead-letters")
+async def list_dead_letters(
+    node: TheNode, queue: str | None = None, limit: Limit = 100, offset: Offset = 0
+) -> list[dead_letters.DeadLetter]:
+    return await dead_letters.list_letters(node.database, queue, limit, offset)
+
+
+@router.get("/dead-letters/{letter_id}")
+async def show_dead_letter(node: TheNode, letter_id: UUID) -> dead_letters.DeadLetter:
+    return await dead_letters.get(node.database, letter_id)
+
+
+@router.post("/dead-letters/{letter_id}/replay")
+async def replay_dead_letter(node: TheNode, token: Operator, letter_id: UUID) -> dead_letters.DeadLetter:
+    return await dead_letters.replay(node.database, letter_id, token.actor)
+
+
+@router.post("/dead-letters/{letter_id}/discard")
+async def discard_dead_letter(node: TheNode, token: Operator, letter_id: UUID) -> dead_letters.DeadLetter:
+    return await dead_letters.discard(node.database, letter_id, token.actor)
+
+
+@router.get("/actions")
+async def list_actions(node: TheNode, limit: Limit = 100, offset: Offset = 0) -> list[audit.Action]:
+    return await audit.list_actions(node.database, limit, offset)

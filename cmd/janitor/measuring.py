@@ -1,0 +1,59 @@
+"""Metrics of the node as a whole. Only the janitor that leads exports them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from prometheus_client import Gauge
+
+from sda_common.database.connection import Database
+from sda_common.messaging.broker import Broker
+from sda_common.operations import diagnosis, status
+from sda_common.operations.causes import Cause
+from sda_common.operations.survey import survey
+
+FILES = Gauge("sda_files", "Files in each state.", ["state"])
+OLDEST = Gauge("sda_oldest_file_age_seconds", "The longest that a file has been in each state.", ["state"])
+STUCK = Gauge("sda_stuck_files", "Stuck files, by cause.", ["cause"])
+WAITING = Gauge("sda_queue_messages", "Messages waiting in each queue.", ["queue"])
+CONSUMERS = Gauge("sda_queue_consumers", "Consumers of each queue that a daemon should consume.", ["queue"])
+LINK = Gauge("sda_link_up", "Whether the link to Central EGA works, where that is known.", ["direction"])
+# These two have a label only so that they can be absent, rather than 0, on a janitor that stands by.
+LAG = Gauge("sda_outbox_lag_seconds", "How overdue the oldest unsent message is.", ["scope"])
+DEAD = Gauge("sda_dead_letters", "Dead letters.", ["scope"])
+
+
+@contextmanager
+def exporting() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        _clear()
+
+
+async def measure(database: Database, broker: Broker, patience: timedelta) -> int:
+    seen = await survey(broker)
+    node = await status.status(database, seen)
+    stuck = {group.cause: group.count for group in await diagnosis.stuck(database, seen, patience, limit=1)}
+
+    _clear()
+    for each in node.states:
+        FILES.labels(each.state).set(each.files)
+        OLDEST.labels(each.state).set(each.oldest_seconds or 0)
+    for cause in Cause:
+        STUCK.labels(cause.code).set(stuck.get(cause.code, 0))
+    for queue in node.queues:
+        WAITING.labels(queue.name).set(queue.waiting)
+        if queue.daemon:
+            CONSUMERS.labels(queue.name).set(queue.consumers)
+    for direction, is_up in node.link:
+        if is_up is not None:
+            LINK.labels(direction).set(is_up)
+    LAG.labels("node").set(node.outbox_lag_seconds)
+    DEAD.labels("node").set(node.dead_letters)
+    return 0
+
+
+def _clear() -> None:
+    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, LINK, LAG, DEAD):
+        gauge.clear()

@@ -1,0 +1,1 @@
+"""Tells subscribers of outcomes, by webhook or e-mail."""

@@ -1,0 +1,104 @@
+"""Who is told of what, and the settings for telling them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import SettingsConfigDict
+
+from sda_common.errors import SettingError
+from sda_common.messaging.messages import complaint
+from sda_common.settings import Settings, TlsSettings, read_secret
+
+Address = Annotated[str, Field(pattern=r"^[^@\s,<>]+@[^@\s,<>]+$")]
+Outcome = Annotated[Literal["ready", "rejected", "failed"], BeforeValidator(lambda name: str(name).lower())]
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class Subscriber(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    outcomes: Annotated[list[Outcome], _OneOrMore] = ["ready", "rejected", "failed"]
+    user: str | None = None
+    email: Annotated[list[Address], _OneOrMore] = []
+    webhook: HttpUrl | None = None
+    secret_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        if bool(self.email) == bool(self.webhook):
+            raise ValueError("needs either email or webhook")
+        if self.webhook and len(self.secret) < 16:
+            raise ValueError("needs a secret_file of at least 16 characters, to sign the webhook with")
+        return self
+
+    @property
+    def secret(self) -> bytes:
+        return read_secret(self.secret_file).encode() if self.secret_file else b""
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    subscribers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Subscriber] | None = None
+
+
+class _NoRepeatedKeys(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for number, (key, _) in enumerate(node.value):
+            if key.value in names[:number]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+class NotifySettings(Settings):
+    model_config = SettingsConfigDict(env_prefix="SDA_NOTIFY_")
+
+    subscribers_file: FilePath | None = Field(None, description="The YAML file that lists the subscribers.")
+    gather_seconds: float = Field(60, gt=0, description="How long outcomes must have paused before an e-mail is sent.")
+    retry_seconds: float = Field(5, gt=0, description="The first wait after a failure. It doubles up to 64 times that.")
+    give_up_hours: float = Field(72, gt=0, le=10**5, description="How long a notification is tried.")
+
+    def read_subscribers(self) -> dict[str, Subscriber]:
+        subscribers = self._parse(self.subscribers_file) if self.subscribers_file else {}
+        if any(each.email for each in subscribers.values()):
+            SmtpSettings.load()
+        return subscribers
+
+    def _parse(self, path: Path) -> dict[str, Subscriber]:
+        try:
+            return _Document.model_validate(yaml.load(path.read_bytes(), _NoRepeatedKeys) or {}).subscribers or {}
+        except yaml.MarkedYAMLError as error:
+            trouble = f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}"
+        except ValidationError as error:
+            trouble = complaint(error)
+        except (OSError, yaml.YAMLError) as error:
+            trouble = str(error)
+        raise SettingError(self.variable("subscribers_file"), f"{path}: {trouble}")
+
+
+class SmtpSettings(TlsSettings):
+    model_config = SettingsConfigDict(env_prefix="SDA_SMTP_")
+
+    host: str = Field(description="The mail server.")
+    port: int = Field(587, ge=1, le=65535, description="Its port.")
+    security: Literal["starttls", "tls", "none"] = Field("starttls", description="`starttls`, `tls` or `none`.")
+    sender: Address = Field(description="The address that e-mails come from.")
+    user: str | None = Field(None, description="The login, if the server wants one.")
+    password: SecretStr = Field(SecretStr(""), description="Its password.")
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.security != "none"

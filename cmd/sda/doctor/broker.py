@@ -1,0 +1,68 @@
+from typing import Any
+
+from sda import topology
+from sda.doctor.findings import Flaw, Skipped
+from sda.session import Session
+from sda_common.errors import Outage
+from sda_common.messaging import queues
+from sda_common.messaging.broker import BrokerSettings
+from sda_common.messaging.management import Management
+
+_APPLY = "Run `sda broker apply`."
+
+
+async def queues_exist(session: Session) -> list[Flaw]:
+    error = (await session.survey()).broker_error
+    if not error:
+        return []
+    return [Flaw(error, _APPLY if "NOT_FOUND" in error else "Start RabbitMQ, or correct the SDA_BROKER_* settings.")]
+
+
+async def topology_is_whole(session: Session) -> list[Flaw]:
+    wanted, flaws = topology.shipped(), []
+    arguments = {queue["name"]: queue["arguments"] for queue in await _ask(session, "queues/{vhost}")}
+    for queue in wanted["queues"]:
+        if (name := queue["name"]) not in arguments:
+            flaws.append(Flaw(f"The queue {name} is missing.", _APPLY))
+        elif not queue["arguments"].items() <= arguments[name].items():
+            fix = f"Let it run empty and delete it. {_APPLY}"
+            flaws.append(Flaw(f"The queue {name} has other arguments than {queue['arguments']}.", fix))
+
+    def route(binding: dict[str, Any]) -> str:
+        return f"{binding['routing_key']} from {binding['source']} to {binding['destination']}"
+
+    missing = set(map(route, wanted["bindings"])) - set(map(route, await _ask(session, "bindings/{vhost}")))
+    return flaws + [Flaw(f"Nothing routes {each}.", _APPLY) for each in sorted(missing)]
+
+
+async def rights(session: Session) -> list[Flaw]:
+    flaws = []
+    for kind in ("permissions", "topic_permissions"):
+        given = {each["user"]: each for each in await _ask(session, f"vhosts/{{vhost}}/{kind.replace('_', '-')}")}
+        for daemon in topology.DAEMONS:
+            [wanted] = topology.permissions(daemon)[kind]
+            if (user := wanted["user"]) in given and wanted != given[user] | {"vhost": wanted["vhost"]}:
+                flaws.append(Flaw(f"The {kind.replace('_', ' ')} of {user} are not the shipped ones.", _APPLY))
+    return flaws
+
+
+async def link(session: Session) -> list[Flaw]:
+    seen = await session.survey()
+    if seen.broker_error:
+        raise Skipped("the broker cannot be used")
+    fix = "Check Central EGA's address, login and certificates; RabbitMQ's log has the reason. " + _APPLY
+    parts = {
+        f"The shovel is not taking messages from {queues.TO_CENTRAL}.": seen.link.outbound,
+        f"The federation link into {queues.FROM_CENTRAL} is not running.": seen.link.inbound,
+    }
+    return [Flaw(detail, fix) for detail, is_up in parts.items() if is_up is False]
+
+
+async def _ask(session: Session, path: str) -> Any:
+    settings = BrokerSettings.load(environment=session.environment)
+    try:
+        return await Management(settings).request(path)
+    except Outage as outage:
+        if not settings.management_url or "Not administrator" in str(outage):
+            raise Skipped(str(outage)) from outage
+        raise

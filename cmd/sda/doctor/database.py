@@ -1,0 +1,55 @@
+import asyncpg
+
+from sda import migrating
+from sda.doctor.findings import Flaw, Skipped
+from sda.session import Session
+from sda_common.database.connection import Sql
+from sda_common.errors import SdaError
+
+_OWNS = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'files'::regclass"
+_GRANTED = r"""
+    SELECT grantee::regrole::text, privilege_type || ' on ' || relname FROM (
+        SELECT relname::text, relacl AS acl FROM pg_class WHERE relnamespace = 'public'::regnamespace
+        UNION ALL
+        SELECT relname || '.' || attname, attacl FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+        WHERE relnamespace = 'public'::regnamespace
+    ) AS acls, aclexplode(acl) WHERE grantee::regrole::text LIKE 'sda\_%'
+"""
+_UNSAFE_ROLES = r"SELECT rolname FROM pg_roles WHERE rolname = ANY ($1) AND (rolsuper OR rolcreaterole OR rolbypassrls)"
+_DURABILITY = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
+
+
+async def schema(session: Session) -> list[Flaw]:
+    return [
+        Flaw(f"PostgreSQL has {name} off, so a crash can lose headers.", f"Turn {name} on.")
+        for (name,) in await (await session.database()).fetch(_DURABILITY)
+    ]
+
+
+async def rights(session: Session) -> list[Flaw]:
+    """Compares the rights with what granting them afresh would give, in a transaction that is rolled back."""
+
+    async def compare(sql: Sql) -> list[Flaw]:
+        if not await sql.fetchval(_OWNS):
+            raise Skipped("only the database's owner can check them")
+        await sql.execute("BEGIN")
+        found = set(map(tuple, await sql.fetch(_GRANTED)))
+        await migrating.grant(sql)
+        wanted = set(map(tuple, await sql.fetch(_GRANTED)))
+        await sql.execute("ROLLBACK")
+        fix = "Run `sda db migrate`."
+        return [
+            *(Flaw(f"{role} lacks {right}.", fix) for role, right in sorted(wanted - found)),
+            *(Flaw(f"{role} should not have {right}.", fix) for role, right in sorted(found - wanted)),
+            *(
+                Flaw(f"{role} can grant itself anything.", f"ALTER ROLE {role} NOSUPERUSER NOCREATEROLE NOBYPASSRLS")
+                for (role,) in await sql.fetch(_UNSAFE_ROLES, list({role for role, _ in wanted}))
+            ),
+        ]
+
+    try:
+        return await (await session.database()).run(compare)
+    except SdaError as error:
+        raise Skipped("the database cannot be used") from error
+    except asyncpg.InsufficientPrivilegeError as error:
+        return [Flaw(f"A daemon's role is missing: {error.args[0]}", "Run `sda db migrate` with CREATEROLE.")]

@@ -1,0 +1,85 @@
+import difflib
+import os
+from contextlib import suppress
+from importlib import resources
+
+import asyncpg
+
+from sda import topology
+from sda.doctor.findings import Flaw, Skipped
+from sda.public_keys import PublicKeySettings, read_public_key
+from sda.session import Session
+from sda_common.concurrency import in_thread
+from sda_common.crypt4gh.header import DATA_KEY_SIZE, Header, OpenHeader
+from sda_common.crypt4gh.keys import Keyring
+from sda_common.database.files import CancelSettings
+from sda_common.errors import Rejection, SdaError
+from sda_common.operations import status
+from sda_common.operations.diagnosis import DiagnosisSettings
+from sda_common.runtime.settings import DaemonSettings
+from sda_common.storage.base import Missing
+from sda_common.storage.layout import InboxLayout, body_key
+
+_OPTIONAL_DAEMONS = ("inbox", "api", "notify")
+_OLDEST_AND_NEWEST = """
+    (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
+    UNION (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since DESC LIMIT 1)
+"""
+_THEIR_HEADERS = f"SELECT file_id, header FROM headers WHERE file_id IN ({_OLDEST_AND_NEWEST})"
+
+
+async def settings(session: Session) -> list[Flaw]:
+    for group in (DaemonSettings, InboxLayout, CancelSettings, DiagnosisSettings):
+        group.load(environment=session.environment)
+    known = (resources.files(__package__) / "settings.txt").read_text().split()
+    flaws = []
+    for name in sorted(session.environment):
+        if name.startswith("SDA_") and name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            flaws.append(Flaw(f"{name} is not a setting.", f"Did you mean {close[0]}?" if close else "Remove it."))
+    return flaws
+
+
+async def keys(session: Session) -> list[Flaw]:
+    if not session.environment.get("SDA_PRIVATE_KEYS"):
+        raise Skipped("SDA_PRIVATE_KEYS is not set here")
+    keyring, headers = Keyring.load(session.environment), {}
+    if session.environment.get("SDA_PUBLIC_KEY"):
+        public_key = read_public_key(PublicKeySettings.load(environment=session.environment).public_key)
+        headers["what is encrypted for SDA_PUBLIC_KEY"] = OpenHeader((os.urandom(DATA_KEY_SIZE),)).seal_for(public_key)
+    with suppress(SdaError, asyncpg.InsufficientPrivilegeError):
+        rows = await (await session.database()).fetch(_THEIR_HEADERS)
+        headers |= {f"the header of {file_id}": header for file_id, header in rows}
+
+    flaws = []
+    for what, header in headers.items():
+        try:
+            keyring.open(Header.parse(header))
+        except Rejection:
+            flaws.append(Flaw(f"No private key opens {what}.", "Add the missing key to SDA_PRIVATE_KEYS."))
+    return flaws
+
+
+async def storage(name: str, session: Session) -> list[Flaw]:
+    found = session.storage(name)
+    await in_thread(found.check)
+    with suppress(SdaError):
+        for (file_id,) in await (await session.database()).fetch(_OLDEST_AND_NEWEST) if name == "archive" else ():
+            try:
+                await in_thread(found.stat, body_key(file_id))
+            except Missing:
+                fix = "Check that SDA_ARCHIVE_LOCATION is this database's archive. If it is, restore the body."
+                return [Flaw(f"The body of the ready file {file_id} is missing.", fix)]
+    return []
+
+
+async def workers(session: Session) -> list[Flaw]:
+    try:
+        live = await status.workers(await session.database())
+    except SdaError as error:
+        raise Skipped("the database cannot be used") from error
+    absent = set(topology.DAEMONS) - {worker.daemon for worker in live} - set(_OPTIONAL_DAEMONS)
+    return [
+        *(Flaw(f"No sda-{daemon} is running.", f"Start sda-{daemon}.") for daemon in sorted(absent)),
+        *(Flaw(f"{w.name} waits for {w.waiting_for}", "Bring that back.") for w in live if w.waiting_for),
+    ]

@@ -1,0 +1,69 @@
+# Each alert names its section of docs/runbook.md.
+groups:
+  - name: fega-sda
+    rules:
+      - alert: SdaFilesStuck
+        expr: max by (cause) (sda_stuck_files{cause!="backlog"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} files are stuck: {{ $labels.cause }}"
+          runbook: docs/runbook.md#a-file-is-stuck
+      - alert: SdaBacklog
+        expr: max by (state) (sda_oldest_file_age_seconds{state=~"submitted|archived"}) > 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A file has been {{ $labels.state }} for over a day"
+          runbook: docs/runbook.md#files-move-slowly
+      - alert: SdaQueueUnconsumed
+        expr: max by (queue) (sda_queue_consumers) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nobody consumes the queue {{ $labels.queue }}"
+          runbook: docs/runbook.md#a-daemon-is-down
+      - alert: SdaDependencyDown
+        expr: min by (dependency) (sda_dependency_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A daemon cannot use the {{ $labels.dependency }}"
+          runbook: docs/runbook.md#a-daemon-is-not-ready
+      - alert: SdaLinkDown
+        expr: max by (direction) (sda_link_up) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.direction }} link with Central EGA is down"
+          runbook: docs/runbook.md#central-ega-hears-or-sends-nothing
+      - alert: SdaOutboxLagging
+        expr: max(sda_outbox_lag_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A message has waited {{ $value | humanizeDuration }} to be published"
+          runbook: docs/runbook.md#messages-are-not-published
+      - alert: SdaDeadLetters
+        expr: max(sda_dead_letters) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "There are {{ $value }} dead letters"
+          runbook: docs/runbook.md#there-are-dead-letters
+      - alert: SdaNotificationsFailing
+        expr: >-
+          sum by (subscriber) (increase(sda_notifications_total{outcome="failed"}[30m])) > 0
+          and sum by (subscriber) (increase(sda_notifications_total{outcome="sent"}[30m])) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subscriber }} cannot be notified"
+          runbook: docs/runbook.md#a-subscriber-hears-nothing
+      - alert: SdaJanitorAbsent
+        expr: absent(sda_files) or sum(increase(sda_janitor_rounds_total{chore="measure",outcome="done"}[10m])) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "No janitor is at work, so most other alerts are blind"
+          runbook: docs/runbook.md#a-daemon-is-down

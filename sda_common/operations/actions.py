@@ -1,0 +1,128 @@
+"""Retrying and cancelling files. Each file is changed in a transaction of its own, which records who did it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import timedelta
+
+from sda_common.database import files
+from sda_common.database.connection import Database, Sql
+from sda_common.database.files import OF_FILE, File
+from sda_common.errors import NodeProblem, SdaError
+from sda_common.operations import audit, lookup
+from sda_common.operations.lookup import FileView, Filter
+from sda_common.states import State
+
+_NOTE = "INSERT INTO events (file_id, event, detail, actor) VALUES ($1, $2, $3, $4)"
+_HASTEN = f"""
+    UPDATE outbox SET due_at = now() WHERE status = 'unsent' AND error_code = 'retry' AND {OF_FILE} RETURNING true
+"""
+_SUPERSEDE = """
+    UPDATE outbox SET status = 'handled'
+    WHERE status = 'sent' AND file_id = $1 AND routing_key IN ('archived', 'rearchive')
+"""
+# The message that takes their place starts with all its attempts. Only an accession has no such replacement.
+_REVIVE_DEAD_LETTERS = f"""
+    UPDATE outbox
+    SET status = CASE routing_key WHEN 'accession' THEN 'unsent' ELSE 'handled' END::message_status,
+        attempts = 0, due_at = now(), error_code = NULL
+    WHERE status = 'dead' AND error_code NOT LIKE 'accession%' AND {OF_FILE}
+"""
+
+
+class Outcome(FileView):
+    """The file as it was before the action."""
+
+    changed: bool
+    result: str
+
+
+class _NothingToDo(Exception):
+    pass
+
+
+class _DryRun(Exception):
+    pass
+
+
+async def select(database: Database, wanted: Filter) -> list[File]:
+    """The files that a filter picks for an action. Ready files are picked only by naming their state."""
+    if wanted == Filter() or "" in dict(wanted).values():
+        raise SdaError("Name the files, or give a filter that is not empty.")
+    return [file for file in await lookup.list_files(database, wanted) if wanted.state or file.state != State.READY]
+
+
+async def retry(database: Database, chosen: Iterable[File], actor: str, *, dry_run: bool = False) -> list[Outcome]:
+    return [await _act(database, file, "retry", _retry, actor, dry_run) for file in chosen]
+
+
+async def cancel(
+    database: Database, chosen: Iterable[File], actor: str, grace: timedelta, *, dry_run: bool = False
+) -> list[Outcome]:
+    async def cancel_one(sql: Sql, file: File, _: bool) -> str:
+        if file.state == State.CANCELLED:
+            raise _NothingToDo("it is already cancelled")
+        await files.cancel(sql, file, "An operator cancelled the file.", grace, file.correlation_id)
+        return f"cancel, and remove the body in {grace.days} days" if file.accession_id else "cancel"
+
+    return [await _act(database, file, "cancel", cancel_one, actor, dry_run) for file in chosen]
+
+
+async def resume(sql: Sql, file: File) -> File:
+    """Put a failed file back into the state that it failed in, or one earlier if its body is damaged."""
+    if file.decrypted_sha256:
+        return await files.move(sql, file, State.VERIFIED)
+    if file.body_sha256 and file.error_code != NodeProblem.ARCHIVE_DAMAGED.code:
+        moved = await files.move(sql, file, State.ARCHIVED)
+    else:
+        moved = await files.move(sql, file, State.SUBMITTED, repairs=int(bool(file.body_sha256)))
+    await files.prompt(sql, moved)
+    return moved
+
+
+async def note(sql: Sql, file: File, action: str, result: str | None, actor: str) -> None:
+    await sql.execute(_NOTE, file.id, action, result, actor)
+
+
+async def _retry(sql: Sql, file: File, is_newest: bool) -> str:
+    if file.state in (State.UPLOADED, State.READY, State.CANCELLED):
+        raise _NothingToDo(f"it is {file.state}")
+    if file.state == State.FAILED:
+        await sql.execute(_REVIVE_DEAD_LETTERS, file.id)
+        file = await resume(sql, file)
+    elif file.state == State.REJECTED:
+        if not is_newest:
+            raise _NothingToDo("a newer upload has taken its path")
+        file = await files.move(sql, file, State.SUBMITTED, inbox_version=None, repairs=0)
+        await files.prompt(sql, file)
+    elif not await sql.fetchval(_HASTEN, file.id):
+        await sql.execute(_SUPERSEDE, file.id)
+        await files.prompt(sql, file)
+    return {State.SUBMITTED: "archive", State.ARCHIVED: "verify"}.get(file.state, "ask for its accession ID")
+
+
+async def _act(
+    database: Database,
+    file: File,
+    action: str,
+    do: Callable[[Sql, File, bool], Awaitable[str]],
+    actor: str,
+    dry_run: bool,
+) -> Outcome:
+    async def write(sql: Sql) -> str:
+        at_path = await files.lock_path(sql, file.inbox_path)
+        current = next((each for each in at_path if each.id == file.id), None)
+        if current is None:
+            raise _NothingToDo("it has just been renamed")
+        result = await do(sql, current, current is at_path[0])
+        await note(sql, file, action, result, actor)
+        await audit.record(sql, actor, f"{action} file", file.id)
+        if dry_run:  # rolled back, so that it tells exactly what a real run would do
+            raise _DryRun(f"would {result}")
+        return f"will {result}"
+
+    try:
+        changed, result = True, await database.transact(write)
+    except _DryRun as would:
+        changed, result = False, str(would)
+    except _NothingToDo as why:
+        changed, result = False, f"left alone: {why}"
+    return Outcome(**dict(FileView.of(file)), changed=changed, result=result)

@@ -1,0 +1,109 @@
+"""The node at a glance."""
+
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from sda_common.database.connection import Database
+from sda_common.operations.survey import Survey
+from sda_common.states import State
+
+IS_LIVE = "seen_at > now() - '8 seconds'::interval"
+
+_STATES = """
+    SELECT state, (SELECT count(*) FROM files WHERE files.state = states.state) AS files,
+        extract(epoch FROM now() - (SELECT min(state_since) FROM files WHERE files.state = states.state))
+        AS oldest_seconds
+    FROM unnest(enum_range(NULL::file_state)) AS states (state)
+"""
+_WORKERS = f"SELECT name, daemon, started_at, waiting_for FROM workers WHERE {IS_LIVE} ORDER BY daemon, name"
+_JOBS = """
+    SELECT id, username AS user, filepath, state, claim_worker AS worker, claim_progress AS done, size,
+        extract(epoch FROM claim_renewed - claim_started)::float AS seconds
+    FROM files WHERE state IN ('submitted', 'archived') AND claim_renewed > now() - '5 seconds'::interval
+    ORDER BY claim_started
+"""
+_MESSAGES = """
+    SELECT (SELECT count(*) FROM outbox WHERE status = 'dead') AS dead_letters,
+        (SELECT max(received_at) FROM journal) AS last_heard_from_central,
+        (SELECT coalesce(extract(epoch FROM now() - min(due_at)), 0) FROM outbox
+         WHERE status = 'unsent' AND due_at <= now()) AS outbox_lag_seconds
+"""
+_THROUGHPUT = """
+    SELECT start, files, bytes FROM generate_series(
+        date_bin($1, now(), 'epoch') - $1 * ($2 - 1), date_bin($1, now(), 'epoch'), $1
+    ) AS start, LATERAL (
+        SELECT count(*) AS files, coalesce(sum(size), 0) AS bytes FROM files
+        WHERE state = 'ready' AND state_since >= start AND state_since < start + $1
+    ) AS totals ORDER BY start
+"""
+
+
+class StateCount(BaseModel):
+    state: State
+    files: int
+    oldest_seconds: float | None
+
+
+class Worker(BaseModel):
+    name: str
+    daemon: str
+    started_at: datetime
+    waiting_for: str | None
+
+
+class Job(BaseModel):
+    id: UUID
+    user: str
+    filepath: str
+    state: State
+    worker: str
+    done: int
+    size: int | None
+    bytes_per_second: float | None
+    seconds_left: float | None
+
+
+class Status(Survey):
+    states: list[StateCount]
+    workers: list[Worker]
+    jobs: list[Job]
+    dead_letters: int
+    outbox_lag_seconds: float
+    last_heard_from_central: datetime | None
+
+
+class Period(BaseModel):
+    start: datetime
+    files: int
+    bytes: int
+
+
+async def status(database: Database, broker: Survey) -> Status:
+    [messages] = await database.fetch(_MESSAGES)
+    return Status(
+        **dict(broker),
+        **messages,
+        states=[StateCount(**row) for row in await database.fetch(_STATES)],
+        workers=await workers(database),
+        jobs=await jobs(database),
+    )
+
+
+async def workers(database: Database) -> list[Worker]:
+    return [Worker(**row) for row in await database.fetch(_WORKERS)]
+
+
+async def jobs(database: Database) -> list[Job]:
+    found = []
+    for row in await database.fetch(_JOBS):
+        rate = row["done"] / row["seconds"] if row["seconds"] else None
+        left = max(row["size"] - row["done"], 0) / rate if rate and row["size"] else None
+        found.append(Job(**row, bytes_per_second=rate, seconds_left=left))
+    return found
+
+
+async def throughput(database: Database, period: timedelta, count: int) -> list[Period]:
+    """The files that became ready in each of the last `count` periods."""
+    return [Period(**row) for row in await database.fetch(_THROUGHPUT, period, count)]

@@ -1,0 +1,69 @@
+-- Everything that files wait for, each with the cause that makes it worth an operator's look, or none.
+--   $1 how long a wait is normal    $2 queues that nobody consumes    $3 queues with messages waiting
+--   $4 queues whose daemon waits for storage    $5 the broker is down    $6 nothing gets out to Central EGA
+--   $7 nothing gets in from it    $8 the causes, most telling first
+--   $9 the only cause wanted    $10, $11 the limit and offset within each cause
+WITH messages AS (
+    SELECT
+        coalesce(outbox.file_id, journal.file_id, (
+            SELECT id FROM files WHERE inbox_path = journal.inbox_path AND state <> 'cancelled'
+            ORDER BY created_at DESC LIMIT 1
+        )) AS file_id,
+        journal.inbox_path, outbox.id AS message_id, routing_key AS queue, sender, reason, due_at,
+        CASE status WHEN 'dead' THEN due_at ELSE created_at END AS since,
+        CASE
+            WHEN status = 'dead' AND error_code LIKE 'accession%' THEN 'accession_conflict'
+            WHEN status = 'dead' THEN 'dead_letter'
+            WHEN due_at > now() AND error_code IS NULL THEN NULL
+            WHEN $5 AND (status = 'unsent' OR routing_key NOT LIKE 'files.%') THEN 'broker_down'
+            WHEN routing_key = ANY ($2) THEN 'no_consumer'
+            WHEN status = 'unsent' AND error_code = 'unpublished' THEN 'outbox_unsent'
+            WHEN status = 'unsent' AND due_at < now() - least($1, '5 seconds'::interval) THEN 'outbox_unsent'
+            WHEN error_code = 'outage' OR routing_key = ANY ($4) THEN 'outage'
+            WHEN status = 'unsent' THEN CASE error_code WHEN 'retry' THEN 'retry_due' END
+            WHEN routing_key LIKE 'files.%' THEN CASE WHEN $6 AND 'to_cega' = ANY ($3) THEN 'link_down' END
+            WHEN sent_at > now() - $1 THEN NULL
+            WHEN routing_key = ANY ($3) THEN 'backlog'
+            ELSE 'message_lost'
+        END AS cause
+    FROM outbox LEFT JOIN journal ON journal.id = journal_id
+    WHERE status IN ('unsent', 'sent', 'dead') AND (outbox.file_id IS NOT NULL OR journal.inbox_path IS NOT NULL)
+    AND {messages}
+), states AS (
+    SELECT
+        id AS file_id, inbox_path, NULL::uuid AS message_id,
+        CASE state WHEN 'submitted' THEN 'ingest' WHEN 'archived' THEN 'archived' ELSE 'from_cega' END AS queue,
+        NULL AS sender, coalesce(claim_worker, reason) AS reason, claim_expires AS due_at, state_since AS since,
+        CASE
+            WHEN state = 'failed' THEN 'dead_letter'
+            WHEN claim_token IS NOT NULL AND (claim_renewed > now() - '5 seconds'::interval) IS NOT TRUE THEN 'worker_died'
+            WHEN claim_progressed < now() - greatest($1, '2 seconds') THEN 'job_stalled'
+            WHEN state IN ('submitted', 'archived') THEN NULL
+            WHEN $5 AND state = 'verified' THEN 'broker_down'
+            WHEN $6 OR $7 THEN 'link_down'
+            WHEN 'from_cega' = ANY ($2) THEN 'no_consumer'
+            WHEN state = 'verified' AND state_since < now() - $1
+            THEN CASE WHEN 'from_cega' = ANY ($3) THEN 'backlog' ELSE 'central_silent' END
+        END AS cause
+    FROM files
+    WHERE (
+        state IN ('submitted', 'archived', 'verified', 'failed')
+        -- An upload may rightly wait for weeks to be submitted.
+        OR state = 'uploaded' AND ($6 OR $7 OR 'from_cega' = ANY ($2))
+    ) AND {files}
+), stuck AS (
+    SELECT DISTINCT ON (waits.file_id, CASE WHEN waits.file_id IS NULL THEN waits.inbox_path END)
+        waits.*, array_position($8, cause) AS rank
+    FROM (TABLE messages UNION ALL TABLE states) AS waits LEFT JOIN files ON files.id = waits.file_id
+    WHERE cause IS NOT NULL
+    -- A job that is under way makes up for whatever has become of its message.
+    AND (message_id IS NULL OR queue NOT IN ('ingest', 'rearchive', 'archived') OR claim_token IS NULL)
+    ORDER BY waits.file_id, CASE WHEN waits.file_id IS NULL THEN waits.inbox_path END, rank, message_id
+), numbered AS (
+    SELECT *, count(*) OVER (PARTITION BY rank) AS files, row_number() OVER (PARTITION BY rank ORDER BY since) AS place
+    FROM stuck WHERE $9::text IS NULL OR cause = $9
+)
+SELECT numbered.*, files.username, files.filepath, files.state, files.accession_id, files.reason AS file_reason
+FROM numbered LEFT JOIN files ON files.id = file_id
+WHERE place > $11 AND (place <= $11 + $10::bigint OR $10 IS NULL)
+ORDER BY rank, place

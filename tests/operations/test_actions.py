@@ -1,0 +1,119 @@
+import getpass
+
+import pytest
+from crypt4gh.keys import c4gh
+
+from sda.public_keys import read_public_key
+from tests.faults.test_crashes import POISONED
+from tests.harness import poisoned_verify
+from tests.harness.journey import Upload
+from tests.harness.uploads import encrypt
+from tests.harness.waiting import eventually
+from tests.interceptor.test_parking import parked
+
+
+async def fail(rig, user, *names):
+    uploads = [await rig.upload(user, name, poisoned_verify.RAISES) for name in names]
+    async with rig.changed("verify", command=POISONED, SDA_MAX_ATTEMPTS="1"):
+        for upload in uploads:
+            await upload.send("ingest")
+            await upload.in_state("failed")
+    return uploads
+
+
+async def test_failed_files_are_resumed_by_a_piped_list_or_by_replaying_their_letter(posix, user):
+    piped, replayed = await fail(posix, user, "piped", "replayed")
+    listed = (await posix.sda("files", "list", "--state", "failed", "--path", f"{user}/piped", "--json")).out
+    as_powershell_saves_it = listed.replace("\n", "\r\n").encode("utf-16")
+
+    [would] = (await posix.sda("files", "retry", "--dry-run", "--json", stdin=as_powershell_saves_it)).json
+    assert (would["changed"], would["result"], (await piped.events())[-1]) == (False, "would verify", "failed")
+    assert (await posix.sda("files", "retry", "-", stdin=listed.encode())).status == 0
+    await piped.completed()
+
+    letters = (await posix.sda("dead-letters", "list", "--queue", "archived", "--json")).json
+    ids = {str((await upload.rows())[0]["id"]) for upload in (piped, replayed)}
+    [letter] = [each for each in letters if each["file_id"] in ids]
+    assert "ArithmeticError" in (await posix.sda("dead-letters", "show", letter["id"])).out
+    await posix.sda("dead-letters", "replay", letter["id"])
+    await replayed.completed()
+
+    recorded = (await posix.sda("actions", "--limit", "2", "--json")).json
+    assert [(each["action"], each["target"]) for each in recorded] == [
+        ("replay dead letter", letter["id"]),
+        ("retry file", would["id"]),
+    ]
+    timeline = (await posix.sda("files", "show", piped.key, "--json")).json["timeline"]
+    [actor] = [moment["actor"] for moment in timeline if moment["what"] == "retry"]
+    assert actor == recorded[1]["actor"]
+    assert actor.startswith(f"{getpass.getuser()}@")
+
+
+async def test_a_rejected_file_is_looked_at_again_once_its_key_is_added(posix, user, tmp_path):
+    c4gh.generate(tmp_path / "old", tmp_path / "old.pub", b"", None)
+    upload = await Upload(posix, user, "a", encrypt(b"old", read_public_key(tmp_path / "old.pub")), b"old").put()
+    await upload.send("ingest")
+    await upload.expect("error")
+    async with posix.changed("ingest", "verify", SDA_PRIVATE_KEYS=str(tmp_path / "old")):
+        await posix.sda("files", "retry", "--user", user, "--error", "wrong_key")
+        await upload.expect("verified")
+    await posix.sda("files", "cancel", upload.key)
+
+
+async def test_a_filter_cancels_ready_files_only_when_it_names_their_state(posix, user):
+    ready, verified = await posix.upload(user, "ready"), await posix.upload(user, "verified")
+    await ready.ready()
+    await verified.verified()
+
+    assert "would cancel" in (await posix.sda("files", "cancel", "--user", user, "--dry-run")).out
+    await verified.in_state("verified")
+    assert [each["filepath"] for each in (await posix.sda("files", "cancel", "--user", user, "--json")).json] == [
+        "verified"
+    ]
+    assert await verified.leaves_nothing()
+
+    assert "in 30 days" in (await posix.sda("files", "cancel", "--user", user, "--state", "ready")).out
+    await ready.in_state("cancelled")
+    assert await ready.has_bodies(1)
+    assert "left alone" in (await posix.sda("files", "retry", ready.key)).out
+
+
+@pytest.mark.parametrize("arguments", [(), ("--path", ""), ("no/such", "--user", "a"), ("no/such",)])
+async def test_an_unclear_request_changes_nothing(posix, arguments):
+    before = await posix.database.fetchval("SELECT count(*) FROM actions")
+    assert (await posix.sda("files", "cancel", *arguments)).status == 2
+    assert await posix.database.fetchval("SELECT count(*) FROM actions") == before
+
+
+async def test_a_parked_message_is_replayed_through_the_interceptor_or_discarded(posix, user):
+    await posix.central.send({"type": "unheard of \x1b[2J"}, user)
+    first = await parked(posix, user)
+    await posix.sda("dead-letters", "replay", first["id"])
+    query = "SELECT id FROM outbox WHERE correlation_id = $1 AND status = 'dead' AND id <> $2"
+    second = await eventually(lambda: posix.database.fetchval(query, user, first["id"]))
+    await posix.sda("dead-letters", "discard", second)
+    assert "There is no dead letter" in (await posix.sda("dead-letters", "show", second)).err
+
+
+async def test_lists_are_paged(posix, user):
+    for name in "abc":
+        await (await posix.upload(user, name)).in_state("uploaded")
+    page = ("files", "list", "--user", user, "--limit", "2")
+    assert "--offset 2" in (await posix.sda(*page)).out
+    assert [each["filepath"] for each in (await posix.sda(*page, "--offset", "2", "--json")).json] == ["a"]
+
+
+async def test_status_shows_states_queues_workers_and_the_link(posix, user):
+    await (await posix.upload(user)).ready()
+    status = (await posix.sda("status", "--json")).json
+    ready = await posix.database.fetchval("SELECT count(*) FROM files WHERE state = 'ready'")
+    assert {each["state"]: each["files"] for each in status["states"]}["ready"] == ready
+    assert {each["name"]: each["consumers"] for each in status["queues"]}["archived"] == 1
+    assert {"ingest", "verify", "api"} <= {worker["daemon"] for worker in status["workers"]}
+    assert status["link"] == {"outbound": True, "inbound": True}
+    assert "To Central EGA    up" in (await posix.sda("status")).out
+
+
+async def test_the_shell_completes_commands_and_states(posix):
+    words = {"_SDA_COMPLETE": "complete_bash", "COMP_WORDS": "sda files list --state re", "COMP_CWORD": "4"}
+    assert (await posix.sda(**words)).out.split() == ["ready", "rejected"]

@@ -1,0 +1,61 @@
+from crypt4gh.keys import c4gh
+
+
+async def faults(rig, **settings):
+    result = await rig.sda("doctor", "--json", **settings)
+    found = [each for each in result.json if each["result"] == "fault"]
+    assert result.status == bool(found)
+    assert all(each["fix"] for each in found)
+    return {each["check"]: f"{each['detail']} {each['fix']}" for each in found}
+
+
+async def test_a_sound_node_passes_every_check(either, user):
+    await (await either.upload(user)).ready()
+    result = await either.sda("doctor", "--json")
+    assert [each for each in result.json if each["result"] != "ok"] == []
+    assert result.status == 0
+
+
+async def test_faults_in_settings_keys_and_storage_are_all_named_at_once(posix, user, tmp_path):
+    await (await posix.upload(user)).ready()
+    c4gh.generate(tmp_path / "key", tmp_path / "key.pub", b"", None)
+    (tmp_path / "other/.sda").mkdir(parents=True)
+    found = await faults(
+        posix,
+        SDA_CONCURENCY="2",
+        SDA_PRIVATE_KEYS=str(tmp_path / "key"),
+        SDA_INBOX_LOCATION=str(tmp_path),
+        SDA_ARCHIVE_LOCATION=str(tmp_path / "other"),
+    )
+    assert list(found) == ["settings", "keys", "inbox", "archive"]
+    assert "Did you mean SDA_CONCURRENCY?" in found["settings"]
+    assert "No private key opens the header of" in found["keys"]
+    assert "create the folder .sda" in found["inbox"]
+    assert "is missing" in found["archive"]
+
+
+async def test_faults_in_rights_topology_and_workers_are_named_and_their_fixes_work(posix):
+    await posix.database.execute("GRANT SELECT ON headers TO sda_finalize")
+    await posix.rabbitmqctl("set_permissions", "-p", "sda", "sda_inbox", ".*", ".*", ".*")
+    async with posix.without("janitor"):
+        async with posix.channel() as channel:
+            await (await channel.get_queue("mappings")).unbind("sda", "mappings")
+        await posix.database.execute("DELETE FROM workers WHERE daemon = 'janitor'")  # of any that a test has killed
+        found = await faults(posix)
+    assert "sda_finalize should not have SELECT on headers. Run `sda db migrate`." in found["database rights"]
+    assert "Nothing routes mappings" in found["topology"]
+    assert "sda_inbox" in found["broker rights"]
+    assert "Start sda-janitor." in found["workers"]
+
+    for fix in (("db", "migrate"), ("broker", "apply")):
+        assert (await posix.sda(*fix)).status == 0
+    assert await faults(posix) == {}
+
+
+async def test_servers_that_are_away_are_named(posix):
+    nowhere = f"127.0.0.1:{posix.node.home.port('nothing')}"
+    found = await faults(
+        posix, SDA_DATABASE_URL=f"postgresql://a@{nowhere}/b", SDA_BROKER_URL=f"amqp://a:b@{nowhere}/sda"
+    )
+    assert "cannot use the database" in found["schema"]
+    assert "cannot reach the broker" in found["queues"]

@@ -1,0 +1,174 @@
+"""Each cause is brought about for real, named by the command, and cured by the remedy that it prints."""
+
+import re
+import shlex
+import signal
+from functools import partial
+
+from tests.faults.test_crashes import LARGE, POISONED
+from tests.harness import poisoned_verify
+from tests.harness.uploads import checksums
+from tests.harness.waiting import eventually
+
+
+async def entry_of(upload, *options):
+    result = await upload.rig.sda("stuck", "--json", *options)
+    assert result.status == bool(result.json)
+    return next(
+        (each for each in result.json if (each["user"], each["filepath"]) == (upload.user, upload.filepath)), None
+    )
+
+
+async def named(upload, cause, *options):
+    seen = []
+
+    async def diagnosed():
+        seen.append(entry := await entry_of(upload, *options))
+        return entry and entry["cause"] == cause and entry
+
+    try:
+        return await eventually(diagnosed)
+    except AssertionError:
+        raise AssertionError(f"wanted {cause}, got {seen[-1]}") from None
+
+
+async def run_commands_of(entry, rig):
+    commands = re.findall("`sda ([^`]+)`", entry["remedy"])
+    assert commands
+    for command in commands:
+        assert (await rig.sda(*shlex.split(command))).status == 0
+
+
+async def start_daemon_of(entry, rig):
+    await rig.start(re.search(r"sda-(\w+)", entry["remedy"])[1])
+
+
+async def test_nobody_consumes_the_queue(posix, user):
+    upload = await posix.upload(user, "unannounced.part")
+    stages = [("ingest", "ingest", None), ("verify", "archived", "archived"), ("finalize", "accession", "verified")]
+    async with posix.without("ingest", "verify", "finalize"):
+        await upload.send("ingest")
+        for daemon, queue, state in stages:
+            if daemon == "finalize":
+                await upload.expect("verified")
+                await upload.send("accession")
+            await eventually(partial(upload.messages, queue, "sent"))
+            entry = await entry_of(upload)  # at once
+            assert (entry["cause"], entry["state"]) == ("no_consumer", state)
+            if state:
+                shown = (await posix.sda("files", "show", upload.key, "--json")).json
+                assert (shown["cause"], shown["remedy"]) == (entry["cause"], entry["remedy"])
+                assert f"Remedy: Start sda-{daemon}" in (await posix.sda("stuck")).out
+            await start_daemon_of(entry, posix)
+        await upload.expect("completed")
+    assert await entry_of(upload, "--after", "0") is None
+
+
+async def test_a_backlog_but_not_the_long_job_in_front_of_it(posix, user):
+    waiting = await posix.upload(user)
+    async with posix.changed("ingest", SDA_CONCURRENCY="1"), posix.endless_upload(user, size=32 * 2**30) as running:
+        await running.send("ingest")
+        await running.being_read()
+        await waiting.send("ingest")
+        entry = await named(waiting, "backlog", "--after", "0")
+        assert await entry_of(running, "--after", "0") is None
+        [job] = (await posix.sda("status", "--json")).json["jobs"]
+        assert (job["filepath"], job["size"]) == (running.filepath, 32 * 2**30)
+        assert job["done"] > 0 < job["bytes_per_second"] and job["seconds_left"] > 0  # noqa: PT018
+
+        assert "add replicas of sda-ingest" in entry["remedy"]
+        async with posix.replica("ingest-2"):
+            await waiting.completed()
+            await running.send("cancel")
+            await running.in_state("cancelled")
+
+
+async def test_a_job_stalls_and_its_worker_dies(s3, user):
+    upload = await s3.upload(user, size=LARGE)
+    async with s3.slowed("verify") as proxy:
+        await upload.send("ingest")
+        await proxy.holding.wait()
+        await named(upload, "job_stalled", "--after", "0")
+        await s3.supervisor.stop("verify", signal.SIGKILL)
+        entry = await named(upload, "worker_died")
+        assert entry["detail"].startswith("verify@")
+        await start_daemon_of(entry, s3)
+        await upload.completed()
+
+
+async def test_a_retry_is_due_and_then_the_message_is_a_dead_letter(posix, user):
+    upload = await posix.upload(user, size=poisoned_verify.RAISES)
+    async with posix.changed("verify", command=POISONED, SDA_RETRY_SECONDS="600", SDA_MAX_ATTEMPTS="2"):
+        await upload.send("ingest")
+        entry = await named(upload, "retry_due")
+        [retry] = await upload.messages("archived", "unsent")
+        assert f"{retry['due_at']:%Y-%m-%d %H:%M:%S} UTC" in entry["remedy"]
+        await run_commands_of(entry, posix)
+        entry = await named(upload, "dead_letter")
+        assert "a bug that one file sets off" in entry["detail"]
+    await run_commands_of(entry, posix)
+    await upload.completed()
+    assert await entry_of(upload, "--after", "0") is None
+
+
+async def test_the_broker_is_down_and_then_the_outbox_is_unsent(posix, user):
+    async with posix.without("rabbitmq"):
+        upload = await posix.upload(user)
+        await named(upload, "broker_down")
+        assert (await posix.sda("status", "--json")).json["broker_error"]
+        await posix.supervisor.stop("inbox")
+    await start_daemon_of(await named(upload, "outbox_unsent"), posix)
+    await upload.expect("inbox")
+
+
+async def test_storage_is_away(posix, user):
+    upload = await posix.upload(user)
+    await upload.expect("inbox")
+    with posix.unmounted("archive"):
+        await upload.send("ingest")
+        assert "seems not to be mounted" in (await named(upload, "outage"))["detail"]
+    await upload.completed()
+
+
+async def test_the_link_is_down(posix, user):
+    upload = await posix.upload(user)
+    await upload.verified()
+    await posix.cut_link()
+    try:
+        await upload.send("accession")
+        assert "`sda doctor`" in (await named(upload, "link_down"))["remedy"]
+        assert (await posix.sda("status", "--json")).json["link"] == {"outbound": False, "inbound": False}
+        findings = (await posix.sda("doctor", "--json")).json
+        assert [each["check"] for each in findings if each["result"] == "fault"].count("link") == 2
+    finally:
+        await posix.mend_link()
+    await upload.expect("completed")
+
+
+async def test_the_message_is_lost(posix, user):
+    upload = await posix.upload(user)
+    async with posix.without("verify"):
+        await upload.send("ingest")
+        await posix.purge("archived")
+    await run_commands_of(await named(upload, "message_lost", "--after", "0"), posix)
+    await upload.completed()
+    assert await entry_of(upload, "--after", "0") is None
+
+
+async def test_central_ega_has_not_answered(posix, user):
+    upload = await posix.upload(user)
+    await upload.verified()
+    assert await entry_of(upload) is None
+    await run_commands_of(await named(upload, "central_silent", "--after", "0"), posix)
+    await upload.expect("verified", count=2)
+    await upload.completed()
+
+
+async def test_an_accession_conflicts(posix, user):
+    upload = await posix.upload(user)
+    await upload.verified()
+    await upload.send("accession", decrypted_checksums=checksums(b"other"))
+    await run_commands_of(await named(upload, "accession_conflict"), posix)
+    assert await entry_of(upload) is None
+    await upload.expect("verified", count=2)
+    await upload.completed()

@@ -1,0 +1,112 @@
+"""The dashboard in headless Chromium. With SCREENSHOTS set to a folder, the pages are also saved there."""
+
+import os
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.harness.journey import Upload
+from tests.harness.uploads import checksums, encrypt, key_pair
+
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'\x1b[31m\u202e.c4gh"
+SHOWN = r"""<img src=x onerror=alert(1)><script>alert(2)</script>"'\x1b[31m\u202e.c4gh"""
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+async def page(posix):
+    """Logged in as an operator. A dialog, a breach of the content policy or an outside request fails the test."""
+    chromium = shutil.which("chromium")
+    assert chromium, "install Chromium"
+    base, trouble = posix.node.env["SDA_API_URL"], []
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page = await browser.new_page(base_url=base, viewport={"width": 1280, "height": 800})
+        page.on("dialog", lambda dialog: trouble.append(dialog.message))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: "Content Security" in message.text and trouble.append(message.text))
+        page.on("request", lambda request: request.url.startswith(base) or trouble.append(request.url))
+        await page.goto("/")
+        await page.get_by_label("Token").fill((posix.node.path / "token").read_text())
+        await page.get_by_role("button", name="Log in").click()
+        yield page
+        await browser.close()
+    assert trouble == []
+
+
+async def photograph(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        for scheme in ("dark", "light"):
+            await page.emulate_media(color_scheme=scheme)
+            await page.screenshot(path=f"{folder}/{name}-{scheme}.png", full_page=True)
+
+
+async def test_the_overview_follows_the_node_without_a_reload(posix, page):
+    user, ready = "lab@example.org", page.locator(".stage.ready strong")
+    before = int(await ready.inner_text())
+    for number in range(24):
+        await (await posix.upload(user, f"cohort-a/sample-{number:02}.cram.c4gh", 2**21)).ready()
+    for number in range(3):
+        await posix.upload(user, f"cohort-c/sample-{number:02}.cram.c4gh")
+    await (await Upload(posix, user, "notes.c4gh", encrypt(b"text", key_pair()[1])).put()).send("ingest")
+    conflicting = await posix.upload(user, "cohort-a/joint-calls.vcf.gz.c4gh")
+    await conflicting.verified()
+    await conflicting.send("accession", decrypted_checksums=checksums(b"other"))
+    await expect(ready).to_have_text(str(before + 24))
+
+    async with posix.without("verify"), posix.endless_upload(user, "cohort-b/genome.bam.c4gh") as running:
+        for number in range(2):
+            await (await posix.upload(user, f"cohort-b/sample-{number:02}.cram.c4gh")).send("ingest")
+        await running.send("ingest")
+        await expect(page.locator(".job")).to_contain_text("left")
+        await expect(page.locator(".step.down")).to_contain_text("no consumer")
+        await expect(page.locator(".cause").last).to_contain_text("Start sda-verify")
+        await photograph(page, "overview")
+        assert float(await page.locator("progress").get_attribute("value")) > 0
+        assert await page.locator(".chart rect[height='100.0']").count() == 1
+
+
+async def test_light_and_dark_differ(page):
+    colours = set()
+    for scheme in ("light", "dark"):
+        await page.emulate_media(color_scheme=scheme)
+        colours.add(await page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor"))
+    assert len(colours) == 2
+
+
+async def test_a_hostile_name_is_text_on_every_page_and_the_buttons_work(posix, page, user):
+    upload = await posix.upload(user, HOSTILE)
+    await upload.verified()
+    await upload.send("accession", decrypted_checksums=checksums(b"other"))
+    for path in ("/", "/stuck"):
+        await page.goto(path)
+        await expect(page.locator("main")).to_contain_text(SHOWN)
+    await page.goto("/dead-letters")
+    await expect(page.locator("main")).to_contain_text("<script>alert(2)</script>")
+    await photograph(page, "dead-letters")
+
+    await page.get_by_label("Search").fill("<script>alert(2)")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_label("Part of a path")).to_have_value("<script>alert(2)")
+    await photograph(page, "files")
+    await page.get_by_role("link", name=SHOWN).click()
+    await expect(page.locator(".cause")).to_contain_text("accession_conflict")
+    await photograph(page, "file")
+
+    await page.get_by_role("button", name="Retry").click()
+    await upload.expect("verified", count=2)
+    await expect(page.locator("table")).to_contain_text("token local")
+    await page.get_by_text("Cancel…").click()
+    await page.get_by_role("button", name="Cancel this file").click()
+    await expect(page.locator("h2 .badge")).to_have_text("cancelled")
+
+
+async def test_logging_out_ends_the_session(page):
+    await page.get_by_role("button", name="Log out").click()
+    assert "default-src 'none'" in (await page.goto("/files")).headers["content-security-policy"]
+    await page.get_by_label("Token").fill("wrong")
+    await page.get_by_role("button", name="Log in").click()
+    await expect(page.locator("main .alert")).to_contain_text("unknown or has been revoked")
