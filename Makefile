@@ -28,7 +28,7 @@ docs: .venv/installed
 	$(BIN)/python -m docs.generate
 
 bench: .venv/installed
-	$(BIN)/python -m benchmarks.large_file
+	$(BIN)/python -m benchmarks $(PARTS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

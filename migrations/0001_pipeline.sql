@@ -65,6 +65,13 @@ CREATE INDEX files_by_user ON files (username, created_at);
 CREATE INDEX files_by_age ON files (created_at, id) INCLUDE (inbox_path);  -- so that a search reads no rows
 CREATE INDEX files_by_accession ON files (accession_id) WHERE accession_id IS NOT NULL;
 
+-- Whoever decides which file a path's message is about holds this lock, since the answer may be a new row.
+CREATE FUNCTION lock_path(path text) RETURNS SETOF files LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended(path, 0));
+    RETURN QUERY SELECT * FROM files WHERE inbox_path = path FOR NO KEY UPDATE;
+END $$;
+
 -- Apart from files, so that a daemon can be given one and not the other.
 CREATE TABLE headers (
     file_id uuid PRIMARY KEY REFERENCES files,
@@ -146,7 +153,7 @@ CREATE TABLE journal (
     type           text,           -- NULL for a message that was parked
     inbox_path     text,
     applied        boolean NOT NULL DEFAULT false,  -- an ingest or cancel that has taken effect
-    file_id        uuid REFERENCES files
+    file_id        uuid
 );
 
 CREATE INDEX journal_by_path ON journal (inbox_path) WHERE inbox_path IS NOT NULL;
@@ -166,7 +173,7 @@ CREATE TABLE outbox (
     routing_key    text NOT NULL,
     body           bytea,
     correlation_id text,
-    file_id        uuid REFERENCES files,
+    file_id        uuid,
     journal_id     bigint,
     status         message_status NOT NULL DEFAULT 'unsent',
     due_at         timestamptz NOT NULL DEFAULT now(),

@@ -4,6 +4,7 @@ from ingest.orders import Orders
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database.files import CancelSettings
 from sda_common.messaging.messages import Cancel, Discard, Ingest, Rearchive
+from sda_common.runtime.capacity import REPAIRS_AT_ONCE
 from sda_common.runtime.daemon import Daemon, run
 from sda_common.states import State
 
@@ -13,7 +14,7 @@ def build(daemon: Daemon) -> None:
     orders = Orders(daemon.database, inbox, CancelSettings.load().grace)
     handlers = Handlers(daemon.database, orders, Archiver(daemon.claims, inbox, archive, Keyring.load()))
     daemon.handle(Ingest, handlers.ingest, stage=State.SUBMITTED, needs=[inbox, archive])
-    daemon.handle(Rearchive, handlers.rearchive, stage=State.SUBMITTED, needs=[inbox, archive])
+    daemon.handle(Rearchive, handlers.rearchive, stage=State.SUBMITTED, needs=[inbox, archive], slots=REPAIRS_AT_ONCE)
     # These two wait neither behind long copies nor for room in the archive.
     daemon.handle(Cancel, handlers.cancel)
     daemon.handle(Discard, handlers.discard)

@@ -39,16 +39,16 @@ class Archiver:
         async with self.claims.take(file_id, State.SUBMITTED) as claim:
             with _blaming_the_right_party(claim.file):
                 copy = await in_thread(self._copy, claim)
-            await claim.finish(lambda sql: _record(sql, claim.file, copy))
+            await claim.finish(lambda sql, file: _record(sql, file, copy))
             log.info("archived", file_id=file_id, size=copy.size)
 
     async def discard(self, file_id: UUID) -> None:
         """Remove what is left of a file that will not be kept. The claim waits out a worker that is still writing."""
 
-        async def forget(sql: Sql) -> None:
-            if claim.file.body_sha256:
+        async def forget(sql: Sql, file: File) -> None:
+            if file.body_sha256:
                 await sql.execute(_DROP_HEADER, file_id)
-                await files.update(sql, claim.file, body_size=None, body_sha256=None, body_seal=None)
+                await files.update(sql, file, body_size=None, body_sha256=None, body_seal=None)
                 await files.note(sql, file_id, "body removed", None, None)
 
         async with self.claims.take(file_id, State.REJECTED, State.CANCELLED) as claim:
@@ -106,7 +106,7 @@ def _blaming_the_right_party(file: File) -> Iterator[None]:
 
 async def _record(sql: Sql, file: File, split: Split) -> None:
     await sql.execute(_STORE_HEADER, file.id, split.header.raw)
-    archived = await files.move(
+    await files.move(
         sql,
         file,
         State.ARCHIVED,
@@ -116,4 +116,3 @@ async def _record(sql: Sql, file: File, split: Split) -> None:
         body_sha256=split.body_sha256,
         body_seal=split.body_seal,
     )
-    await files.prompt(sql, archived)

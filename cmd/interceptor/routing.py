@@ -18,7 +18,15 @@ log = structlog.get_logger()
 
 RECEIVED = Counter("sda_central_messages", "Messages from Central EGA.", ["type"])
 
-_JOURNAL = "INSERT INTO journal (body, correlation_id, type, inbox_path) VALUES ($1, $2, $3, $4) RETURNING id"
+_JOURNAL_AND_SEND = f"""
+    WITH entry AS (
+        INSERT INTO journal (body, correlation_id, type, inbox_path) VALUES ($4, $5, $6, $7) RETURNING id
+    ), sent AS (
+        INSERT INTO outbox (routing_key, body, sender, correlation_id, journal_id)
+        SELECT $1, $2, {outbox.SENDER}, $5, id FROM entry WHERE $1::text IS NOT NULL
+    )
+    SELECT id FROM entry
+"""
 
 
 @dataclass(frozen=True)
@@ -31,17 +39,15 @@ class Interceptor:
         """Journal a message from Central EGA, and pass it on or park it."""
         reading = read(envelope.body, self.layout)
         correlation_id = envelope.correlation_id or str(uuid4())
-        body = confidential.redact(envelope.body)
+        columns = confidential.redact(envelope.body), correlation_id, reading.type, reading.inbox_path
 
         async def journal_and_route(sql: Sql) -> None:
-            entry = await sql.fetchval(_JOURNAL, body, correlation_id, reading.type, reading.inbox_path)
+            entry = await sql.fetchval(_JOURNAL_AND_SEND, *outbox.columns_of(reading.message), *columns)
             if reading.complaint:
                 parked = replace(envelope, id=uuid4(), correlation_id=correlation_id, journal_id=entry)
                 await dead_letters.bury(sql, parked, Refusal(NodeProblem.INVALID_MESSAGE, reading.complaint))
-            if reading.message:
-                await outbox.send(sql, reading.message, correlation_id, journal_id=entry)
 
-        await self.database.transact(journal_and_route)
+        await (self.database.transact if reading.complaint else self.database.run)(journal_and_route)
         if reading.type in confidential.TYPES:
             await self._pass_on(Envelope(uuid4(), queues.DOWNLOAD, envelope.body, correlation_id))
         if reading.complaint:

@@ -43,10 +43,15 @@ class Verifier:
                 plaintext = await in_thread(self._prove, claim, header or b"")
             except (_Damaged, Missing) as error:
                 damage = Failure(NodeProblem.ARCHIVE_DAMAGED, str(error))
-                await claim.finish(lambda sql: _archive_again(sql, claim.file, damage))
+                await claim.finish(lambda sql, file: _archive_again(sql, file, damage))
                 log.warning("archiving again", file_id=message.file_id, reason=str(damage))
             else:
-                await claim.finish(lambda sql: _record(sql, claim.file, plaintext))
+                await claim.advance(
+                    State.VERIFIED,
+                    decrypted_size=plaintext.size,
+                    decrypted_sha256=plaintext.sha256,
+                    decrypted_md5=plaintext.md5,
+                )
                 log.info("verified", file_id=message.file_id, size=plaintext.size)
 
     def _open(self, stored_header: bytes) -> OpenHeader:
@@ -89,18 +94,7 @@ def _look_closer(body: Chunks, header: OpenHeader, file: File) -> Plaintext:
         raise Rejection(UploadProblem.SEGMENT_DAMAGED, str(segment)) from segment
 
 
-async def _record(sql: Sql, file: File, plaintext: Plaintext) -> None:
-    await files.move(
-        sql,
-        file,
-        State.VERIFIED,
-        decrypted_size=plaintext.size,
-        decrypted_sha256=plaintext.sha256,
-        decrypted_md5=plaintext.md5,
-    )
-
-
 async def _archive_again(sql: Sql, file: File, damage: Failure) -> None:
     if file.repairs >= MAX_REPAIRS:
         raise damage
-    await files.prompt(sql, await files.move(sql, file, State.SUBMITTED, damage, repairs=file.repairs + 1))
+    await files.resubmit(sql, file, damage, repairs=file.repairs + 1)

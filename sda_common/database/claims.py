@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import timedelta
 from uuid import UUID, uuid4
 
@@ -42,11 +43,11 @@ _RENEW = """
     WHERE id = $1 AND claim_token = $2 AND state = $3
     RETURNING true
 """
-_RELEASE = """
-    UPDATE files
-    SET claim_token = NULL, claim_worker = NULL, claim_started = NULL, claim_expires = NULL,
-        claim_renewed = NULL, claim_progress = NULL, claim_progressed = NULL
-    WHERE id = $1 AND claim_token = $2
+_UNCLAIMED = dict.fromkeys(
+    f"claim_{part}" for part in ("token", "worker", "started", "expires", "renewed", "progress", "progressed")
+)
+_RELEASE = f"""
+    UPDATE files SET {", ".join(f"{name} = NULL" for name in _UNCLAIMED)} WHERE id = $1 AND claim_token = $2
     RETURNING state
 """
 _MAX_RENEWAL_SECONDS = 1  # a renewal is also how a worker learns of a cancel
@@ -73,13 +74,22 @@ class Claim:
             counter.inc(len(chunk))
             yield chunk
 
-    async def finish(self, write: Callable[[Sql], Awaitable[object]]) -> None:
-        """Make the job's last write and release the claim, unless the file is no longer this worker's."""
+    async def advance(self, state: State, **columns: object) -> None:
+        """Move the file on and release the claim, in one statement, unless the file is no longer this worker's."""
+        self._finishing = True
+        try:
+            await self._database.run(lambda sql: files.move(sql, self.file, state, **_UNCLAIMED, **columns))
+        except Obsolete:
+            raise _lost() from None
+        self._released = True
+
+    async def finish(self, write: Callable[[Sql, File], Awaitable[object]]) -> None:
+        """Like advance, for a last write that takes a transaction. It is given the file."""
 
         async def fenced(sql: Sql) -> None:
             if await sql.fetchval(_RELEASE, self.file.id, self.file.claim_token) != self.file.state:
                 raise _lost()
-            await write(sql)
+            await write(sql, replace(self.file, claim_token=None))
 
         self._finishing = True
         await self._database.transact(fenced)
@@ -113,7 +123,7 @@ class Claims:
                 yield claim
         except Rejection as error:
             rejection = error
-            await claim.finish(lambda sql: files.reject(sql, claim.file, rejection))
+            await claim.finish(lambda sql, file: files.reject(sql, file, rejection))
             log.info("rejected", file_id=file_id, code=rejection.problem.code)
         finally:
             await claim.release()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import asyncpg
 from pydantic import Field, SecretStr
 from pydantic_settings import SettingsConfigDict
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, stop_never, wait_random_exponential
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
 from yarl import URL
 
 from sda_common.errors import Misconfigured, Outage, SettingError, describe
@@ -34,6 +34,7 @@ _AWAY = (
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.TransactionRollbackError,  # a deadlock
 )
+_RETRYING = AsyncRetrying(retry=retry_if_exception_type(Outage), wait=wait_random_exponential(multiplier=0.05, max=2))
 
 
 class DatabaseSettings(TlsSettings):
@@ -66,12 +67,7 @@ class Database:
     def __init__(self, settings: DatabaseSettings, name: str, *, patient: bool, connections: int = 10) -> None:
         """`name` signs this program's events and outbox rows. One that is not `patient` raises Outage."""
         self._settings = settings
-        self._retrying = AsyncRetrying(
-            retry=retry_if_exception_type(Outage),
-            wait=wait_random_exponential(multiplier=0.05, max=2),
-            stop=stop_never if patient else stop_after_attempt(1),
-            reraise=True,
-        )
+        self._patient = patient
         self._pool = asyncpg.create_pool(
             str(settings.address.with_query(None)),
             password=settings.password.get_secret_value() if settings.password else None,
@@ -82,14 +78,21 @@ class Database:
             command_timeout=_TIMEOUT,
             reset=_keep_session,
             # A frozen replica must not keep its locks.
-            server_settings={"application_name": name, "idle_in_transaction_session_timeout": f"{_TIMEOUT}s"},
+            server_settings={
+                "application_name": name,
+                "idle_in_transaction_session_timeout": f"{_TIMEOUT}s",
+                "jit": "off",
+            },
         )
 
-    async def transact(self, work: Callable[[Sql], Awaitable[T]]) -> T:
-        """Run `work` in a transaction. It runs again if the commit's fate is unknown, so it must be idempotent."""
+    async def transact(self, work: Callable[[Sql], Awaitable[T]], opening: str = "") -> T:
+        """Run `work` in a transaction. It runs again if the commit's fate is unknown, so it must be idempotent.
+
+        `opening` is SQL to send along with BEGIN.
+        """
 
         async def whole(sql: Sql) -> T:
-            await sql.execute("BEGIN")
+            await sql.execute(f"BEGIN; {opening}")
             result = await work(sql)
             await sql.execute("COMMIT")
             return result
@@ -98,7 +101,12 @@ class Database:
 
     async def run(self, work: Callable[[Sql], Awaitable[T]]) -> T:
         """Like transact, for work that is a single statement or only reads."""
-        return await self._retrying.copy()(self.run_once, work)
+        try:
+            return await self.run_once(work)  # the retrying machinery costs as much as a query
+        except Outage:
+            if not self._patient:
+                raise
+        return await _RETRYING.copy()(self.run_once, work)
 
     async def execute(self, query: str, *arguments: object) -> None:
         await self.run(lambda sql: sql.execute(query, *arguments))

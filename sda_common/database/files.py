@@ -1,7 +1,9 @@
 """A file's row, and the changes to it that several daemons make. The database guards the moves and logs them."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 from asyncpg import Record
@@ -9,7 +11,7 @@ from pydantic import Field
 
 from sda_common.database import outbox
 from sda_common.database.connection import Sql
-from sda_common.errors import Fault, Rejection
+from sda_common.errors import Fault, Obsolete, Rejection
 from sda_common.messaging.messages import Archived, Checksums, Completed, Discard, Error, Message, Rearchive, Verified
 from sda_common.settings import Settings
 from sda_common.states import State
@@ -27,6 +29,7 @@ class File:
     correlation_id: str
     state: State
     state_since: datetime
+    """As it was read: the database sets it."""
     error_code: str | None
     reason: str | None
     announced_sha256: str | None
@@ -103,8 +106,7 @@ async def get(sql: Sql, file_id: UUID, *, lock: bool = False) -> File | None:
 
 async def lock_path(sql: Sql, inbox_path: str) -> list[File]:
     """The files that were uploaded to a path, newest first. None changes or joins them until the commit."""
-    await sql.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", inbox_path)
-    query = f"SELECT {COLUMNS} FROM files WHERE inbox_path = $1 ORDER BY created_at DESC FOR NO KEY UPDATE"
+    query = f"SELECT {COLUMNS} FROM lock_path($1) AS files ORDER BY created_at DESC"
     return [File.of(row) for row in await sql.fetch(query, inbox_path)]
 
 
@@ -115,18 +117,42 @@ async def create(sql: Sql, **columns: object) -> File:
     return File.of(row)
 
 
-async def update(sql: Sql, file: File, **columns: object) -> File:
+async def update(sql: Sql, file: File, **columns: Any) -> File:
     """Change a file whose row the transaction has locked."""
-    changes = ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, 2))
-    [row] = await sql.fetch(f"UPDATE files SET {changes} WHERE id = $1 RETURNING {COLUMNS}", file.id, *columns.values())
-    return File.of(row)
+    await sql.execute(f"UPDATE files SET {_assignments(columns, 2)} WHERE id = $1", file.id, *columns.values())
+    return replace(file, **columns)
 
 
-async def move(sql: Sql, file: File, state: State, why: Fault | str | None = None, /, **columns: object) -> File:
-    """Move a locked file to another state, and tell Central EGA if that state has an answer."""
-    code = why.problem.code if isinstance(why, Fault) else None
-    moved = await update(sql, file, state=state, error_code=code, reason=why and str(why), **columns)
-    await answer(sql, moved, moved.correlation_id)
+async def move(sql: Sql, file: File, state: State, why: Fault | str | None = None, /, **columns: Any) -> File:
+    """Move a file to another state and send that state's message, in one statement.
+
+    Raises Obsolete unless the file still has the state and the claim that it was read with.
+    """
+    columns |= {"state": state, "error_code": why.problem.code if isinstance(why, Fault) else None}
+    columns["reason"] = why and str(why)
+    moved = replace(file, **{name: value for name, value in columns.items() if name in _FIELDS})
+    message = Archived(file_id=file.id) if state == State.ARCHIVED else moved.answer()
+    query = f"""
+        WITH moved AS (
+            UPDATE files SET {_assignments(columns, 7)}
+            WHERE id = $4 AND state = $5 AND claim_token IS NOT DISTINCT FROM $6 RETURNING id, correlation_id
+        ), sent AS (
+            INSERT INTO outbox (routing_key, body, sender, file_id, correlation_id)
+            SELECT $1, $2, {outbox.SENDER}, id, correlation_id FROM moved WHERE $1::text IS NOT NULL
+        )
+        SELECT true FROM moved
+    """
+    if not await sql.fetchval(
+        query, *outbox.columns_of(message), file.id, file.state, file.claim_token, *columns.values()
+    ):
+        raise Obsolete("the file has moved on")
+    return moved
+
+
+async def resubmit(sql: Sql, file: File, why: Fault | None = None, /, **columns: Any) -> File:
+    """Have a file archived once more, with no trigger from Central EGA."""
+    moved = await move(sql, file, State.SUBMITTED, why, **columns)
+    await prompt(sql, moved)
     return moved
 
 
@@ -134,6 +160,10 @@ async def prompt(sql: Sql, file: File) -> None:
     """Send the message that sets off the next step for a submitted, archived or verified file."""
     kind = Rearchive if file.state == State.SUBMITTED else Archived
     await outbox.send(sql, file.answer() or kind(file_id=file.id), file.correlation_id, file_id=file.id)
+
+
+def _assignments(columns: Iterable[str], first: int) -> str:
+    return ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, first))
 
 
 async def answer(sql: Sql, file: File, correlation_id: str) -> None:

@@ -8,22 +8,24 @@ from sda_common.messaging import queues
 from sda_common.messaging.messages import Message
 
 # The command and the API publish nothing themselves. They leave it to the daemon that looks after the routing key.
-_PROGRAM = "current_setting('application_name')"
-_IS_RELAYED = f"{_PROGRAM} IN ({', '.join(map(repr, queues.SENDS))})"
+SENDER = f"""
+    CASE WHEN current_setting('application_name') IN ({", ".join(map(repr, queues.SENDS))})
+    THEN current_setting('application_name') ELSE $3::text END
+"""
 _SEND = f"""
-    INSERT INTO outbox (routing_key, body, correlation_id, file_id, journal_id, due_at, sender)
-    VALUES ($1, $2, $3, $4, $5, now() + $6, CASE WHEN {_IS_RELAYED} THEN {_PROGRAM} ELSE $7 END)
+    INSERT INTO outbox (routing_key, body, sender, correlation_id, file_id, due_at)
+    VALUES ($1, $2, {SENDER}, $4, $5, now() + $6)
 """
 
 
+def columns_of(message: Message | None) -> tuple[str | None, bytes | None, str | None]:
+    """The first three parameters of a statement that sends a message along with its change."""
+    if message is None:
+        return None, None, None
+    return message.routing_key, message.encode(), queues.sender_of(message.routing_key)
+
+
 async def send(
-    sql: Sql,
-    message: Message,
-    correlation_id: str,
-    *,
-    file_id: UUID | None = None,
-    journal_id: int | None = None,
-    after: timedelta = timedelta(),
+    sql: Sql, message: Message, correlation_id: str, *, file_id: UUID | None = None, after: timedelta = timedelta()
 ) -> None:
-    key = message.routing_key
-    await sql.execute(_SEND, key, message.encode(), correlation_id, file_id, journal_id, after, queues.sender_of(key))
+    await sql.execute(_SEND, *columns_of(message), correlation_id, file_id, after)

@@ -54,9 +54,9 @@ class BrokerSettings(TlsSettings):
     def check(self) -> None:
         if set(self.address.query) - {"heartbeat", "auth"}:
             raise SettingError(self.variable("url"), "takes no options but heartbeat and auth")
+        super().check()
         if self.management_url and self.uses_tls != (self.management_url.scheme == "https"):
             raise SettingError(self.variable("management_url"), "must use TLS if and only if the broker's URL does")
-        super().check()
 
 
 @dataclass(frozen=True)

@@ -71,11 +71,8 @@ async def resume(sql: Sql, file: File) -> File:
     if file.decrypted_sha256:
         return await files.move(sql, file, State.VERIFIED)
     if file.body_sha256 and file.error_code != NodeProblem.ARCHIVE_DAMAGED.code:
-        moved = await files.move(sql, file, State.ARCHIVED)
-    else:
-        moved = await files.move(sql, file, State.SUBMITTED, repairs=int(bool(file.body_sha256)))
-    await files.prompt(sql, moved)
-    return moved
+        return await files.move(sql, file, State.ARCHIVED)
+    return await files.resubmit(sql, file, repairs=int(bool(file.body_sha256)))
 
 
 async def note(sql: Sql, file: File, action: str, result: str | None, actor: str) -> None:
@@ -91,8 +88,7 @@ async def _retry(sql: Sql, file: File, is_newest: bool) -> str:
     elif file.state == State.REJECTED:
         if not is_newest:
             raise _NothingToDo("a newer upload has taken its path")
-        file = await files.move(sql, file, State.SUBMITTED, inbox_version=None, repairs=0)
-        await files.prompt(sql, file)
+        file = await files.resubmit(sql, file, inbox_version=None, repairs=0)
     elif not await sql.fetchval(_HASTEN, file.id):
         await sql.execute(_SUPERSEDE, file.id)
         await files.prompt(sql, file)

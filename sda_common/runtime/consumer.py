@@ -39,12 +39,13 @@ class Consumer:
         relay: Relay,
         stage: State | None,
         needs: Sequence[Dependency],
+        slots: int,
         in_order: bool,
     ) -> None:
         """With `in_order`, messages are handled one at a time and never retried, and the handler waits out outages."""
         self.queue = queue
-        self.prefetch = _ORDERED_PREFETCH if in_order else settings.concurrency
-        self._slots = 1 if in_order else settings.concurrency
+        self.prefetch = _ORDERED_PREFETCH if in_order else slots
+        self._slots = slots
         self._handler = handler
         self._relay = relay
         self._needs = needs

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import structlog
+import uvloop
 from pydantic import ValidationError
 
 from sda_common import logs
@@ -24,7 +25,7 @@ from sda_common.messaging import queues
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Message, complaint
-from sda_common.runtime import health, presence
+from sda_common.runtime import capacity, health, presence
 from sda_common.runtime.consumer import Consumer, Handler
 from sda_common.runtime.health import Dependency
 from sda_common.runtime.relay import Relay
@@ -79,6 +80,7 @@ class Daemon:
         *,
         stage: State | None = None,
         needs: Sequence[Storage] = (),
+        slots: int | None = None,
     ) -> None:
         """Handle a kind of message. Files wait for it in the state `stage`, and it waits while `needs` are away."""
 
@@ -89,7 +91,7 @@ class Daemon:
                 raise Refusal(NodeProblem.INVALID_MESSAGE, complaint(error)) from None
             await handler(message, envelope)
 
-        self.consume(kind.routing_key, parse_and_handle, stage=stage, needs=needs)
+        self.consume(kind.routing_key, parse_and_handle, stage=stage, needs=needs, slots=slots)
 
     def consume(
         self,
@@ -99,7 +101,14 @@ class Daemon:
         stage: State | None = None,
         needs: Sequence[Storage] = (),
         in_order: bool = False,
+        slots: int | None = None,
     ) -> None:
+        job_mib = sum(storage.buffer_mib for storage in needs)
+        slots = (
+            slots
+            or self.settings.concurrency
+            or capacity.jobs_at_once(capacity.usable_cores(), self.settings.memory_mib, job_mib)
+        )
         consumer = Consumer(
             queue,
             handler,
@@ -108,6 +117,7 @@ class Daemon:
             relay=self.relay,
             stage=stage,
             needs=[self._dependencies[need] for need in (self.database, *needs)],
+            slots=1 if in_order else slots,
             in_order=in_order,
         )
         self.broker.subscribe(queue, consumer.prefetch, consumer.receive)
@@ -187,7 +197,7 @@ def run(name: str, build: Callable[[Daemon], None]) -> NoReturn:
         await daemon.run()
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold keys and plaintext
-    loop = asyncio.new_event_loop()
+    loop = uvloop.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     try:
         loop.run_until_complete(live())

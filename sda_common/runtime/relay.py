@@ -1,6 +1,9 @@
 """Publishes a daemon's outbox rows: at once when it has committed some, and on a timer for retries and leftovers."""
 
 import asyncio
+import math
+import time
+from collections import deque
 from contextlib import suppress
 from uuid import UUID
 
@@ -14,9 +17,15 @@ from sda_common.runtime.metrics import PUBLISHED
 
 SWEEP_SECONDS = 0.5
 _BATCH = 200
+_SECONDS_TO_GATHER = 0.2
+_BUSY_PUBLISHES = 10
 
 # One replica publishes at a time, so messages leave in the order in which they were written.
-_LOCK = "SELECT pg_advisory_xact_lock(1, hashtext($1))"
+# The commit need not wait for the disk: if it is lost, the messages are only sent again.
+_OPENING = """
+    SET LOCAL synchronous_commit = off;
+    SELECT pg_advisory_xact_lock(1, hashtext(current_setting('application_name')))
+"""
 _ANY_DUE = "SELECT EXISTS (SELECT FROM outbox WHERE status = 'unsent' AND sender = $1 AND due_at <= now())"
 _TAKE_DUE = f"""
     WITH due AS (
@@ -51,11 +60,16 @@ class Relay:
         self._handled.add(message_id)
 
     async def publish_when_woken(self) -> None:
+        """At once on a quiet node. On a busy one in batches, which cost every party less."""
+        recent = deque([-math.inf] * _BUSY_PUBLISHES, maxlen=_BUSY_PUBLISHES)
         while True:
             await self._woken.wait()
             await self._broker.wait_until_up()
             self._woken.clear()
             await self._publish()
+            recent.append(time.monotonic())
+            if recent[-1] - recent[0] < 1.5 * _BUSY_PUBLISHES * _SECONDS_TO_GATHER:
+                await asyncio.sleep(_SECONDS_TO_GATHER)
 
     async def sweep(self) -> None:
         while True:
@@ -76,11 +90,10 @@ class Relay:
     async def _publish(self) -> None:
         # A lost connection rolls the batch back, so that it keeps its place in the order.
         with suppress(_Disconnected):
-            while await self._database.transact(self._publish_batch) == _BATCH:
+            while await self._database.transact(self._publish_batch, _OPENING) == _BATCH:
                 pass
 
     async def _publish_batch(self, sql: Sql) -> int:
-        await sql.execute(_LOCK, self._sender)
         rows = await sql.fetch(_TAKE_DUE, self._sender)
         refusals = await asyncio.gather(*map(self._publish_row, rows))
         if any(refusals) and not self._broker.is_up:

@@ -12,7 +12,14 @@ class DaemonSettings(Settings):
     )
     http_host: str = Field("127.0.0.1", description="The address of `/live`, `/ready` and `/metrics`.")
     http_port: int = Field(8080, ge=0, le=65535, description="Their port. With 0, a free one is chosen and logged.")
-    concurrency: int = Field(4, ge=1, le=256, description="How many messages of a queue are worked on at once.")
+    concurrency: int | None = Field(
+        None,
+        ge=1,
+        le=256,
+        description="How many messages of a queue are worked on at once. By default twice the cores that the "
+        "container may use and at least 4, or as many as fit in SDA_MEMORY_MIB if that is fewer.",
+    )
+    memory_mib: int = Field(1024, ge=128, description="The memory that the default concurrency has to fit in.")
     lease_seconds: float = Field(20, ge=1, description="How long a silent worker keeps a file before another takes it.")
     drain_seconds: float = Field(20, ge=0, description="How long running jobs get after SIGTERM to finish.")
     max_attempts: int = Field(5, ge=1, description="How often a message may fail before it becomes a dead letter.")

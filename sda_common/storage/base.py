@@ -67,6 +67,9 @@ class Reader(Protocol):
 class Storage(ABC):
     """Objects under literal keys. Every method blocks, and raises Outage when the storage as a whole is away."""
 
+    buffer_mib: int
+    """The most that one job holds in memory for reading or writing here, whatever the size of its file."""
+
     @abstractmethod
     def check(self, *, writing: bool = False) -> None: ...
 

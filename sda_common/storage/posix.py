@@ -6,9 +6,10 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
 from urllib.parse import quote, unquote
 
-from sda_common.concurrency import checkpoint
+from sda_common.concurrency import Lane, checkpoint
 from sda_common.storage.base import (
     CHUNK_SIZE,
     Buffers,
@@ -27,8 +28,12 @@ from sda_common.storage.base import (
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import MARKER, Volume
 
+_CHUNKS_PER_SYNC = 16
+
 
 class PosixStorage(Storage):
+    buffer_mib = 20
+
     def __init__(self, settings: StorageSettings) -> None:
         self._volume = Volume(settings)
 
@@ -71,9 +76,7 @@ class PosixStorage(Storage):
             with self._volume.watching_for_outage():
                 self._volume.require_room(size)
                 with partial.open("xb") as file:
-                    file.writelines(exactly(size, chunks))
-                    file.flush()
-                    os.fsync(file)
+                    _write_durably(file, exactly(size, chunks))
             with self._volume.folder_of(key, create=True) as (folder, name):
                 os.rename(partial, name, dst_dir_fd=folder)
                 os.fsync(folder)
@@ -111,6 +114,17 @@ class PosixStorage(Storage):
                 else:
                     with suppress(FileNotFoundError, NotAFile):
                         entries.append(_entry(key, child.stat(follow_symlinks=False)))
+
+
+def _write_durably(file: BinaryIO, chunks: Chunks) -> None:
+    """The disk writes beside us all along, instead of starting when we have finished."""
+    with Lane(os.fdatasync) as syncing:
+        for number, chunk in enumerate(chunks, 1):
+            file.write(chunk)
+            if number % _CHUNKS_PER_SYNC == 0:
+                syncing.put(file)
+    file.flush()
+    os.fsync(file)
 
 
 def _partial_stem(key: str) -> str:

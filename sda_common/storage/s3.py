@@ -29,6 +29,8 @@ _RANGES_AHEAD = 2
 
 
 class S3Storage(Storage):
+    buffer_mib = 64
+
     def __init__(self, settings: StorageSettings) -> None:
         self._bucket = Bucket(settings)
 

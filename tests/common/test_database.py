@@ -102,14 +102,16 @@ async def test_a_claim_is_renewed_and_keeps_others_out_until_it_ends(posix, clai
 
 
 @pytest.mark.parametrize("change", ["claim_token = gen_random_uuid()", "state = 'cancelled'"])
-@pytest.mark.parametrize("ending", ["writes", "works on"])
+@pytest.mark.parametrize("ending", ["finishes", "advances", "works on"])
 async def test_a_worker_that_has_lost_its_claim_is_stopped_and_changes_nothing(posix, claims, file, change, ending):
     async def work():
         async with claims.take(file.id, State.SUBMITTED) as claim:
             await posix.database.execute(f"UPDATE files SET {change} WHERE id = $1", file.id)
             if ending == "works on":
                 await asyncio.Event().wait()
-            await claim.finish(lambda sql: files.update(sql, claim.file, size=1))
+            if ending == "advances":
+                await claim.advance(State.FAILED, size=1)
+            await claim.finish(lambda sql, file: files.update(sql, file, size=1))
 
     with pytest.raises(Postponed, match="cancelled or taken over"):
         await asyncio.wait_for(work(), 30)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import tracemalloc
 from concurrent.futures import Future, ThreadPoolExecutor
 from uuid import uuid4
 
@@ -13,7 +14,7 @@ import pytest
 from sda_common.concurrency import in_thread, result_of
 from sda_common.errors import Outage
 from sda_common.storage import load_storage
-from sda_common.storage.base import Changed, Missing, NotAFile
+from sda_common.storage.base import CHUNK_SIZE, Changed, Missing, NotAFile
 from sda_common.storage.bucket import run
 from sda_common.storage.multipart import MAX_PARTS, part_size
 from tests.harness.journey import read, stream
@@ -203,3 +204,24 @@ def test_a_bucket_that_refuses_writes_is_an_outage_until_it_takes_them(bucket, s
     guest.check(writing=True)
     assert keys(guest) == set()
     guest.close()
+
+
+def test_memory_stays_small_with_the_parts_of_a_5_tib_object(bucket):
+    class EnoughSeen(Exception):
+        pass
+
+    def two_parts_and_a_bit():
+        buffer = memoryview(bytearray(CHUNK_SIZE))
+        for _ in range(2 * part_size(5 * 2**40) // CHUNK_SIZE + 2):
+            yield buffer
+        raise EnoughSeen
+
+    tracemalloc.start()
+    try:
+        with pytest.raises(EnoughSeen):
+            bucket.write("huge", 5 * 2**40, two_parts_and_a_bit())
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < bucket.buffer_mib * MIB < part_size(5 * 2**40) / 8
+    assert bucket.partials("huge") == []

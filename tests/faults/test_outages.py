@@ -145,6 +145,14 @@ async def test_ingest_waits_while_the_archive_is_full(posix, user):
     assert await upload.used_no_attempt()
 
 
+async def test_small_files_pass_a_huge_one(posix, user):
+    async with posix.endless_upload(user, size=16 * 2**30) as huge:
+        await huge.send("ingest")
+        await huge.being_read()
+        await (await trigger_many(posix, user, 10))[1]
+        await huge.in_state("submitted")
+
+
 async def test_a_file_that_does_not_fit_waits_and_holds_up_no_other(posix, user):
     async with posix.endless_upload(user) as huge:
         os.truncate(posix.node.path / "inbox" / huge.key, 5 * 2**40)

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 from sda.local.central import accession_id_of
 from sda_common.concurrency import in_thread
+from sda_common.storage.base import CHUNK_SIZE
 from sda_common.storage.layout import body_key
 from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
@@ -10,8 +11,8 @@ from tests.harness.waiting import eventually
 
 def stream(*pieces):
     for piece in pieces:
-        for at in range(0, len(piece), 2**21):
-            yield memoryview(piece)[at : at + 2**21]
+        for at in range(0, len(piece), CHUNK_SIZE):
+            yield memoryview(piece)[at : at + CHUNK_SIZE]
 
 
 def read(storage, key):

@@ -1,6 +1,6 @@
 import asyncio
 import math
-from contextlib import closing, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 _BULK = 8192
 
@@ -48,9 +48,30 @@ class Proxy:
     async def _pump(self, source, sink):
         with suppress(OSError), closing(sink):
             while data := await source.read(2**18):
-                self._allowance -= len(data)
-                if self._allowance < 0 and len(data) >= _BULK:
-                    self.holding.set()
-                    await self._released.wait()
+                await self._hold(data)
                 sink.write(data)
                 await sink.drain()
+
+    async def _hold(self, data):
+        self._allowance -= len(data)
+        if self._allowance < 0 and len(data) >= _BULK:
+            self.holding.set()
+            await self._released.wait()
+
+
+class _Delaying(Proxy):
+    """For plain HTTP. A request's first bytes wait; the rest of it, and its answer, do not."""
+
+    def __init__(self, target_port, seconds):
+        super().__init__(target_port)
+        self._seconds = seconds
+
+    async def _hold(self, data):
+        if data.startswith((b"GET /", b"PUT /", b"POST /", b"HEAD /", b"DELETE /")):
+            await asyncio.sleep(self._seconds)
+
+
+@asynccontextmanager
+async def delaying(target_port, seconds):
+    async with _Delaying(target_port, seconds) as proxy:
+        yield f"http://127.0.0.1:{proxy.port}"

@@ -66,14 +66,14 @@ async def test_nobody_consumes_the_queue(posix, user):
 
 async def test_a_backlog_but_not_the_long_job_in_front_of_it(posix, user):
     waiting = await posix.upload(user)
-    async with posix.changed("ingest", SDA_CONCURRENCY="1"), posix.endless_upload(user, size=32 * 2**30) as running:
+    async with posix.changed("ingest", SDA_CONCURRENCY="1"), posix.endless_upload(user, size=16 * 2**30) as running:
         await running.send("ingest")
         await running.being_read()
         await waiting.send("ingest")
         entry = await named(waiting, "backlog", "--after", "0")
         assert await entry_of(running, "--after", "0") is None
         [job] = (await posix.sda("status", "--json")).json["jobs"]
-        assert (job["filepath"], job["size"]) == (running.filepath, 32 * 2**30)
+        assert (job["filepath"], job["size"]) == (running.filepath, 16 * 2**30)
         assert job["done"] > 0 < job["bytes_per_second"] and job["seconds_left"] > 0  # noqa: PT018
 
         assert "add replicas of sda-ingest" in entry["remedy"]

@@ -81,6 +81,7 @@ class RabbitMq:
             options |= {"listeners.tcp": "none", "listeners.ssl.1": address, "ssl_options.fail_if_no_peer_cert": "true"}
             options |= {f"ssl_options.{name}": value for name, value in tls.items()}
         options |= {f"management.{'ssl' if self._tls else 'tcp'}.{name}": value for name, value in management.items()}
+        options["log.error_logger_format_depth"] = 12  # deeper down, a crashed shovel's state holds its password
         options["management_agent.disable_metrics_collector"] = "true"
         options["definitions.import_backend"] = "local_filesystem"
         options["definitions.local.path"] = folder.put("definitions.json", json.dumps(self._definitions(link)))

@@ -38,8 +38,14 @@ class Program:
                 group=self.user.pw_gid if self.user else None,
                 extra_groups=[] if self.user else None,
                 start_new_session=True,  # Ctrl-C is for us, so that we can stop things in order
-                preexec_fn=lambda: _libc.prctl(_PR_SET_PDEATHSIG, int(self.stop_signal)),  # even if we are killed
+                preexec_fn=self._prepare,
             )
+
+    def _prepare(self) -> None:
+        _libc.prctl(_PR_SET_PDEATHSIG, int(self.stop_signal))  # so that it stops even if we are killed
+        # A dozen processes that wake each other share a few cores. This lets each finish its turn.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class Supervisor:

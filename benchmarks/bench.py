@@ -1,0 +1,116 @@
+"""Collecting figures, and the node that they are taken from."""
+
+import asyncio
+import hashlib
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import psutil
+
+from sda.local.central import answer_to
+from tests.harness.rig import rigged
+
+# The listing interval is the daemon's default, not the local node's. Settling comes before any trigger, so it is
+# never timed.
+SETTINGS = {"SDA_WATCH_INTERVAL_SECONDS": "5", "SDA_WATCH_SETTLE_SECONDS": "0"}
+
+
+class Bench:
+    def __init__(self, runs):
+        self.runs = range(runs)
+        self._figures = defaultdict(list)
+        self._cpu = defaultdict(lambda: defaultdict(list))
+
+    def record(self, work, value, unit="", target=""):
+        self._figures[work, unit, target].append(value)
+        print(f"{work}: {value:.3g} {unit}", file=sys.stderr)
+
+    def record_cpu(self, per, before, after, amount):
+        for process in after:
+            self._cpu[per][process].append((after[process] - before[process]) / amount)
+
+    def print(self):
+        print("| Work | Median | Range | Target |\n| --- | --- | --- | --- |")
+        for (work, unit, target), values in self._figures.items():
+            spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else "one run"
+            print(f"| {work} | {number(statistics.median(values))} {unit} | {spread} | {target} |".replace("  ", " "))
+        if self._cpu:
+            print(f"\n| CPU of | {' | '.join(self._cpu)} |\n| --- |{' --- |' * len(self._cpu)}")
+        for process in dict.fromkeys(process for column in self._cpu.values() for process in column):
+            cells = (f"{statistics.median(column[process] or [0]):.2f}" for column in self._cpu.values())
+            print(f"| {process} | {' | '.join(cells)} |")
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 20 else f"{value:.2f}"
+
+
+@asynccontextmanager
+async def node(storage="posix", **options):
+    """A node whose Central EGA answers files.verified at once."""
+    with tempfile.TemporaryDirectory(prefix="sda-bench-") as folder:
+        kinds = {"inbox": storage, "archive": storage}
+        async with rigged(Path(folder), storage=kinds, settings=SETTINGS, **options) as rig:
+
+            def answer(message):
+                if message.key == "files.verified":
+                    rig.central.spawn(rig.central.send(answer_to(message.amqp.body).encode(), message.correlation_id))
+
+            rig.central.listeners.append(answer)
+            yield rig
+
+
+@asynccontextmanager
+async def awaiting(rig, key, count):
+    """The block ends when Central EGA has had this message for `count` more files."""
+    seen, done = set(), asyncio.get_running_loop().create_future()
+
+    def listen(message):
+        if message.key == key:
+            seen.add((message["user"], message["filepath"]))
+        if not done.done() and (len(seen) == count or message.key == "files.error"):
+            done.set_result(message)
+
+    rig.central.listeners.append(listen)
+    yield
+    assert (last := await asyncio.wait_for(done, 1800)).key == key, last.body
+    rig.central.listeners.remove(listen)
+
+
+async def trigger(rig, user):
+    """Trigger all of a user's announced files, and return the seconds until the last has completed."""
+    announced = [message for message in rig.central.received_for(user) if message.body.get("operation") == "upload"]
+    bodies, started = [answer_to(message.amqp.body).encode() for message in announced], time.perf_counter()
+    async with awaiting(rig, "files.completed", len(bodies)):
+        for at in range(0, len(bodies), 100):
+            await asyncio.gather(*map(rig.central.send, bodies[at : at + 100]))
+    return time.perf_counter() - started
+
+
+def process_of(rig, name):
+    return psutil.Process(int((rig.node.path / "pids" / name).read_text()))
+
+
+def cpu_seconds(rig):
+    def used(process):
+        return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children()))
+
+    return {name: used(process_of(rig, name)) for name in rig.supervisor.running if name != "epmd"}
+
+
+def peak_megabytes(rig, name):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process_of(rig, name).pid}/status").read_text())[1]) * 1024e-6
+
+
+def hash_rate(kind):
+    """One core's, in bytes a second."""
+    block, digest, started = bytes(2**21), hashlib.new(kind), time.perf_counter()
+    for _ in range(256):
+        digest.update(block)
+    return 2**29 / (time.perf_counter() - started)

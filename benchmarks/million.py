@@ -1,0 +1,77 @@
+"""The operator's views, and the pipeline, over a database that holds a million files."""
+
+import time
+
+import aiohttp
+
+from benchmarks.bench import node
+from benchmarks.small_files import seconds_for
+from tests.harness.commands import run
+
+# A year of ready files, each with its events, and among them a thousand that failed and a thousand that wait.
+SEED = """
+    SET session_replication_role = replica;  -- no triggers: the rows are written as they would have ended up
+    INSERT INTO files (
+        created_at, state_since, username, filepath, inbox_path, correlation_id, state, size, encrypted_sha256,
+        body_size, body_sha256, body_seal, decrypted_size, decrypted_sha256, decrypted_md5, accession_id
+    )
+    SELECT at, at, 'user' || n % 100, n || '.cram.c4gh', 'user' || n % 100 || '/' || n || '.cram.c4gh', md5(n::text),
+        CASE n % 1000 WHEN 0 THEN 'failed' WHEN 1 THEN 'verified' ELSE 'ready' END::file_state,
+        n, sum, n, sum, sum, n, sum, md5(sum), CASE WHEN n % 1000 > 1 THEN 'EGAF9' || lpad(n::text, 11, '0') END
+    FROM generate_series(1, 1000000) AS n, repeat(md5(n::text), 2) AS sum,
+        LATERAL (SELECT now() - (1000000 - n) * '30 seconds'::interval AS at) AS times;
+    INSERT INTO accessions SELECT accession_id, decrypted_sha256 FROM files WHERE accession_id IS NOT NULL;
+    INSERT INTO events (at, file_id, event, correlation_id) SELECT created_at, id, state, correlation_id FROM files;
+    INSERT INTO journal (received_at, correlation_id, type, inbox_path, applied, file_id)
+    SELECT created_at, correlation_id, 'ingest', inbox_path, true, id FROM files
+    WHERE created_at > now() - '89d'::interval;
+    INSERT INTO outbox (created_at, sent_at, routing_key, file_id, status)
+    SELECT now(), now(), 'files.verified', id, 'handled' FROM files
+    WHERE created_at > now() - '89d'::interval OR state = 'verified';
+    RESET session_replication_role;
+"""
+ACCESSION = "EGAF900000500500"
+
+
+async def seconds(work):
+    started = time.perf_counter()
+    await work
+    return time.perf_counter() - started
+
+
+async def with_a_million_files(bench):
+    async with (
+        node() as rig,
+        aiohttp.ClientSession(rig.node.env["SDA_API_URL"], cookie_jar=aiohttp.CookieJar(unsafe=True)) as http,
+    ):
+        for statement in (SEED, "VACUUM ANALYZE", "CHECKPOINT"):
+            await rig.database.run(lambda sql: sql.execute(statement, timeout=1800))  # noqa: B023
+        (await http.post("/login", data={"token": (rig.node.path / "token").read_text()})).release()
+
+        async def command(*words):
+            assert (await rig.sda(*words)).status < 2
+
+        async def page(path):
+            async with http.get(path, raise_for_status=True) as response:
+                assert response.url.path != "/login"
+                await response.read()
+
+        pages = [
+            "/",
+            "/?span=month",
+            "/stuck",
+            "/files",
+            "/files?state=ready",
+            "/files?q=none",
+            f"/files?q={ACCESSION}",
+            "/dead-letters",
+        ]
+        for number in bench.runs:
+            for words in (["status"], ["stuck"], ["files", "show", ACCESSION]):
+                bench.record(f"`sda {' '.join(words[:2])}`, a million files", await seconds(command(*words)), "s", "1")
+            bench.record(
+                "The slowest dashboard page, a million files", max([await seconds(page(p)) for p in pages]), "s", "1"
+            )
+            bench.record("`sda --help`", await seconds(run("sda", "--help")), "s", "0.4")
+            rate = 2000 / await seconds_for(rig, f"run{number}", 2000)
+            bench.record("2,000 files of 1 KiB, after a million", rate, "files/s", "150")

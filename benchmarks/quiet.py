@@ -1,0 +1,31 @@
+"""What a node costs while nothing happens."""
+
+import asyncio
+import time
+
+from benchmarks.bench import cpu_seconds, node
+from sda.local.node import DAEMONS
+
+IDLE_SECONDS = 10
+
+
+async def idle_and_scanning(bench):
+    async with node() as rig:
+        await asyncio.sleep(3)
+        for _ in bench.runs:
+            before = cpu_seconds(rig)
+            await asyncio.sleep(IDLE_SECONDS)
+            after = cpu_seconds(rig)
+            bench.record_cpu("% of a core, idle", before, after, IDLE_SECONDS / 100)
+            used = sum(after[daemon] - before[daemon] for daemon in DAEMONS)
+            bench.record("All daemons together, idle", 100 * used / IDLE_SECONDS, "% of a core")
+
+        await rig.supervisor.stop("inbox")
+        for user in range(100):
+            (folder := rig.node.path / "inbox" / f"user{user}").mkdir()
+            for number in range(1000):
+                (folder / f"{number}.c4gh").touch()
+        for _ in bench.runs:
+            started = time.thread_time()
+            assert len(rig.inbox.scan().entries) == 100_000
+            bench.record("One listing of an inbox of 100,000 files", time.thread_time() - started, "CPU s")

@@ -1,0 +1,44 @@
+"""Many files of 1 KiB."""
+
+import asyncio
+import os
+
+from benchmarks.bench import awaiting, cpu_seconds, node, trigger
+from tests.harness.uploads import encrypt
+
+RATE = "2,000 files of 1 KiB, trigger to completed"
+
+
+async def drop(rig, counts):
+    """Put files in each user's folder, and wait for their announcements."""
+    async with awaiting(rig, "files.inbox", sum(counts.values())):
+        for user, count in counts.items():
+            (folder := rig.node.path / "inbox" / user).mkdir()
+            for number in range(count):
+                (folder / f"{number}.c4gh").write_bytes(encrypt(os.urandom(1024), rig.public_key))
+                await asyncio.sleep(0)
+    await asyncio.to_thread(os.sync)
+
+
+async def seconds_for(rig, user, count):
+    await drop(rig, {user: count})
+    return await trigger(rig, user)
+
+
+async def rate_and_latency(bench):
+    async with node() as rig:
+        await drop(rig, {f"run{run}": 2000 for run in bench.runs} | {f"alone{run}": 1 for run in range(9)})
+        for run in bench.runs:
+            before = cpu_seconds(rig)
+            bench.record(RATE, 2000 / await trigger(rig, f"run{run}"), "files/s", "150")
+            bench.record_cpu("ms per small file", before, cpu_seconds(rig), 2000 / 1000)
+        for run in range(9):
+            await asyncio.sleep(0.5)
+            bench.record("One small file on an idle node", 1000 * await trigger(rig, f"alone{run}"), "ms", "150")
+
+
+async def growth(bench):
+    for _ in bench.runs:
+        async with node() as rig:
+            few, many = await seconds_for(rig, "few", 2000), await seconds_for(rig, "many", 20_000)
+            bench.record("20,000 files, in times as long as 2,000", many / few, target="11")
