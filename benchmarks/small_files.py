@@ -33,7 +33,7 @@ async def rate_and_latency(bench):
             bench.record(RATE, 2000 / await trigger(rig, f"run{run}"), "files/s", "150")
             bench.record_cpu("ms per small file", before, cpu_seconds(rig), 2000 / 1000)
         for run in range(9):
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(1)
             bench.record("One small file on an idle node", 1000 * await trigger(rig, f"alone{run}"), "ms", "150")
 
 

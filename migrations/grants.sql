@@ -51,6 +51,7 @@ GRANT SELECT, DELETE ON suspects TO sda_janitor;
 
 GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
 GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
+GRANT UPDATE (applied) ON journal TO sda_api;
 GRANT SELECT, INSERT ON actions TO sda_api;
 GRANT SELECT ON tokens TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;

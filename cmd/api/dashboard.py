@@ -43,7 +43,7 @@ async def log_in(node: TheNode, request: Request, token: Annotated[str, Form()] 
     if not (secret := await access.log_in(node.database, token.strip())):
         return page("login", 401, refused=True)
     response, seconds = _see("/"), int(access.SESSION_LENGTH.total_seconds())
-    over_tls_only = request.url.hostname not in _LOOPBACK
+    over_tls_only = request.url.hostname not in _LOOPBACK or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(access.COOKIE, secret, seconds, httponly=True, samesite="lax", secure=over_tls_only)
     return response
 

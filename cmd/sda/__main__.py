@@ -1,3 +1,5 @@
+import atexit
+import gc
 import sys
 
 import typer
@@ -32,6 +34,7 @@ for group in (files, dead_letters, inbox, node, db, broker, tokens):
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting every imported module on the way out takes a fifth of a command's time
     try:
         app(prog_name="sda")
     except (SdaError, OSError) as error:

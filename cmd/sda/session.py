@@ -57,10 +57,14 @@ class Session(AsyncExitStack):
         except Outage as outage:
             return Survey(broker_error=describe(outage))
 
+    async def both(self) -> tuple[Database, Survey]:
+        return await asyncio.gather(self.database(), self.survey())
+
     async def report(self, reference: str) -> FileReport:
-        database = await self.database()
-        file = await lookup.find(database, self.layout, reference)
-        return await diagnosis.report(database, await self.survey(), self.patience, file)
+        database, broker = await self.both()
+        return await diagnosis.report(
+            database, broker, self.patience, await lookup.find(database, self.layout, reference)
+        )
 
     def storage(self, name: str) -> Storage:
         storage = load_storage(name, self.environment)

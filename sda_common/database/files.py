@@ -83,10 +83,14 @@ _FIELDS = [field.name for field in fields(File)]
 COLUMNS = ", ".join(f"files.{name}" for name in _FIELDS)
 """Named, since `*` would break an old replica's prepared statements when a migration adds a column."""
 
-OF_FILE = "(file_id = $1 OR journal_id = ANY (ARRAY(SELECT id FROM journal WHERE file_id = $1)))"
-"""Picks a file's outbox rows."""
+MESSAGES_OF_FILE = """(file_id = $1 OR journal_id = ANY (ARRAY(
+    SELECT id FROM journal WHERE file_id = $1
+    UNION ALL  -- Central EGA's messages for its path that no daemon has tied to a file yet
+    SELECT journal.id FROM journal JOIN files USING (inbox_path) WHERE files.id = $1 AND file_id IS NULL AND NOT applied
+)))"""
+"""Picks the outbox rows of the file $1."""
 
-_CLOSE_DEAD_LETTERS = f"UPDATE outbox SET status = 'handled' WHERE status = 'dead' AND {OF_FILE}"
+_CLOSE_DEAD_LETTERS = f"UPDATE outbox SET status = 'handled' WHERE status = 'dead' AND {MESSAGES_OF_FILE}"
 
 
 class CancelSettings(Settings):
@@ -178,7 +182,7 @@ async def reject(sql: Sql, file: File, rejection: Rejection) -> None:
 
 async def cancel(sql: Sql, file: File, why: str, grace: timedelta, correlation_id: str) -> File:
     """A worker that holds the file notices at its next renewal."""
-    if file.state not in (State.UPLOADED, State.REJECTED):
+    if file.body_sha256 or file.state not in (State.UPLOADED, State.REJECTED):
         await _discard_body(sql, file, grace if file.accession_id else timedelta())
     await sql.execute(_CLOSE_DEAD_LETTERS, file.id)
     return await move(sql, file, State.CANCELLED, why, correlation_id=correlation_id)

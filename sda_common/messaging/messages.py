@@ -79,7 +79,7 @@ ChecksumList = Annotated[Checksums, BeforeValidator(_from_list)]
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)  # each program uses few of them
 
     routing_key: ClassVar[str]
     """For a message that stays in the node, this is also the name of its queue."""

@@ -36,5 +36,6 @@ SENDS = {
 
 
 def sender_of(routing_key: str) -> str:
-    """A daemon that may send the key: its consumer, if it has one."""
-    return CONSUMER_OF.get(routing_key) or [daemon for daemon, keys in SENDS.items() if routing_key in keys][-1]
+    """A daemon that may send the key: its consumer, or else the last one in the pipeline that does."""
+    senders = [daemon for daemon, keys in SENDS.items() if routing_key in keys and daemon != "janitor"]
+    return CONSUMER_OF.get(routing_key) or senders[-1]

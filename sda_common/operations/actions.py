@@ -5,27 +5,32 @@ from datetime import timedelta
 
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
-from sda_common.database.files import OF_FILE, File
+from sda_common.database.files import MESSAGES_OF_FILE, File
 from sda_common.errors import NodeProblem, SdaError
 from sda_common.operations import audit, lookup
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.states import State
 
 _NOTE = "INSERT INTO events (file_id, event, detail, actor) VALUES ($1, $2, $3, $4)"
-_HASTEN = f"""
-    UPDATE outbox SET due_at = now() WHERE status = 'unsent' AND error_code = 'retry' AND {OF_FILE} RETURNING true
-"""
-_SUPERSEDE = """
-    UPDATE outbox SET status = 'handled'
-    WHERE status = 'sent' AND file_id = $1 AND routing_key IN ('archived', 'rearchive')
+# Sending one twice does no harm. Those that wait for a date, or are Central EGA's to answer, are left alone.
+_SEND_AGAIN = f"""
+    UPDATE outbox SET status = 'unsent', due_at = now(), reason = coalesce(reason, 'an operator sent it again')
+    WHERE {MESSAGES_OF_FILE} AND routing_key NOT LIKE 'files.%'
+    AND (status = 'unsent' AND error_code = 'retry' OR status = 'sent' AND routing_key = ANY (
+        -- A message of a stage that the file has passed is only waiting to be marked as handled.
+        CASE $2::text WHEN 'uploaded' THEN '{{ingest}}' WHEN 'submitted' THEN '{{ingest, rearchive}}'
+        WHEN 'archived' THEN '{{archived}}' WHEN 'cancelled' THEN '{{discard}}' ELSE '{{}}' END::text[] || '{{cancel}}'
+    ))
+    RETURNING routing_key
 """
 # The message that takes their place starts with all its attempts. Only an accession has no such replacement.
 _REVIVE_DEAD_LETTERS = f"""
     UPDATE outbox
     SET status = CASE routing_key WHEN 'accession' THEN 'unsent' ELSE 'handled' END::message_status,
         attempts = 0, due_at = now(), error_code = NULL
-    WHERE status = 'dead' AND error_code NOT LIKE 'accession%' AND {OF_FILE}
+    WHERE status = 'dead' AND error_code NOT LIKE 'accession%' AND {MESSAGES_OF_FILE}
 """
+_NEXT_STEP = {State.SUBMITTED: "archive", State.ARCHIVED: "verify", State.VERIFIED: "ask for its accession ID"}
 
 
 class Outcome(FileView):
@@ -80,19 +85,19 @@ async def note(sql: Sql, file: File, action: str, result: str | None, actor: str
 
 
 async def _retry(sql: Sql, file: File, is_newest: bool) -> str:
-    if file.state in (State.UPLOADED, State.READY, State.CANCELLED):
-        raise _NothingToDo(f"it is {file.state}")
     if file.state == State.FAILED:
         await sql.execute(_REVIVE_DEAD_LETTERS, file.id)
-        file = await resume(sql, file)
-    elif file.state == State.REJECTED:
+        return _NEXT_STEP[(await resume(sql, file)).state]
+    if waiting := {row["routing_key"] for row in await sql.fetch(_SEND_AGAIN, file.id, file.state)}:
+        return f"send its message to {' and '.join(sorted(waiting))} again"
+    if file.state == State.REJECTED:
         if not is_newest:
             raise _NothingToDo("a newer upload has taken its path")
-        file = await files.resubmit(sql, file, inbox_version=None, repairs=0)
-    elif not await sql.fetchval(_HASTEN, file.id):
-        await sql.execute(_SUPERSEDE, file.id)
-        await files.prompt(sql, file)
-    return {State.SUBMITTED: "archive", State.ARCHIVED: "verify"}.get(file.state, "ask for its accession ID")
+        return _NEXT_STEP[(await files.resubmit(sql, file, inbox_version=None, repairs=0)).state]
+    if file.state not in _NEXT_STEP:
+        raise _NothingToDo(f"it is {file.state}")
+    await files.prompt(sql, file)
+    return _NEXT_STEP[file.state]
 
 
 async def _act(
@@ -108,6 +113,8 @@ async def _act(
         current = next((each for each in at_path if each.id == file.id), None)
         if current is None:
             raise _NothingToDo("it has just been renamed")
+        if current.state == State.READY != file.state:
+            raise _NothingToDo("it has just become ready")
         result = await do(sql, current, current is at_path[0])
         await note(sql, file, action, result, actor)
         await audit.record(sql, actor, f"{action} file", file.id)

@@ -43,7 +43,7 @@ class Cause(Problem):
     BACKLOG = ("The file waits behind others.", "Wait, or add replicas of sda-{daemon} or raise its SDA_CONCURRENCY.")
     MESSAGE_LOST = (
         "The file's message is no longer in its queue.",
-        "Start sda-janitor, which sends it again, or run `sda files retry {file}`.",
+        "Run `sda files retry {file}`, and make sure that sda-janitor is running: it sends such messages again.",
     )
     CENTRAL_SILENT = (
         "Central EGA has not sent the accession ID.",

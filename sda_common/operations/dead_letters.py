@@ -18,7 +18,9 @@ _SHOWN_BYTES = 65536
 
 _SELECT = f"""
     SELECT outbox.id, due_at AS died_at, routing_key AS queue, error_code, reason, attempts, outbox.correlation_id,
-        coalesce(outbox.file_id, journal.file_id) AS file_id, substr(outbox.body, 1, {_SHOWN_BYTES}) AS body
+        coalesce(outbox.file_id, journal.file_id, (
+            SELECT id FROM files WHERE inbox_path = journal.inbox_path AND state = 'failed' LIMIT 1
+        )) AS file_id, substr(outbox.body, 1, {_SHOWN_BYTES}) AS body
     FROM outbox LEFT JOIN journal ON journal.id = journal_id WHERE status = 'dead'
 """
 _LIST = f"{_SELECT} AND ($1::text IS NULL OR routing_key = $1) ORDER BY due_at DESC LIMIT $2 OFFSET $3"
@@ -27,7 +29,11 @@ _REPLAY = """
     UPDATE outbox SET status = 'unsent', due_at = now(), attempts = 0, error_code = NULL, sender = $2
     WHERE id = $1 AND status = 'dead'
 """
-_DISCARD = "UPDATE outbox SET status = 'handled' WHERE id = $1 AND status = 'dead'"
+# An order that stayed open in the journal would be applied along with the next one for its path.
+_DISCARD = """
+    WITH discarded AS (UPDATE outbox SET status = 'handled' WHERE id = $1 AND status = 'dead' RETURNING journal_id)
+    UPDATE journal SET applied = true WHERE id IN (TABLE discarded)
+"""
 
 
 class DeadLetter(BaseModel):

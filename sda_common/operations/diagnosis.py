@@ -25,6 +25,11 @@ _OF_ONE = _TEMPLATE.format(
     messages="(outbox.file_id = $12 OR journal_id = ANY (ARRAY(SELECT id FROM journal WHERE inbox_path = $13)))",
     files="id = $12",
 )
+_WITHOUT_A_FILE = {
+    Cause.ACCESSION_CONFLICT: "Settle it with Central EGA's helpdesk. Then run `sda dead-letters discard {message}`.",
+    Cause.RETRY_DUE: "Fix the cause, then wait until {due}.",
+    Cause.MESSAGE_LOST: "Start sda-janitor, which sends it again.",
+}
 
 
 class DiagnosisSettings(Settings):
@@ -148,8 +153,8 @@ def _explain(row: Record, broker: Survey, outages: dict[str, str]) -> StuckFile:
         reason=row["file_reason"],
         cause=cause.code,
         detail=details.get(cause, row["reason"]),
-        remedy=cause.remedy.format(
-            file=file_id or "REF",
+        remedy=(cause.remedy if file_id else _WITHOUT_A_FILE.get(cause, cause.remedy)).format(
+            file=file_id,
             message=row["message_id"],
             daemon=daemon,
             queue=row["queue"],

@@ -6,7 +6,8 @@
 WITH messages AS (
     SELECT
         coalesce(outbox.file_id, journal.file_id, (
-            SELECT id FROM files WHERE inbox_path = journal.inbox_path AND state <> 'cancelled'
+            SELECT id FROM files WHERE inbox_path = journal.inbox_path AND state NOT IN ('cancelled', 'rejected')
+            AND (state <> 'ready' OR journal.type <> 'ingest')  -- that may well be about a newer upload
             ORDER BY created_at DESC LIMIT 1
         )) AS file_id,
         journal.inbox_path, outbox.id AS message_id, routing_key AS queue, sender, reason, due_at,
@@ -19,9 +20,10 @@ WITH messages AS (
             WHEN routing_key = ANY ($2) THEN 'no_consumer'
             WHEN status = 'unsent' AND error_code = 'unpublished' THEN 'outbox_unsent'
             WHEN status = 'unsent' AND due_at < now() - least($1, '5 seconds'::interval) THEN 'outbox_unsent'
-            WHEN error_code = 'outage' OR routing_key = ANY ($4) THEN 'outage'
+            WHEN status = 'unsent' AND error_code = 'outage' OR routing_key = ANY ($4) THEN 'outage'
             WHEN status = 'unsent' THEN CASE error_code WHEN 'retry' THEN 'retry_due' END
-            WHEN routing_key LIKE 'files.%' THEN CASE WHEN $6 AND 'to_cega' = ANY ($3) THEN 'link_down' END
+            WHEN routing_key LIKE 'files.%'
+            THEN CASE WHEN ($6 OR sent_at < now() - $1 - '1 minute'::interval) AND 'to_cega' = ANY ($3) THEN 'link_down' END
             WHEN sent_at > now() - $1 THEN NULL
             WHEN routing_key = ANY ($3) THEN 'backlog'
             ELSE 'message_lost'
@@ -33,7 +35,8 @@ WITH messages AS (
     SELECT
         id AS file_id, inbox_path, NULL::uuid AS message_id,
         CASE state WHEN 'submitted' THEN 'ingest' WHEN 'archived' THEN 'archived' ELSE 'from_cega' END AS queue,
-        NULL AS sender, coalesce(claim_worker, reason) AS reason, claim_expires AS due_at, state_since AS since,
+        NULL AS sender, CASE state WHEN 'failed' THEN reason ELSE coalesce(claim_worker, reason) END AS reason,
+        claim_expires AS due_at, state_since AS since,
         CASE
             WHEN state = 'failed' THEN 'dead_letter'
             WHEN claim_token IS NOT NULL AND (claim_renewed > now() - '5 seconds'::interval) IS NOT TRUE THEN 'worker_died'
@@ -57,7 +60,7 @@ WITH messages AS (
     FROM (TABLE messages UNION ALL TABLE states) AS waits LEFT JOIN files ON files.id = waits.file_id
     WHERE cause IS NOT NULL
     -- A job that is under way makes up for whatever has become of its message.
-    AND (message_id IS NULL OR queue NOT IN ('ingest', 'rearchive', 'archived') OR claim_token IS NULL)
+    AND (message_id IS NULL OR queue NOT IN ('ingest', 'rearchive', 'archived') OR claim_token IS NULL OR state = 'failed')
     ORDER BY waits.file_id, CASE WHEN waits.file_id IS NULL THEN waits.inbox_path END, rank, message_id
 ), numbered AS (
     SELECT *, count(*) OVER (PARTITION BY rank) AS files, row_number() OVER (PARTITION BY rank ORDER BY since) AS place

@@ -18,7 +18,7 @@ from sda_common.runtime.metrics import PUBLISHED
 SWEEP_SECONDS = 0.5
 _BATCH = 200
 _SECONDS_TO_GATHER = 0.2
-_BUSY_PUBLISHES = 10
+_BUSY_PER_SECOND = 25
 
 # One replica publishes at a time, so messages leave in the order in which they were written.
 # The commit need not wait for the disk: if it is lost, the messages are only sent again.
@@ -50,6 +50,7 @@ class Relay:
         self._broker = broker
         self._sender = sender
         self._woken = asyncio.Event()
+        self._published_at = deque([-math.inf], maxlen=_BUSY_PER_SECOND)
         self._handled: set[UUID] = set()
 
     def wake(self) -> None:
@@ -61,14 +62,12 @@ class Relay:
 
     async def publish_when_woken(self) -> None:
         """At once on a quiet node. On a busy one in batches, which cost every party less."""
-        recent = deque([-math.inf] * _BUSY_PUBLISHES, maxlen=_BUSY_PUBLISHES)
         while True:
             await self._woken.wait()
             await self._broker.wait_until_up()
             self._woken.clear()
             await self._publish()
-            recent.append(time.monotonic())
-            if recent[-1] - recent[0] < 1.5 * _BUSY_PUBLISHES * _SECONDS_TO_GATHER:
+            if self._published_at[0] > time.monotonic() - 1:
                 await asyncio.sleep(_SECONDS_TO_GATHER)
 
     async def sweep(self) -> None:
@@ -109,6 +108,7 @@ class Relay:
         except Exception as error:  # whatever is wrong with one row must not stop the others
             return describe(error)
         PUBLISHED.labels(row["routing_key"]).inc()
+        self._published_at.append(time.monotonic())
         return None
 
 

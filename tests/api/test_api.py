@@ -127,3 +127,9 @@ async def test_a_form_needs_its_csrf_token_our_origin_and_an_operator(posix, htt
 
 async def test_a_large_body_is_refused_unread(http):
     assert (await call(http, "POST", "/login", data=io.BytesIO(bytes(2**20 + 1))))[0] == 413
+
+
+async def test_the_cookie_is_for_tls_only_when_the_page_came_over_tls(http, viewer):
+    through_a_proxy = {"Origin": "https://node.example.org", "Sec-Fetch-Site": "same-origin"}
+    async with http.post("/login", data={"token": viewer}, headers=through_a_proxy, allow_redirects=False) as response:
+        assert (response.cookies["sda_session"]["secure"], response.cookies["sda_session"]["httponly"]) == (True, True)

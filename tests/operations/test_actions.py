@@ -1,9 +1,15 @@
 import getpass
+import json
+from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 from crypt4gh.keys import c4gh
 
+from sda.migrating import migrate
 from sda.public_keys import read_public_key
+from sda_common.operations import actions
+from sda_common.operations.lookup import Filter
 from tests.faults.test_crashes import POISONED
 from tests.harness import poisoned_verify
 from tests.harness.journey import Upload
@@ -117,3 +123,58 @@ async def test_status_shows_states_queues_workers_and_the_link(posix, user):
 async def test_the_shell_completes_commands_and_states(posix):
     words = {"_SDA_COMPLETE": "complete_bash", "COMP_WORDS": "sda files list --state re", "COMP_CWORD": "4"}
     assert (await posix.sda(**words)).out.split() == ["ready", "rejected"]
+
+
+async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_is_merely_listed_as_stuck(posix, user):
+    upload = await posix.upload(user)
+    await upload.verified()
+    chosen = await actions.select(posix.database, Filter(user=user))
+    await upload.completed()
+    [outcome] = await actions.cancel(posix.database, chosen, "test", timedelta())
+    assert outcome.result == "left alone: it has just become ready"
+
+    stuck = json.dumps([{"id": str(outcome.id), "state": "ready", "cause": "accession_conflict"}])
+    assert (await posix.sda("files", "cancel", "-", "--json", stdin=stuck.encode())).json == []
+
+
+@asynccontextmanager
+async def failing(rig, daemon, right):
+    """Make a daemon's attempts fail for real, by taking a right away from it."""
+    await rig.database.execute(f"REVOKE {right} FROM sda_{daemon}")
+    try:
+        yield
+    finally:
+        await migrate(rig.database)
+
+
+async def test_a_discarded_order_never_takes_effect(posix, user):
+    upload = await posix.upload(user)
+    await upload.ready()
+    async with failing(posix, "ingest", "UPDATE (applied) ON journal"):
+        await upload.send("cancel")
+        [letter] = await eventually(lambda: upload.messages("cancel", "dead"))
+    await posix.sda("dead-letters", "discard", letter["id"])
+    await upload.send("ingest")
+    await upload.expect("completed", count=2)
+    assert len(await upload.rows()) == 1
+
+
+async def test_retry_uses_the_accession_that_finalize_failed_on(posix, user):
+    upload = await posix.upload(user)
+    await upload.verified()
+    async with failing(posix, "finalize", "INSERT ON accessions"):
+        await upload.send("accession")
+        await upload.in_state("failed")
+    await posix.sda("files", "retry", upload.key)
+    await upload.expect("completed")
+
+
+async def test_retry_sends_a_lost_trigger_or_cancel_again(posix, user):
+    upload = await posix.upload(user)
+    await upload.expect("inbox")
+    for kind, state in (("ingest", "verified"), ("cancel", "cancelled")):
+        async with posix.without("ingest"):
+            await upload.send(kind)
+            await posix.purge(kind)
+            assert f"send its message to {kind} again" in (await posix.sda("files", "retry", upload.key)).out
+        await upload.in_state(state)

@@ -59,3 +59,8 @@ async def test_servers_that_are_away_are_named(posix):
     )
     assert "cannot use the database" in found["schema"]
     assert "cannot reach the broker" in found["queues"]
+
+
+async def test_what_cannot_be_seen_is_not_called_ok(posix):
+    findings = (await posix.sda("doctor", "--json", SDA_BROKER_MANAGEMENT_URL="")).json
+    assert [each["check"] for each in findings if each["result"] == "skipped"] == ["topology", "broker rights", "link"]

@@ -95,7 +95,7 @@ def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: b
     if references and filtered:
         raise typer.BadParameter("give either files or a filter, not both")
     if references == ["-"] or not (references or filtered or sys.stdin.isatty()):
-        references = _listed_in(sys.stdin.buffer.read())
+        references = _listed_in(sys.stdin.buffer.read(), spare_ready=action == "cancel")
 
     async def act(node: session.Session) -> list[actions.Outcome]:
         database = await node.database()
@@ -110,12 +110,16 @@ def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: b
     output.report(session.run(act), json, views.print_outcomes)
 
 
-def _listed_in(data: bytes) -> list[str]:
+def _listed_in(data: bytes, *, spare_ready: bool) -> list[str]:
     import json
 
     try:
         listed = json.loads(data)
-        return [str(file["id"]) for file in (listed if isinstance(listed, list) else [listed]) if file["id"]]
+        files = [file for file in (listed if isinstance(listed, list) else [listed]) if file["id"]]
+        # A ready file can be stuck, over a late answer or a second ID, and that is no reason to cancel it.
+        return [
+            str(file["id"]) for file in files if not (spare_ready and file.get("cause") and file["state"] == "ready")
+        ]
     except (ValueError, TypeError, KeyError):
         raise typer.BadParameter(
             "name files, give a filter, or pipe in the output of `sda files list --json`"

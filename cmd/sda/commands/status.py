@@ -7,6 +7,6 @@ def status(json: Json = False) -> None:
     from sda_common.operations import status
 
     async def read(node: session.Session) -> status.Status:
-        return await status.status(await node.database(), await node.survey())
+        return await status.status(*await node.both())
 
     output.report(session.run(read), json, views.print_status)

@@ -24,8 +24,8 @@ def stuck(
 
     async def read(node: session.Session) -> list[diagnosis.StuckGroup]:
         patience = node.patience if after is None else timedelta(seconds=after)
-        database, broker, most = await node.database(), await node.survey(), limit or (None if json else 10)
-        return await diagnosis.stuck(database, broker, patience, cause=cause, limit=most, offset=offset)
+        most = limit or (None if json else 10)
+        return await diagnosis.stuck(*await node.both(), patience, cause=cause, limit=most, offset=offset)
 
     groups = session.run(read)
     if json:

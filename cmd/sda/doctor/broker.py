@@ -50,6 +50,8 @@ async def link(session: Session) -> list[Flaw]:
     seen = await session.survey()
     if seen.broker_error:
         raise Skipped("the broker cannot be used")
+    if seen.link.inbound is None and seen.link.outbound:
+        raise Skipped("the shovel runs, but federation cannot be seen without the management API")
     fix = "Check Central EGA's address, login and certificates; RabbitMQ's log has the reason. " + _APPLY
     parts = {
         f"The shovel is not taking messages from {queues.TO_CENTRAL}.": seen.link.outbound,

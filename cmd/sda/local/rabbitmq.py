@@ -14,6 +14,8 @@ TO_FEGA, FROM_FEGA, CENTRAL_EXCHANGE = "to_fega", "from_fega", "localega"
 OWNER = "sda"
 
 _PLUGINS = "rabbitmq_federation, rabbitmq_federation_management, rabbitmq_management, rabbitmq_shovel"
+# When a shovel loses its connection, RabbitMQ logs its whole state, which holds its URI with the password.
+_MASKING_PASSWORDS = ("bash", "-c", r"""exec "$@" > >(exec sed -uE 's#(://[^:/]*:)[^@/]*@#\1***@#g') 2>&1""", "bash")
 _ERLANG_OPTIONS = (
     "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} "
     "+sbwt none +sbwtdcpu none +sbwtdio none"  # idle schedulers sleep rather than spin, and leave the cores to us
@@ -57,7 +59,7 @@ class RabbitMq:
         # Left to itself, the broker would start an epmd that outlives it.
         await supervisor.start("epmd", folder.program(self._prefix, [self._prefix / "bin/epmd"], environment))
         server = self._prefix / "lib/rabbitmq/sbin/rabbitmq-server"
-        await supervisor.start("rabbitmq", folder.program(self._prefix, [server], environment))
+        await supervisor.start("rabbitmq", folder.program(self._prefix, [*_MASKING_PASSWORDS, server], environment))
 
     def _url(self, user: str, vhost: str) -> str:
         login = f"{user}:{self._home.password(f'rabbitmq {user}')}"
@@ -81,7 +83,6 @@ class RabbitMq:
             options |= {"listeners.tcp": "none", "listeners.ssl.1": address, "ssl_options.fail_if_no_peer_cert": "true"}
             options |= {f"ssl_options.{name}": value for name, value in tls.items()}
         options |= {f"management.{'ssl' if self._tls else 'tcp'}.{name}": value for name, value in management.items()}
-        options["log.error_logger_format_depth"] = 12  # deeper down, a crashed shovel's state holds its password
         options["management_agent.disable_metrics_collector"] = "true"
         options["definitions.import_backend"] = "local_filesystem"
         options["definitions.local.path"] = folder.put("definitions.json", json.dumps(self._definitions(link)))
