@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 from contextlib import closing
-from itertools import chain, repeat
+from itertools import chain, product, repeat
 
 import botocore.config
 import botocore.session
@@ -149,7 +149,7 @@ async def on_s3(bench):
 
 
 async def memory(bench):
-    for storage, target in (("posix", "150"), ("s3", "400")):
+    for (storage, target), _ in product([("posix", "150"), ("s3", "400")], bench.runs):
         async with node(storage) as rig:
             await upload(rig, "memory", 20 * GIB)
             await take_through(rig, "memory", 20 * GIB)

@@ -39,8 +39,6 @@ class Suspects:
             raise Failure(NodeProblem.KILLS_WORKER)
         if points and self._on_probation:
             raise Postponed("workers have died with this message and with another, so the two take turns", 10)
-        if points:
-            self._on_probation.add(envelope.id)
 
         async def pass_probation() -> None:
             nonlocal at_stake
@@ -49,9 +47,11 @@ class Suspects:
             await asyncio.shield(self._database.execute(_ADD, envelope.id, _LATE_DEATH - _EARLY_DEATH))
             self._on_probation.discard(envelope.id)
 
-        await self._database.execute(_ADD, envelope.id, at_stake)
+        if points:
+            self._on_probation.add(envelope.id)
         probation = asyncio.create_task(pass_probation())
         try:
+            await self._database.execute(_ADD, envelope.id, at_stake)
             yield
         finally:
             probation.cancel()
