@@ -123,11 +123,12 @@ CREATE TABLE events (
 CREATE INDEX events_by_file ON events (file_id);
 CREATE INDEX events_by_correlation ON events (correlation_id);
 
-CREATE FUNCTION log_state() RETURNS trigger LANGUAGE plpgsql AS $$
+-- With the owner's rights, since no daemon may choose an event's time.
+CREATE FUNCTION log_state() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 BEGIN
     IF NEW.state IS DISTINCT FROM OLD.state THEN
-        INSERT INTO events (file_id, event, detail, correlation_id)
-        VALUES (NEW.id, NEW.state, NEW.reason, NEW.correlation_id);
+        INSERT INTO events (at, file_id, event, detail, correlation_id)
+        VALUES (NEW.state_since, NEW.id, NEW.state, NEW.reason, NEW.correlation_id);
     END IF;
     RETURN NULL;
 END $$;
