@@ -51,7 +51,8 @@ class Subscriber(BaseModel):
 class _Document(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    subscribers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Subscriber] | None = None
+    subscribers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Subscriber] | None
+    """Required, so that an emptied file does not drop every subscriber's queue."""
 
 
 class _NoRepeatedKeys(yaml.SafeLoader):

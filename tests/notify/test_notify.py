@@ -124,6 +124,7 @@ def test_the_file_is_read_as_editors_save_it(tmp_path, encoding):
         ("subscribers:\n  a: {emial: a@b}", "subscribers.a.emial: Extra"),
         ("subscribers:\n  a: {webhook: 'https://a.example'}", "subscribers.a: needs a secret_file"),
         ("subscribers:\n  a: {email: a@b}\n  a: {email: c@d}", "line 3: a is given twice"),
+        ("", "subscribers: Field required"),
         ("subscribers:\n\ta: {}", "line 2"),
         ("subscribers:\n  a: {email: a@b}", "SDA_SMTP_HOST: is not set"),
     ],
