@@ -1,7 +1,7 @@
 """The hot path: from a body's bytes to the checksums of its plaintext.
 
 MD5 cannot be shared between cores and is the slowest step, so it has a thread to itself that always has a buffer
-waiting. The calling thread reads, decrypts and computes SHA-256. All of these release the GIL.
+waiting. So has SHA-256, which then goes on while the calling thread waits for the disk. All three release the GIL.
 """
 
 import hashlib
@@ -30,9 +30,9 @@ def checksum(body: Chunks, header: OpenHeader) -> Plaintext:
     """Raises BadSegment unless every segment is authentic."""
     segmenter, sha256, md5 = Segmenter(), hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     size = 0
-    with Lane(md5.update) as beside:
+    with Lane(md5.update) as to_md5, Lane(sha256.update) as to_sha256:
         for plaintext in Decryptor(header).decrypt(segmenter.segments(body)):
-            beside.put(plaintext)
-            sha256.update(plaintext)
+            to_md5.put(plaintext)
+            to_sha256.put(plaintext)
             size += len(plaintext)
     return Plaintext(size, sha256.hexdigest(), md5.hexdigest(), segmenter.seal)
