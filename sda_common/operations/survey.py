@@ -24,10 +24,6 @@ class Link(BaseModel):
     outbound: bool | None = None
     inbound: bool | None = None
 
-    @property
-    def is_down(self) -> bool:
-        return False in (self.outbound, self.inbound)
-
 
 class Survey(BaseModel):
     broker_error: str | None = None
