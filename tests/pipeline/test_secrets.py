@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+from contextlib import suppress
 
 from crypt4gh.keys import get_private_key
 
@@ -21,13 +22,19 @@ def spellings(secret):
 def files_holding(folder, needles):
     found = set()
     for path in folder.rglob("*"):
-        try:
-            data = path.read_bytes()
-        except (IsADirectoryError, FileNotFoundError):
-            continue
-        if any(needle in data for needle in needles):
-            found.add(str(path.relative_to(folder)))
+        with suppress(FileNotFoundError):
+            # Other tests leave pipes and links to devices in the inbox, and reading one would never end.
+            data = path.read_bytes() if path.is_file() else b""
+            if any(needle in data for needle in needles):
+                found.add(str(path.relative_to(folder)))
     return found
+
+
+def test_the_search_passes_over_pipes_and_devices(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "device").symlink_to("/dev/zero")
+    (tmp_path / "file").write_bytes(b"a needle")
+    assert files_holding(tmp_path, [b"needle"]) == {"file"}
 
 
 async def test_no_log_and_no_file_holds_plaintext_or_a_key(either, user):
