@@ -4,7 +4,7 @@ import argparse
 import asyncio
 
 from benchmarks import large_files, million, quiet, small_files
-from benchmarks.bench import Bench
+from benchmarks.figures import Bench
 
 PARTS = {
     "posix": large_files.on_posix,

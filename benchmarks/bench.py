@@ -1,13 +1,10 @@
-"""Collecting figures, and the node that they are taken from."""
+"""The node that figures are taken from, and the ways to drive and watch it."""
 
 import asyncio
 import hashlib
 import re
-import statistics
-import sys
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -19,36 +16,6 @@ from tests.harness.rig import rigged
 # The listing interval is the daemon's default, not the local node's. Settling comes before any trigger, so it is
 # never timed.
 SETTINGS = {"SDA_WATCH_INTERVAL_SECONDS": "5", "SDA_WATCH_SETTLE_SECONDS": "0"}
-
-
-class Bench:
-    def __init__(self, runs):
-        self.runs = range(runs)
-        self._figures = defaultdict(list)
-        self._cpu = defaultdict(lambda: defaultdict(list))
-
-    def record(self, work, value, unit="", target=""):
-        self._figures[work, unit, target].append(value)
-        print(f"{work}: {value:.3g} {unit}", file=sys.stderr)
-
-    def record_cpu(self, per, before, after, amount):
-        for process in after:
-            self._cpu[per][process].append((after[process] - before[process]) / amount)
-
-    def print(self):
-        print("| Work | Median | Range | Target |\n| --- | --- | --- | --- |")
-        for (work, unit, target), values in self._figures.items():
-            spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else "one run"
-            print(f"| {work} | {number(statistics.median(values))} {unit} | {spread} | {target} |".replace("  ", " "))
-        if self._cpu:
-            print(f"\n| CPU of | {' | '.join(self._cpu)} |\n| --- |{' --- |' * len(self._cpu)}")
-        for process in dict.fromkeys(process for column in self._cpu.values() for process in column):
-            cells = (f"{statistics.median(column[process] or [0]):.2f}" for column in self._cpu.values())
-            print(f"| {process} | {' | '.join(cells)} |")
-
-
-def number(value):
-    return f"{value:,.0f}" if value >= 20 else f"{value:.2f}"
 
 
 @asynccontextmanager

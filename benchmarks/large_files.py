@@ -11,6 +11,7 @@ import botocore.config
 import botocore.session
 
 from benchmarks.bench import awaiting, cpu_seconds, hash_rate, node, peak_megabytes, trigger
+from benchmarks.figures import Figure
 from sda.local.node import DAEMONS
 from sda_common.storage.layout import body_key
 from tests.harness.journey import stream
@@ -20,6 +21,23 @@ from tests.harness.uploads import key_packet, make_body, make_header
 GIB = 2**30
 SIZE = 2 * GIB
 BLOCK = 2**24
+
+VERIFY = Figure("Verify one 2 GiB file, POSIX", yardstick="One core's MD5", at_least=0.92, peer="0.32")
+INGEST = Figure(
+    "Ingest it",
+    yardstick="The slower of `cp` with `sync`, and two SHA-256 passes over both cores",
+    at_least=0.85,
+    peer="371 MB/s",
+)
+WHOLE = Figure("Trigger to completed for it", yardstick="One core's MD5", at_least=0.48, peer="0.20")
+S3_VERIFY = Figure("Verify from S3", yardstick="The slower of MD5 and a plain download", at_least=0.7)
+S3_INGEST = Figure("Ingest S3 to S3", yardstick="A plain streamed download and upload", at_least=0.7)
+DELAYED_VERIFY = Figure("Verify 1 GiB with 20 ms added to each request", yardstick="No delay", at_least=0.8)
+DELAYED_INGEST = Figure("Ingest 1 GiB with 20 ms added to each request", yardstick="No delay", at_least=0.8)
+MEMORY = {
+    "posix": Figure("Peak memory of the largest daemon, 20 GiB file, POSIX", "MB", at_most=150, peer="44 MB"),
+    "s3": Figure("The same on S3", "MB", at_most=400),
+}
 
 
 async def upload(rig, user, size=SIZE):
@@ -66,15 +84,11 @@ async def on_posix(bench):
             ingest, verify, whole = await take_through(rig, user)
             bench.record_cpu("s per GiB, POSIX", before, cpu_seconds(rig), SIZE / GIB)
 
-            bench.record("Verify 2 GiB, POSIX, of one core's MD5", verify / md5, target="0.92")
-            yardstick = min(copying, sha256 * min(cores, 2) / 2)
-            bench.record(
-                "Ingest it, of the slower of `cp` with `sync` and two SHA-256", ingest / yardstick, target="0.85"
-            )
-            bench.record("Trigger to completed, of one core's MD5", whole / md5, target="0.48")
+            bench.record(VERIFY, verify / md5)
+            bench.record(INGEST, ingest / min(copying, sha256 * min(cores, 2) / 2))
+            bench.record(WHOLE, whole / md5)
             rates = {"Verify": verify, "Ingest": ingest, "MD5": md5, "SHA-256": sha256, "`cp` with `sync`": copying}
-            for name, rate in rates.items():
-                bench.record(f"{name}, in those runs", rate / 1e6, "MB/s")
+            bench.record_rates("POSIX", rates)
 
 
 class PlainS3:
@@ -117,17 +131,10 @@ async def on_s3(bench):
                 md5, before = hash_rate("md5"), cpu_seconds(rig)
                 ingest, verify, _ = await take_through(rig, user)
                 bench.record_cpu("s per GiB, S3", before, cpu_seconds(rig), SIZE / GIB)
-                bench.record(
-                    "Verify from S3, of the slower of MD5 and a download", verify / min(md5, download), target="0.7"
-                )
-                bench.record("Ingest S3 to S3, of a streamed download and upload", ingest / copying, target="0.7")
-                for name, rate in {
-                    "Verify": verify,
-                    "Ingest": ingest,
-                    "Download": download,
-                    "Download and upload": copying,
-                }.items():
-                    bench.record(f"{name}, in those S3 runs", rate / 1e6, "MB/s")
+                bench.record(S3_VERIFY, verify / min(md5, download))
+                bench.record(S3_INGEST, ingest / copying)
+                rates = {"Verify": verify, "Ingest": ingest, "Download": download, "Download and upload": copying}
+                bench.record_rates("S3", rates)
 
         # The proxy is there both times, so that only the delay differs.
         for delay in (0, 0.02):
@@ -137,21 +144,16 @@ async def on_s3(bench):
                     for run in bench.runs:
                         await upload(rig, user := f"delay{delay}-{run}", SIZE // 2)
                         ingest, verify, _ = await take_through(rig, user, SIZE // 2)
-                        if not delay:
+                        if delay:
+                            bench.record(DELAYED_VERIFY, verify / undelayed[run][1])
+                            bench.record(DELAYED_INGEST, ingest / undelayed[run][0])
+                        else:
                             undelayed.append((ingest, verify))
-                            continue
-                        bench.record(
-                            "Verify with 20 ms on each request, of without", verify / undelayed[run][1], target="0.8"
-                        )
-                        bench.record(
-                            "Ingest with 20 ms on each request, of without", ingest / undelayed[run][0], target="0.8"
-                        )
 
 
 async def memory(bench):
-    for (storage, target), _ in product([("posix", "150"), ("s3", "400")], bench.runs):
+    for storage, _ in product(MEMORY, bench.runs):
         async with node(storage) as rig:
             await upload(rig, "memory", 20 * GIB)
             await take_through(rig, "memory", 20 * GIB)
-            peak = max(peak_megabytes(rig, daemon) for daemon in DAEMONS)
-            bench.record(f"Peak memory of the largest daemon, 20 GiB file, {storage.upper()}", peak, "MB", target)
+            bench.record(MEMORY[storage], max(peak_megabytes(rig, daemon) for daemon in DAEMONS))

@@ -5,6 +5,7 @@ import time
 import aiohttp
 
 from benchmarks.bench import node
+from benchmarks.figures import Figure
 from benchmarks.small_files import seconds_for
 from tests.harness.commands import run
 
@@ -68,10 +69,10 @@ async def with_a_million_files(bench):
         ]
         for number in bench.runs:
             for words in (["status"], ["stuck"], ["files", "show", ACCESSION]):
-                bench.record(f"`sda {' '.join(words[:2])}`, a million files", await seconds(command(*words)), "s", "1")
-            bench.record(
-                "The slowest dashboard page, a million files", max([await seconds(page(p)) for p in pages]), "s", "1"
-            )
-            bench.record("`sda --help`", await seconds(run("sda", "--help")), "s", "0.4")
+                figure = Figure(f"`sda {' '.join(words[:2])}`, with a million files", "s", at_most=1)
+                bench.record(figure, await seconds(command(*words)))
+            slowest = max([await seconds(page(path)) for path in pages])
+            bench.record(Figure("The slowest dashboard page, with a million files", "s", at_most=1), slowest)
+            bench.record(Figure("`sda --help`", "s", at_most=0.4), await seconds(run("sda", "--help")))
             rate = 2000 / await seconds_for(rig, f"run{number}", 2000)
-            bench.record("2,000 files of 1 KiB, after a million", rate, "files/s", "150")
+            bench.record(Figure("2,000 files of 1 KiB, after a million", "files/s"), rate)

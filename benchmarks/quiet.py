@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from benchmarks.bench import cpu_seconds, node
+from benchmarks.figures import Figure
 from sda.local.node import DAEMONS
 
 IDLE_SECONDS = 10
@@ -18,7 +19,7 @@ async def idle_and_scanning(bench):
             after = cpu_seconds(rig)
             bench.record_cpu("% of a core, idle", before, after, IDLE_SECONDS / 100)
             used = sum(after[daemon] - before[daemon] for daemon in DAEMONS)
-            bench.record("All daemons together, idle", 100 * used / IDLE_SECONDS, "% of a core")
+            bench.record(Figure("All daemons together, idle", "% of a core"), 100 * used / IDLE_SECONDS)
 
         await rig.supervisor.stop("inbox")
         for user in range(100):
@@ -28,4 +29,4 @@ async def idle_and_scanning(bench):
         for _ in bench.runs:
             started = time.thread_time()
             assert len(rig.inbox.scan().entries) == 100_000
-            bench.record("One listing of an inbox of 100,000 files", time.thread_time() - started, "CPU s")
+            bench.record(Figure("One listing of an inbox of 100,000 files", "CPU s"), time.thread_time() - started)

@@ -4,9 +4,12 @@ import asyncio
 import os
 
 from benchmarks.bench import awaiting, cpu_seconds, node, trigger
+from benchmarks.figures import Figure
 from tests.harness.uploads import encrypt
 
-RATE = "2,000 files of 1 KiB, trigger to completed"
+RATE = Figure("2,000 files of 1 KiB, trigger to completed", "files/s", at_least=150, peer="61 files/s")
+LATENCY = Figure("One small file on an idle node (nine runs)", "ms", at_most=150)
+GROWTH = Figure("The time for 20,000 files", yardstick="That for 2,000", at_most=11)
 
 
 async def drop(rig, counts):
@@ -30,15 +33,15 @@ async def rate_and_latency(bench):
         await drop(rig, {f"run{run}": 2000 for run in bench.runs} | {f"alone{run}": 1 for run in range(9)})
         for run in bench.runs:
             before = cpu_seconds(rig)
-            bench.record(RATE, 2000 / await trigger(rig, f"run{run}"), "files/s", "150")
+            bench.record(RATE, 2000 / await trigger(rig, f"run{run}"))
             bench.record_cpu("ms per small file", before, cpu_seconds(rig), 2000 / 1000)
         for run in range(9):
             await asyncio.sleep(1)
-            bench.record("One small file on an idle node", 1000 * await trigger(rig, f"alone{run}"), "ms", "150")
+            bench.record(LATENCY, 1000 * await trigger(rig, f"alone{run}"))
 
 
 async def growth(bench):
     for _ in bench.runs:
         async with node() as rig:
             few, many = await seconds_for(rig, "few", 2000), await seconds_for(rig, "many", 20_000)
-            bench.record("20,000 files, in times as long as 2,000", many / few, target="11")
+            bench.record(GROWTH, many / few)
