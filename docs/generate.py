@@ -1,4 +1,4 @@
-"""Writes the reference pages from the code. `make docs` runs it, and a test checks that they are current."""
+"""`make docs`: writes the reference pages and the chart's schema from the code. A test checks that they are current."""
 
 from enum import EnumType
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import typer
 
 from api.application import ApiSettings
+from charts import schema
 from inbox.watching import WatchSettings
 from janitor.rounds import JanitorSettings
 from notify.subscribers import NotifySettings, SmtpSettings
@@ -133,7 +134,8 @@ def errors_page():
 def pages():
     made = {"settings.md": settings_page(), "commands.md": commands_page(), "errors.md": errors_page()}
     return {FOLDER / name: "\n\n".join([GENERATED, *parts]) + "\n" for name, parts in made.items()} | {
-        FOLDER.parent / "cmd/sda/doctor/settings.txt": "\n".join(sorted(variables())) + "\n"
+        FOLDER.parent / "cmd/sda/doctor/settings.txt": "\n".join(sorted(variables())) + "\n",
+        schema.CHART / "values.schema.json": schema.schema(sorted(variables())),
     }
 
 

@@ -16,6 +16,7 @@ from sda.commands import (
     inbox,
     node,
     status,
+    storage,
     stuck,
     tokens,
 )
@@ -29,7 +30,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, export.export, actions.actions):
     app.command()(command)
-for group in (files, dead_letters, inbox, node, db, broker, tokens):
+for group in (files, dead_letters, inbox, node, db, broker, storage, tokens):
     app.add_typer(group.app, no_args_is_help=True)
 
 

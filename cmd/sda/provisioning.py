@@ -1,4 +1,4 @@
-"""Setting up a broker and a database that somebody else runs."""
+"""Setting up a broker, a database and storage that somebody else runs."""
 
 import base64
 import hashlib
@@ -10,14 +10,19 @@ from pydantic import DirectoryPath, Field, SecretStr
 from pydantic_settings import SettingsConfigDict
 
 from sda import topology
+from sda.session import Session
+from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import SettingError
+from sda_common.errors import SdaError, SettingError
 from sda_common.messaging.broker import BrokerSettings
 from sda_common.messaging.management import Management
 from sda_common.settings import Settings, read_secret
+from sda_common.storage.settings import StorageSettings
+from sda_common.storage.volume import Volume
 
 _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
 _SHORTEST_PASSWORD = 12
+_WHAT_IT_HOLDS = {"inbox": "TABLE inbox_entries", "archive": "SELECT FROM files WHERE body_sha256 IS NOT NULL"}
 
 
 class LoginSettings(Settings):
@@ -72,6 +77,21 @@ async def apply_to_broker(environment: Mapping[str, str]) -> dict[str, int]:
         await management.request("vhosts/{vhost}", {}, "PUT")  # unlike an import, this gives us rights to it
     await management.request("definitions", definitions)
     return {kind: len(items) for kind, items in definitions.items()}
+
+
+async def prepare_storage(session: Session) -> list[str]:
+    """Return the names of the volumes that were new."""
+    database, marked = await session.database(), []
+    for name, holdings in _WHAT_IT_HOLDS.items():
+        settings = StorageSettings.load(f"SDA_{name.upper()}_", session.environment)
+        if not settings.is_s3 and not (volume := Volume(settings)).marker.exists():
+            is_empty = all(child.name == "lost+found" for child in volume.root.iterdir())
+            if is_empty and await database.fetchval(f"SELECT EXISTS ({holdings})"):
+                raise SdaError(f"{volume.root} is empty, but the database knows of files in the {name}. Is it mounted?")
+            volume.marker.mkdir(exist_ok=True)
+            marked.append(name)
+        await in_thread(session.storage(name).check)
+    return marked
 
 
 async def allow_logins(database: Database, passwords: Mapping[str, str]) -> None:

@@ -8,8 +8,8 @@ from tests.harness.commands import ROOT
 from tests.harness.waiting import eventually
 from tests.notify.test_notify import subscribed
 
-RULES = yaml.safe_load((ROOT / "monitoring/alerts.yaml").read_text())["groups"][0]["rules"]
-PANELS = json.loads((ROOT / "monitoring/grafana.json").read_text())["panels"]
+RULES = yaml.safe_load((ROOT / "charts/sda/monitoring/alerts.yaml").read_text())["groups"][0]["rules"]
+PANELS = json.loads((ROOT / "charts/sda/monitoring/grafana.json").read_text())["panels"]
 QUERIES = [rule["expr"] for rule in RULES] + [target["expr"] for panel in PANELS for target in panel["targets"]]
 
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from urllib.parse import urlencode
 
 from sda import topology
 from sda.local.home import HOST, Credentials, Home
@@ -13,6 +14,7 @@ LINK_USER = "fega"
 TO_FEGA, FROM_FEGA, CENTRAL_EXCHANGE = "to_fega", "from_fega", "localega"
 OWNER = "sda"
 
+_EVERYTHING = {"configure": ".*", "write": ".*", "read": ".*"}
 _PLUGINS = "rabbitmq_federation, rabbitmq_federation_management, rabbitmq_management, rabbitmq_shovel"
 # When a shovel loses its connection, RabbitMQ logs its whole state, which holds its URI with the password.
 _MASKING_PASSWORDS = ("bash", "-c", r"""exec "$@" > >(exec sed -uE 's#(://[^:/]*:)[^@/]*@#\1***@#g') 2>&1""", "bash")
@@ -28,6 +30,9 @@ class RabbitMq:
         self._prefix = prefix
         self._tls = tls
         self._folder = home.server_folder("rabbitmq")
+        if tls:
+            ca, cert, key = self._folder.put_credentials(tls)
+            self._tls_options = {"cacertfile": ca, "certfile": cert, "keyfile": key, "verify": "verify_peer"}
 
     def url(self, daemon: str | None = None) -> str:
         return self._url(f"sda_{daemon}" if daemon else OWNER, topology.VHOST)
@@ -35,6 +40,11 @@ class RabbitMq:
     @property
     def central_url(self) -> str:
         return self._url(CENTRAL, CENTRAL)
+
+    @property
+    def link_url(self) -> str:
+        """Central EGA's address, with certificates where the broker itself finds them."""
+        return self._url(LINK_USER, CENTRAL) + (f"?{urlencode(self._tls_options, safe='/')}" if self._tls else "")
 
     @property
     def management_url(self) -> str:
@@ -62,47 +72,50 @@ class RabbitMq:
         await supervisor.start("rabbitmq", folder.program(self._prefix, [*_MASKING_PASSWORDS, server], environment))
 
     def _url(self, user: str, vhost: str) -> str:
-        login = f"{user}:{self._home.password(f'rabbitmq {user}')}"
+        login = f"{user}:{self.password(user)}"
         return f"{'amqps' if self._tls else 'amqp'}://{login}@{HOST}:{self._home.port('rabbitmq')}/{vhost}"
 
     def _configuration(self) -> str:
-        folder, address, link = self._folder, f"{HOST}:{self._home.port('rabbitmq')}", self._url(LINK_USER, CENTRAL)
+        folder, address = self._folder, f"{HOST}:{self._home.port('rabbitmq')}"
         options: dict[str, object] = {
             "log.console": "true",
             "log.console.use_colors": "off",
             "log.file": "false",
             "listeners.tcp.1": address,
         }
-        management = {"ip": HOST, "port": self._home.port("management")}
+        management: dict[str, object] = {"ip": HOST, "port": self._home.port("management")}
         if self._tls:
-            ca, cert, key = folder.put_credentials(self._tls)
-            tls = {"cacertfile": ca, "certfile": cert, "keyfile": key, "verify": "verify_peer"}
-            link += "?" + "&".join(f"{name}={value}" for name, value in tls.items())
-            management |= tls
+            management |= self._tls_options
             del options["listeners.tcp.1"]
             options |= {"listeners.tcp": "none", "listeners.ssl.1": address, "ssl_options.fail_if_no_peer_cert": "true"}
-            options |= {f"ssl_options.{name}": value for name, value in tls.items()}
+            options |= {f"ssl_options.{name}": value for name, value in self._tls_options.items()}
         options |= {f"management.{'ssl' if self._tls else 'tcp'}.{name}": value for name, value in management.items()}
         options["management_agent.disable_metrics_collector"] = "true"
         options["definitions.import_backend"] = "local_filesystem"
-        options["definitions.local.path"] = folder.put("definitions.json", json.dumps(self._definitions(link)))
+        options["definitions.local.path"] = folder.put("definitions.json", json.dumps(self.definitions()))
         return "".join(f"{name} = {value}\n" for name, value in options.items())
 
-    def _definitions(self, link_uri: str) -> Definitions:
-        def password(user: str) -> str:
-            return self._home.password(f"rabbitmq {user}")
-
-        everything = {"configure": ".*", "write": ".*", "read": ".*"}
-        owners = {OWNER: topology.VHOST, CENTRAL: CENTRAL, LINK_USER: CENTRAL}
+    def definitions(self) -> Definitions:
         return topology.merged(
+            self.surroundings(),
             topology.shipped(),
-            topology.link(link_uri, TO_FEGA, CENTRAL_EXCHANGE),
-            *(topology.daemon_user(daemon, password(f"sda_{daemon}")) for daemon in topology.DAEMONS),
+            topology.link(self.link_url, TO_FEGA, CENTRAL_EXCHANGE),
+            *(topology.daemon_user(daemon, self.password(f"sda_{daemon}")) for daemon in topology.DAEMONS),
             *map(topology.permissions, topology.DAEMONS),
-            _central_side(),
-            *(topology.user(user, password(user), *["administrator"] * (user == OWNER)) for user in owners),
-            {"permissions": [{"user": user, "vhost": vhost, **everything} for user, vhost in owners.items()]},
+            {"permissions": [{"user": OWNER, "vhost": topology.VHOST, **_EVERYTHING}]},
         )
+
+    def surroundings(self) -> Definitions:
+        """What is there before a node is installed: the broker's administrator, and Central EGA."""
+        return topology.merged(
+            topology.user(OWNER, self.password(OWNER), "administrator"),
+            _central_side(),
+            *(topology.user(user, self.password(user)) for user in (CENTRAL, LINK_USER)),
+            {"permissions": [{"user": user, "vhost": CENTRAL, **_EVERYTHING} for user in (CENTRAL, LINK_USER)]},
+        )
+
+    def password(self, user: str) -> str:
+        return self._home.password(f"rabbitmq {user}")
 
 
 def _central_side() -> Definitions:

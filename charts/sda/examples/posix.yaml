@@ -1,0 +1,14 @@
+# A node with inbox and archive on shared volumes.
+image: {repository: registry.example.org/fega-sda}
+logins: {secret: sda-logins}
+keys: {secret: sda-keys}
+central: {secret: sda-central}
+database:
+  host: postgres.example.org
+  tls: {caSecret: internal-ca}
+broker:
+  host: rabbitmq.example.org
+  tls: {caSecret: internal-ca}
+storage:
+  inbox: {claim: sda-inbox}
+  archive: {claim: sda-archive}

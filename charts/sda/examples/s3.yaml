@@ -1,0 +1,54 @@
+# A larger node on S3, with client certificates, autoscaling, monitoring, notifications and tight network policies.
+image: {repository: registry.example.org/fega-sda}
+logins: {secret: sda-logins}
+keys: {secret: sda-keys}
+central: {secret: sda-central}
+database:
+  host: postgres.databases.svc
+  tls: {caSecret: internal-ca, clientSecret: "sda-{login}-certificate"}
+  peers:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: databases}}
+broker:
+  host: rabbitmq.brokers.svc
+  tls: {caSecret: internal-ca, clientSecret: "sda-{login}-certificate"}
+  peers:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: brokers}}
+storage:
+  inbox:
+    s3: &s3
+      endpoint: https://s3.example.org
+      bucket: inbox
+      readSecret: s3-reader
+      writeSecret: s3-writer
+      tls: {caSecret: internal-ca}
+      peers:
+        - ipBlock: {cidr: 192.0.2.0/24}
+  archive:
+    s3: {<<: *s3, bucket: archive}
+
+defaults: {replicas: 2}
+daemons:
+  ingest:
+    autoscaling: {enabled: true}
+  verify:
+    autoscaling: {enabled: true, maxReplicas: 16}
+  notify:
+    secret: sda-mail
+    settings:
+      SDA_SMTP_HOST: mail.example.org
+      SDA_SMTP_SENDER: fega@example.org
+      SDA_SMTP_USER: fega
+      SDA_SMTP_PASSWORD_FILE: /run/secrets/extra/password
+    egress:
+      - ports: [{port: 587}]
+subscribers:
+  helpdesk: {email: helpdesk@example.org, outcomes: [rejected, failed]}
+keda: {secret: sda-keda}
+
+ingress: {enabled: true, host: sda.example.org, tlsSecret: sda-example-org}
+monitoring: {serviceMonitor: true, rules: true, dashboard: true}
+networkPolicy:
+  api:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ingress}}
+  metrics:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}

@@ -1,0 +1,36 @@
+{{/* Each of these takes a workload, as sda.workloads gives them, with the chart's root added as `root`. */}}
+
+{{- define "sda.name" -}}
+{{ .root.Release.Name }}-{{ .name }}
+{{- end }}
+
+{{- define "sda.selector" -}}
+app.kubernetes.io/name: sda
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+app.kubernetes.io/component: {{ .name }}
+{{- end }}
+
+{{- define "sda.metadata" -}}
+name: {{ include "sda.name" . }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "sda.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+  {{- with .labels }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}
+
+{{/* The enabled daemons and the tools, each by name, with its `needs` and its `values`. Takes the root. */}}
+{{- define "sda.workloads" }}
+{{- $workloads := dict "daemons" dict "tools" dict }}
+{{- range $kind, $all := .Files.Get "needs.yaml" | fromYaml }}
+  {{- range $name, $needs := $all }}
+    {{- $values := mergeOverwrite (deepCopy $.Values.defaults) (deepCopy (get $.Values.daemons $name | default dict)) }}
+    {{- if and (eq $name "shell") $.Values.shell.withKey }}{{ $_ := set $needs "key" true }}{{ end }}
+    {{- if or $values.enabled (eq $kind "tools") }}
+      {{- $_ := set (get $workloads $kind) $name (dict "name" $name "needs" $needs "values" $values) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $workloads }}
+{{- end }}

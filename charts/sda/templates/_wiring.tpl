@@ -1,0 +1,113 @@
+{{/*
+What connects a workload to the node, as JSON:
+  env: its settings    files: each secret file, by name    claims: each volume, by storage    egress: where it connects
+The templates below add to these, which they get as `out`.
+*/}}
+{{- define "sda.wiring" }}
+{{- $out := dict "env" dict "files" dict "claims" dict "egress" list }}
+{{- $with := dict "root" .root "Values" .root.Values "needs" .needs "out" $out "login" (empty .needs.commands | ternary .name "owner") }}
+{{- range list "database" "broker" "storage" "keys" "provisioning" }}
+  {{- include (print "sda.wiring." .) $with }}
+{{- end }}
+{{- toJson $out }}
+{{- end }}
+
+{{/* Takes a list: out, a setting, a Secret, its key, and the file's name. */}}
+{{- define "sda.file" }}
+{{- $out := index . 0 }}
+{{- $_ := set $out.files (index . 4) (dict "secret" (index . 2) "key" (index . 3)) }}
+{{- with index . 1 }}{{ $_ := set $out.env . (print "/run/secrets/sda/" (index $ 4)) }}{{ end }}
+{{- end }}
+
+{{/* Takes a list: the context, the server's name, its values, and the ports to reach it on. */}}
+{{- define "sda.server" }}
+{{- $with := index . 0 }}{{ $name := index . 1 }}{{ $server := index . 2 }}
+{{- $prefix := printf "SDA_%s_TLS" (upper $name) }}
+{{- with ($server.tls).caSecret }}
+  {{- include "sda.file" (list $with.out (print $prefix "_CA") . "ca.crt" (print $name "-ca.crt")) }}
+{{- end }}
+{{- with ($server.tls).clientSecret | default "" | replace "{login}" $with.login }}
+  {{- include "sda.file" (list $with.out (print $prefix "_CERT") . "tls.crt" (print $name "-tls.crt")) }}
+  {{- include "sda.file" (list $with.out (print $prefix "_KEY") . "tls.key" (print $name "-tls.key")) }}
+{{- end }}
+{{- $rule := dict "ports" list }}
+{{- range index . 3 }}{{ $_ := set $rule "ports" (append $rule.ports (dict "port" (int .))) }}{{ end }}
+{{- with $server.peers }}{{ $_ := set $rule "to" . }}{{ end }}
+{{- $_ := set $with.out "egress" (append $with.out.egress $rule) }}
+{{- end }}
+
+{{/* Takes a list: the context, the server's name, its URL's scheme, and its URL's path. */}}
+{{- define "sda.login" }}
+{{- $with := index . 0 }}{{ $name := index . 1 }}{{ $server := get $with.Values $name }}
+{{- $user := eq $with.login "owner" | ternary $server.owner (print "sda_" $with.login) | urlquery }}
+{{- $url := printf "%s://%s@%s:%d/%s" (index . 2) $user $server.host (int $server.port) (index . 3) }}
+{{- $_ := set $with.out.env (printf "SDA_%s_URL" (upper $name)) $url }}
+{{- $key := print $with.login "-" $name }}
+{{- include "sda.file" (list $with.out (printf "SDA_%s_PASSWORD_FILE" (upper $name)) $with.Values.logins.secret $key $key) }}
+{{- end }}
+
+{{- define "sda.wiring.database" }}
+{{- $database := .Values.database }}
+{{- $path := print (urlquery $database.name) (ternary "" "?sslmode=disable" $database.tls.enabled) }}
+{{- include "sda.login" (list . "database" "postgresql" $path) }}
+{{- include "sda.server" (list . "database" $database (list $database.port)) }}
+{{- end }}
+
+{{- define "sda.wiring.broker" }}
+{{- $broker := .Values.broker }}{{ $s := ternary "s" "" $broker.tls.enabled }}{{ $ports := list $broker.port }}
+{{- include "sda.login" (list . "broker" (print "amqp" $s) (urlquery $broker.vhost)) }}
+{{- if .needs.management }}
+  {{- $_ := set .out.env "SDA_BROKER_MANAGEMENT_URL" (printf "http%s://%s:%d" $s $broker.host (int $broker.managementPort)) }}
+  {{- $ports = append $ports $broker.managementPort }}
+{{- end }}
+{{- include "sda.server" (list . "broker" $broker $ports) }}
+{{- end }}
+
+{{- define "sda.wiring.storage" }}
+{{- range $name, $access := .needs.storage }}
+  {{- $prefix := printf "SDA_%s_" (upper $name) }}
+  {{- $storage := get $.Values.storage $name | default dict }}
+  {{- if $storage.claim }}
+    {{- $_ := set $.out.env (print $prefix "LOCATION") (print "/storage/" $name) }}
+    {{- $_ := set $.out.claims $name (merge (dict "readOnly" (eq $access "read")) $storage) }}
+  {{- end }}
+  {{- with $storage.s3 }}
+    {{- $_ := set $.out.env (print $prefix "LOCATION") (print "s3://" .bucket) }}
+    {{- $_ := set $.out.env (print $prefix "S3_ENDPOINT") .endpoint }}
+    {{- with .region }}{{ $_ := set $.out.env (print $prefix "S3_REGION") . }}{{ end }}
+    {{- $secret := get . (print $access "Secret") }}
+    {{- include "sda.file" (list $.out (print $prefix "S3_ACCESS_KEY_FILE") $secret "access-key" (print $name "-access-key")) }}
+    {{- include "sda.file" (list $.out (print $prefix "S3_SECRET_KEY_FILE") $secret "secret-key" (print $name "-secret-key")) }}
+    {{- $url := urlParse .endpoint }}
+    {{- $port := regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default (eq $url.scheme "https" | ternary 443 80) }}
+    {{- include "sda.server" (list $ $name . (list $port)) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "sda.wiring.keys" }}
+{{- if .needs.key }}
+  {{- $keys := .Values.keys }}{{ $paths := list }}
+  {{- range $keys.files }}
+    {{- include "sda.file" (list $.out "" $keys.secret . (print "keys/" .)) }}
+    {{- $paths = append $paths (print "/run/secrets/sda/keys/" .) }}
+  {{- end }}
+  {{- $_ := set .out.env "SDA_PRIVATE_KEYS" (join "," $paths) }}
+  {{- with $keys.passphrase }}
+    {{- include "sda.file" (list $.out "SDA_KEY_PASSPHRASE_FILE" $keys.secret . "key-passphrase") }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "sda.wiring.provisioning" }}
+{{- if .needs.provisions }}
+  {{- range $daemon, $_ := (include "sda.workloads" .root | fromJson).daemons }}
+    {{- range list (print $daemon "-database") (print $daemon "-broker") }}
+      {{- include "sda.file" (list $.out "" $.Values.logins.secret . (print "logins/" .)) }}
+    {{- end }}
+  {{- end }}
+  {{- $central := .Values.central }}
+  {{- include "sda.file" (list .out "SDA_LINK_URL_FILE" $central.secret "url" "central-url") }}
+  {{- $_ := merge .out.env (dict "SDA_LOGINS_DIR" "/run/secrets/sda/logins" "SDA_LINK_QUEUE" $central.queue "SDA_LINK_EXCHANGE" $central.exchange) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,38 @@
+{{- $labels := .Values.monitoring.labels }}
+{{- $metrics := dict "root" . "name" "metrics" "labels" $labels }}
+{{- if .Values.monitoring.serviceMonitor }}
+apiVersion: v1
+kind: Service
+metadata: {{- include "sda.metadata" $metrics | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true  {{- /* a daemon that is not ready has the most to tell */}}
+  selector: {{ omit (include "sda.selector" $metrics | fromYaml) "app.kubernetes.io/component" | toJson }}
+  ports:
+    - {name: health, port: 8080, targetPort: health}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{- include "sda.metadata" $metrics | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "sda.selector" $metrics | nindent 6 }}
+  endpoints:
+    - {port: health, path: /metrics}
+{{- end }}
+{{- if .Values.monitoring.rules }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "sda.metadata" (dict "root" . "name" "alerts" "labels" $labels) | nindent 2 }}
+spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "sda.metadata" (dict "root" . "name" "dashboard" "labels" (merge (dict "grafana_dashboard" "1") $labels)) | nindent 2 }}
+data:
+  fega-sda.json: {{ .Files.Get "monitoring/grafana.json" | quote }}
+{{- end }}

@@ -1,0 +1,128 @@
+# What is commented out and marked "required" has no default. docs/deployment.md says what each Secret holds.
+
+image:
+  # repository: registry.example.org/fega-sda   # required
+  tag: ""  # by default the chart's appVersion
+  digest: ""  # instead of the tag
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+logins: {}
+  # secret: sda-logins   # required: the keys NAME-database and NAME-broker, for `owner` and each daemon
+
+keys:
+  # secret: sda-keys   # required
+  files: [archive.key]  # the Secret's keys that hold private keys
+  passphrase: passphrase  # the Secret's key that holds their passphrase, or "" if they have none
+
+database:
+  # host: postgres.example.org   # required
+  port: 5432
+  name: sda
+  owner: sda  # owns the database, and has CREATEROLE
+  tls:
+    enabled: true
+    # caSecret: NAME       # with the key ca.crt. Without it, the image's authorities are trusted
+    # clientSecret: NAME   # with tls.crt and tls.key. {login} in it stands for `owner` or the daemon's name
+  peers: []  # where it is, for the network policies. Empty allows its port on any address
+
+broker:
+  # host: rabbitmq.example.org   # required
+  port: 5671
+  managementPort: 15671
+  vhost: sda
+  owner: sda  # an administrator
+  tls:  # as for the database
+    enabled: true
+  peers: []
+
+central:
+  # secret: sda-central   # required: the key url, with Central EGA's AMQP URI as RabbitMQ is to use it
+  queue: to_fega
+  exchange: localega
+
+storage: {}
+  # inbox and archive are required. Each has either a claim or s3.
+  # inbox:
+  #   claim: sda-inbox   # an existing ReadWriteMany claim
+  #   subPath: ""
+  # archive:
+  #   s3:
+  #     endpoint: https://s3.example.org
+  #     bucket: archive   # or BUCKET/PREFIX
+  #     region: us-east-1
+  #     writeSecret: NAME   # with the keys access-key and secret-key
+  #     readSecret: NAME    # the same for a login that can only read
+  #     tls: {}             # caSecret and clientSecret, as for the database
+  #     peers: []
+
+# Every daemon has these, unless it has its own under `daemons`.
+defaults:
+  enabled: true
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}  # a daemon takes on no more files at once than fit
+  drainSeconds: 20  # how long running jobs get at a shutdown. The pod's grace period is 15 s more
+  maxUnavailable: 1  # the disruption budget
+  spreadOver: [kubernetes.io/hostname, topology.kubernetes.io/zone]
+  probes:
+    startup: {periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 60}
+    liveness: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+    readiness: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 2}
+  autoscaling:  # with KEDA, for the daemons that consume a queue of work. `replicas` is then the fewest
+    enabled: false
+    maxReplicas: 8
+    messagesPerReplica: 4
+  settings: {}  # any of docs/settings.md that the chart does not set itself
+  secret: ""  # a further Secret, whose keys appear as files in /run/secrets/extra
+  egress: []  # further NetworkPolicy rules, such as for a mail server
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+
+daemons:
+  ingest:
+    resources: &for-moving-bytes
+      requests: {cpu: "1", memory: 512Mi}
+      limits: {memory: 1Gi}
+  verify:
+    resources: *for-moving-bytes
+
+shell:  # a Deployment with no replicas, to run `sda` in with the owner's logins
+  withKey: false
+
+subscribers: {}  # whom notify tells: see docs/monitoring.md
+
+podSecurityContext:  # this user, or one of its groups, must be able to use the claims
+  runAsUser: 10001
+  runAsGroup: 10001
+
+listenOn: 0.0.0.0  # or "::" where pods have only IPv6 addresses
+
+networkPolicy:
+  enabled: true
+  dns:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+  # Who may connect, as NetworkPolicy peers. Empty allows anybody, where the port is in use.
+  api: []
+  metrics: []  # in use with monitoring.serviceMonitor, or if anybody is listed here
+
+services:
+  api: {type: ClusterIP, port: 80, annotations: {}}
+
+ingress:  # for the dashboard and the API
+  enabled: false
+  # host: sda.example.org   # required if enabled
+  # tlsSecret: NAME         # required if enabled
+  className: ""
+  annotations: {}
+
+keda: {}
+  # secret: NAME   # required for autoscaling: the key url, as https://USER:PASSWORD@HOST:MANAGEMENT_PORT/VHOST
+
+monitoring:
+  serviceMonitor: false
+  rules: false  # a PrometheusRule
+  dashboard: false  # a ConfigMap for Grafana's sidecar
+  labels: {}  # by which your Prometheus picks these

@@ -1,0 +1,145 @@
+import json
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from charts.schema import CHART, NEEDS
+from docs.generate import variables
+from sda.topology import DAEMONS
+from sda_common.messaging.queues import CONSUMER_OF
+from tests.chart.helm import EXAMPLES, containers, environment, secrets
+
+
+@pytest.fixture(scope="module")
+def releases(helm):
+    return {example: helm.render(example) for example in EXAMPLES}
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_linter_has_no_complaint(helm, example):
+    result = helm.run("helm", "lint", "--strict", CHART, "--values", CHART / f"examples/{example}.yaml")
+    assert result.returncode == 0, result.stdout
+
+
+def test_the_chart_has_every_daemon_of_this_release(releases):
+    assert releases["posix"].of_kind("Deployment").keys() == {*DAEMONS, "shell"}
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("fega-sda")
+    assert all(CONSUMER_OF[needs["queue"]] == name for name, needs in NEEDS["daemons"].items() if "queue" in needs)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_only_ingest_and_verify_mount_the_private_key(releases, example):
+    holders = [name for name, pod in releases[example].pods.items() if "sda-keys" in dict(secrets(pod))]
+    assert sorted(holders) == ["ingest", "verify"]
+
+
+def test_the_shell_is_stopped_and_has_the_key_only_on_request(helm):
+    release = helm.render("posix", {"shell": {"withKey": True}})
+    assert release.of_kind("Deployment")["shell"]["spec"]["replicas"] == 0
+    assert ("sda-keys", "archive.key") in secrets(release.pods["shell"])
+
+
+def test_each_daemon_has_its_own_logins_and_no_others(releases):
+    for name in DAEMONS:
+        pod = releases["s3"].pods[name]
+        assert {key for secret, key in secrets(pod) if secret == "sda-logins"} == {f"{name}-database", f"{name}-broker"}
+        settings = environment(pod["containers"][0])
+        assert settings["SDA_DATABASE_URL"] == f"postgresql://sda_{name}@postgres.databases.svc:5432/sda"
+        assert settings["SDA_BROKER_URL"] == f"amqps://sda_{name}@rabbitmq.brokers.svc:5671/sda"
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_every_variable_is_a_setting_and_no_secret_is_in_one(releases, example):
+    known = set(variables())
+    given = {name for pod in releases[example].pods.values() for each in containers(pod) for name in environment(each)}
+    assert given <= known
+    assert {name for name in given if f"{name}_FILE" in known} == {"SDA_DATABASE_URL", "SDA_BROKER_URL"}
+    assert not releases[example].of_kind("Secret")
+
+
+def test_storage_is_writable_only_for_those_that_write(releases):
+    writable = {
+        (name, mount["mountPath"])
+        for name in DAEMONS
+        for mount in releases["posix"].pods[name]["containers"][0]["volumeMounts"]
+        if not mount["readOnly"]
+    }
+    assert writable == {("ingest", "/storage/archive"), ("janitor", "/storage/archive")}
+    assert {name for name in DAEMONS if "s3-writer" in dict(secrets(releases["s3"].pods[name]))} == {
+        "ingest",
+        "janitor",
+    }
+
+
+def test_network_policies_open_only_what_is_needed(releases):
+    release, common = releases["s3"], {53, 5432, 5671}
+    assert release.of_kind("NetworkPolicy").keys() == release.pods.keys()
+    beyond = {name: release.egress_ports(name) - common for name in ("interceptor", "verify", "api", "notify")}
+    assert beyond == {"interceptor": set(), "verify": {443}, "api": {15671}, "notify": {587}}
+    assert all(rule["to"] for rule in release.of_kind("NetworkPolicy")["verify"]["spec"]["egress"])
+    assert [name for name, each in releases["posix"].of_kind("NetworkPolicy").items() if each["spec"]["ingress"]] == [
+        "api"
+    ]
+
+
+def test_a_daemons_own_values_win_even_if_false_or_zero(helm):
+    own = {
+        "replicas": 0,
+        "drainSeconds": 600,
+        "settings": {"SDA_ARCHIVE_RESERVE_MIB": 10**7, "SDA_LAYOUT_PREFIX": "$(A)"},
+    }
+    release = helm.render("posix", {"defaults": {"replicas": 3}, "daemons": {"ingest": own, "api": {"enabled": False}}})
+
+    deployments, pod = release.of_kind("Deployment"), release.pods["ingest"]
+    assert [deployments[name]["spec"]["replicas"] for name in ("ingest", "verify")] == [0, 3]
+    assert "api" not in {each["metadata"]["labels"]["app.kubernetes.io/component"] for each in release}
+    assert pod["terminationGracePeriodSeconds"] == 615
+    wanted = {"SDA_DRAIN_SECONDS": "600", "SDA_ARCHIVE_RESERVE_MIB": "10000000", "SDA_LAYOUT_PREFIX": "$$(A)"}
+    assert wanted.items() <= environment(pod["containers"][0]).items()
+
+
+def test_keda_and_not_the_deployment_counts_the_replicas(releases):
+    scaled = releases["s3"].of_kind("ScaledObject")
+    queues = {name: each["spec"]["triggers"][0]["metadata"]["queueName"] for name, each in scaled.items()}
+    assert queues == {"ingest": "ingest", "verify": "archived"}
+    assert {name for name, each in releases["s3"].of_kind("Deployment").items() if "replicas" not in each["spec"]} == {
+        *scaled
+    }
+
+
+def test_the_shipped_rules_and_dashboard_arrive_whole(releases):
+    rules, dashboard = ((CHART / "monitoring" / name).read_text() for name in ("alerts.yaml", "grafana.json"))
+    assert releases["s3"].of_kind("PrometheusRule")["alerts"]["spec"] == yaml.safe_load(rules)
+    assert json.loads(releases["s3"].of_kind("ConfigMap")["dashboard"]["data"]["fega-sda.json"]) == json.loads(
+        dashboard
+    )
+
+
+def test_two_storages_can_share_a_claim(helm):
+    shared = {name: {"claim": "both", "subPath": name} for name in ("inbox", "archive")}
+    pod = helm.render("posix", {"storage": shared}).pods["ingest"]
+    assert sum("persistentVolumeClaim" in volume for volume in pod["volumes"]) == 1
+    mounts = {mount.get("subPath"): mount["readOnly"] for mount in pod["containers"][0]["volumeMounts"]}
+    assert (mounts["inbox"], mounts["archive"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("example", "values", "complaint"),
+    [
+        (None, {}, "'/database': missing property 'host'"),
+        ("posix", {"databse": {}}, "'databse' not allowed"),
+        ("posix", {"daemons": {"injest": {}}}, "'injest' not allowed"),
+        ("posix", {"daemons": {"ingest": {"replica": 2}}}, "'/daemons/ingest': additional properties 'replica'"),
+        ("posix", {"daemons": {"notify": {"autoscaling": {"enabled": True}}}}, "/daemons/notify/autoscaling"),
+        ("posix", {"daemons": {"verify": {"autoscaling": {"enabled": True}}}}, "autoscaling needs keda.secret"),
+        ("posix", {"defaults": {"settings": {"SDA_LOG_LEVL": "debug"}}}, "'SDA_LOG_LEVL' not allowed"),
+        ("posix", {"defaults": {"settings": {"SDA_SMTP_PASSWORD": "x"}}}, "'SDA_SMTP_PASSWORD' not allowed"),
+        ("posix", {"ingress": {"enabled": True, "host": "a.org"}}, "missing property 'tlsSecret'"),
+        ("s3", {"storage": {"inbox": {"claim": "too"}}}, "'/storage/inbox'"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(helm, example, values, complaint):
+    result = helm.template(example, values)
+    assert result.returncode
+    assert complaint in result.stderr

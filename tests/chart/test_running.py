@@ -1,0 +1,140 @@
+"""What the chart renders, run against servers that have never heard of the node."""
+
+import asyncio
+import os
+import secrets
+from contextlib import closing
+from types import SimpleNamespace
+
+import aiohttp
+import psutil
+import pytest
+from crypt4gh.keys import c4gh
+
+from sda.local import installer
+from sda.local.certificates import Authority
+from sda.local.home import HOST, Home, write_private
+from sda.local.minio import Minio
+from sda.local.postgres import Postgres
+from sda.local.rabbitmq import OWNER, RabbitMq
+from sda.local.supervisor import Supervisor
+from sda.public_keys import read_public_key
+from sda.topology import DAEMONS
+from sda_common.concurrency import in_thread
+from sda_common.database.connection import Database, DatabaseSettings
+from sda_common.errors import Outage
+from sda_common.storage.settings import StorageSettings
+from tests.chart.kubelet import Kubelet
+from tests.harness.central import Central
+from tests.harness.journey import Upload
+from tests.harness.uploads import encrypt
+from tests.harness.waiting import eventually
+
+
+class EmptyRabbitMq(RabbitMq):
+    definitions = RabbitMq.surroundings
+
+
+@pytest.fixture
+async def site(tmp_path):
+    """What an operator has before installing: servers with TLS, a bucket, and a database with an owner."""
+    with closing(Home(tmp_path)) as home:
+        supervisor, authority = Supervisor(home.path), Authority()
+        prefix, tls = await installer.installed(installer.POSTGRES_AND_RABBITMQ), authority.issue("server")
+        rabbitmq, postgres = EmptyRabbitMq(home, prefix, tls), Postgres(home, prefix, tls)
+        minio, client = Minio(home, await installer.installed(installer.MINIO), tls), authority.issue("client")
+        for part, pem in client._asdict().items():
+            write_private(tmp_path / part, pem)
+        ours = {f"X_TLS_{part.upper()}": str(tmp_path / part) for part in client._fields}
+        try:
+            for server in (rabbitmq, postgres, minio):
+                await server.start(supervisor)
+            settings = DatabaseSettings.load("X_", ours | {"X_URL": postgres.url()})
+            database = Database(settings, "test", patient=True)
+            await database.execute(f"CREATE ROLE keeper LOGIN CREATEROLE PASSWORD '{home.password('keeper')}'")
+            await database.execute("CREATE DATABASE node OWNER keeper")
+            await database.close()
+            bucket = StorageSettings.load("X_", ours | {f"X_{k}": v for k, v in minio.settings("archive").items()})
+            await eventually(lambda: has_made(minio, bucket))
+            link = {k.replace("X_", "SDA_CENTRAL_"): v for k, v in (ours | {"X_URL": rabbitmq.central_url}).items()}
+            async with Central(link) as central:
+                yield SimpleNamespace(
+                    home=home, supervisor=supervisor, rabbitmq=rabbitmq, bucket=bucket, client=client, central=central
+                )
+        finally:
+            for name in reversed(supervisor.running):
+                await supervisor.stop(name)
+
+
+def values_for(site):
+    port, s3 = site.home.port, {"endpoint": str(site.bucket.s3_endpoint), "bucket": "archive"}
+    return {
+        "database": {"host": HOST, "port": port("postgres"), "name": "node", "owner": "keeper"},
+        "broker": {"host": HOST, "port": port("rabbitmq"), "managementPort": port("management"), "vhost": "fega/1"},
+        "storage": {"inbox": {"claim": "inbox", "s3": None}, "archive": {"s3": s3}},
+        "defaults": {"settings": {"SDA_WATCH_INTERVAL_SECONDS": 0.2, "SDA_WATCH_SETTLE_SECONDS": 0}},
+        "daemons": {"notify": {"settings": {"SDA_SMTP_HOST": HOST, "SDA_SMTP_PORT": port("mail")}}},
+    }
+
+
+def secrets_for(site):
+    """Those that examples/s3.yaml names."""
+    c4gh.generate(site.home.path / "archive.key", site.home.path / "archive.pub", b"a phrase", None)
+    logins = {
+        f"{name}-{server}": f"{secrets.token_hex(8)}@:/%'" for name in DAEMONS for server in ("database", "broker")
+    }
+    logins |= {"owner-database": site.home.password("keeper"), "owner-broker": site.rabbitmq.password(OWNER)}
+    s3 = {f"{key}-key": getattr(site.bucket, f"s3_{key}_key").get_secret_value() for key in ("access", "secret")}
+    return {
+        "sda-logins": logins,
+        "sda-keys": {"archive.key": (site.home.path / "archive.key").read_text(), "passphrase": "a phrase\n"},
+        "sda-central": {"url": site.rabbitmq.link_url},
+        "sda-mail": {"password": "unused"},
+        "internal-ca": {"ca.crt": site.client.ca},
+        **{
+            f"sda-{name}-certificate": {"tls.crt": site.client.cert, "tls.key": site.client.key}
+            for name in (*DAEMONS, "owner")
+        },
+        **dict.fromkeys(["s3-reader", "s3-writer"], s3),
+    }
+
+
+async def has_made(minio, bucket):
+    try:
+        await in_thread(minio.create_bucket, bucket)
+    except Outage:
+        return False
+    return True
+
+
+async def test_the_chart_installs_a_node_that_takes_a_file_to_ready(helm, site):
+    release = helm.render("s3", values_for(site))
+    kubelet = Kubelet(site.home.path, site.supervisor, release, secrets_for(site))
+
+    await asyncio.gather(kubelet.run_to_end("install"), kubelet.run_to_end("install", "-at-once"))
+    await asyncio.gather(*map(kubelet.start, DAEMONS))
+
+    plaintext = os.urandom(100_000)
+    upload = Upload(
+        site, "alice", "a.c4gh", encrypt(plaintext, read_public_key(site.home.path / "archive.pub")), plaintext
+    )
+    (folder := kubelet.claim("inbox") / "alice").mkdir()
+    (folder / "a.c4gh").write_bytes(upload.content)
+    await upload.expect("inbox")
+    await upload.verified()
+
+    assert "already at version" in await kubelet.run_to_end("install", "-upgrade")
+    await upload.completed()
+    async with aiohttp.request("GET", kubelet.url("api", "api") + "/login", raise_for_status=True) as page:
+        assert "Log in" in await page.text()
+
+    results = [line.split("  ") for line in (await kubelet.run_to_end("doctor")).splitlines()]
+    assert [cells[0].strip() for cells in results if "skipped" in map(str.strip, cells)] == ["keys"]
+
+    for name in DAEMONS:
+        connections = psutil.Process(int((site.home.path / "pids" / name).read_text())).net_connections()
+        listening = {each.laddr.port for each in connections if each.status == "LISTEN"}
+        assert listening == {port["containerPort"] for port in release.pods[name]["containers"][0]["ports"]}
+        used = {each.raddr.port for each in connections if each.laddr.port not in listening}
+        assert site.home.port("postgres") in used <= release.egress_ports(name)
+    assert await asyncio.gather(*map(site.supervisor.stop, DAEMONS)) == [0] * len(DAEMONS)
