@@ -15,7 +15,8 @@ from tests.harness.rig import rigged
 
 # The listing interval is the daemon's default, not the local node's. Settling comes before any trigger, so it is
 # never timed.
-SETTINGS = {"SDA_WATCH_INTERVAL_SECONDS": "5", "SDA_WATCH_SETTLE_SECONDS": "0"}
+# Seeded files have no bodies, so they must not fall due for a check.
+SETTINGS = {"SDA_FIXITY_INTERVAL_DAYS": "1000", "SDA_WATCH_INTERVAL_SECONDS": "5", "SDA_WATCH_SETTLE_SECONDS": "0"}
 
 
 @asynccontextmanager

@@ -17,6 +17,7 @@ from sda_common.storage.layout import body_key
 from tests.harness.journey import stream
 from tests.harness.proxy import delaying
 from tests.harness.uploads import key_packet, make_body, make_header
+from tests.harness.waiting import eventually
 
 GIB = 2**30
 SIZE = 2 * GIB
@@ -30,6 +31,7 @@ INGEST = Figure(
     peer="371 MB/s",
 )
 WHOLE = Figure("Trigger to completed for it", yardstick="One core's MD5", at_least=0.48, peer="0.20")
+FIXITY = Figure("Check its fixity", yardstick="One core's SHA-256", at_least=0.8)
 S3_VERIFY = Figure("Verify from S3", yardstick="The slower of MD5 and a plain download", at_least=0.7)
 S3_INGEST = Figure("Ingest S3 to S3", yardstick="A plain streamed download and upload", at_least=0.7)
 DELAYED_VERIFY = Figure("Verify 1 GiB with 20 ms added to each request", yardstick="No delay", at_least=0.8)
@@ -49,17 +51,33 @@ async def upload(rig, user, size=SIZE):
         await asyncio.to_thread(rig.inbox.write, f"{user}/large", len(header) + len(block) * (size // BLOCK), chunks)
 
 
-async def take_through(rig, user, size=SIZE):
-    """The rates of ingest, of verify and of the whole. Afterwards the file's bytes are removed."""
+async def take_through(rig, user, size=SIZE, then=()):
+    """The rates of ingest, verify and the whole, and the results of `then`. Afterwards the file is removed."""
     seconds = await trigger(rig, user)
     query = "SELECT event, at, file_id FROM events JOIN files ON files.id = file_id WHERE username = $1"
     events = await rig.database.fetch(query, user)
     at = {event["event"]: event["at"].timestamp() for event in events}
     rates = size / (at["archived"] - at["submitted"]), size / (at["verified"] - at["archived"]), size / seconds
+    also = [await each(rig, events[0]["file_id"]) for each in then]
     async with awaiting(rig, "files.inbox", 1):
         rig.archive.delete(body_key(events[0]["file_id"]))
         rig.inbox.delete(f"{user}/large")
-    return rates
+    return *rates, *also
+
+
+async def cpu_so_far(rig, _):
+    return cpu_seconds(rig)
+
+
+async def fixity_rate(rig, file_id):
+    """From the janitor's claim to its record of the check, which leaves out the command's start and its polling."""
+    checking = asyncio.create_task(rig.sda("fixity", "check", file_id))
+    started = await eventually(lambda: rig.database.fetchval("SELECT claim_started FROM files WHERE id = $1", file_id))
+    assert (await checking).status == 0
+    return (
+        SIZE
+        / (await rig.database.fetchval("SELECT checked_at FROM files WHERE id = $1", file_id) - started).total_seconds()
+    )
 
 
 async def timed(work, *arguments):
@@ -81,12 +99,13 @@ async def on_posix(bench):
             copy.unlink()
             os.sync()
             md5, sha256 = hash_rate("md5"), hash_rate("sha256")
-            ingest, verify, whole = await take_through(rig, user)
-            bench.record_cpu("s per GiB, POSIX", before, cpu_seconds(rig), SIZE / GIB)
+            ingest, verify, whole, after, fixity = await take_through(rig, user, then=[cpu_so_far, fixity_rate])
+            bench.record_cpu("s per GiB, POSIX", before, after, SIZE / GIB)
 
             bench.record(VERIFY, verify / md5)
             bench.record(INGEST, ingest / min(copying, sha256 * min(cores, 2) / 2))
             bench.record(WHOLE, whole / md5)
+            bench.record(FIXITY, fixity / sha256)
             rates = {"Verify": verify, "Ingest": ingest, "MD5": md5, "SHA-256": sha256, "`cp` with `sync`": copying}
             bench.record_rates("POSIX", rates)
 

@@ -1,6 +1,7 @@
 """The operator's views, and the pipeline, over a database that holds a million files."""
 
 import time
+from functools import partial
 
 import aiohttp
 
@@ -8,6 +9,7 @@ from benchmarks.bench import node
 from benchmarks.figures import Figure
 from benchmarks.small_files import seconds_for
 from tests.harness.commands import run
+from tests.harness.waiting import eventually
 
 # A year of ready files, each with its events, and among them a thousand that failed and a thousand that wait.
 SEED = """
@@ -66,6 +68,7 @@ async def with_a_million_files(bench):
             "/files?q=none",
             f"/files?q={ACCESSION}",
             "/dead-letters",
+            "/archive",
         ]
         for number in bench.runs:
             for words in (["status"], ["stuck"], ["files", "show", ACCESSION]):
@@ -76,3 +79,20 @@ async def with_a_million_files(bench):
             bench.record(Figure("`sda --help`", "s", at_most=0.4), await seconds(run("sda", "--help")))
             rate = 2000 / await seconds_for(rig, f"run{number}", 2000)
             bench.record(Figure("2,000 files of 1 KiB, after a million", "files/s"), rate)
+
+        await map_a_large_dataset(bench, rig)
+
+
+async def map_a_large_dataset(bench, rig):
+    query = "SELECT accession_id FROM files WHERE state = 'ready' ORDER BY accession_id DESC LIMIT 100000"
+    listed = [accession_id for (accession_id,) in await rig.database.fetch(query)]
+    for number in bench.runs:
+        dataset, started = f"EGAD{number:011}", time.perf_counter()
+        await rig.central.send({"type": "mapping", "dataset_id": dataset, "accession_ids": listed})
+        await eventually(partial(rig.database.fetchval, "SELECT mapped_at FROM datasets WHERE id = $1", dataset), 300)
+        bench.record(Figure("Map a dataset of 100,000 of them", "s"), time.perf_counter() - started)
+        await rig.supervisor.stop("mapper")  # the uploads that it would go on to clear do not exist
+        async with rig.channel() as channel:
+            await (await channel.get_queue("clear")).purge()
+        await rig.database.execute("DELETE FROM outbox WHERE routing_key = 'clear'")
+        await rig.start("mapper")

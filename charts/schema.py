@@ -6,13 +6,15 @@ from pathlib import Path
 
 import yaml
 
+from notify.subscribers import Subscriber
+
 CHART = Path(__file__).parent / "sda"
 NEEDS = yaml.safe_load((CHART / "needs.yaml").read_text())
 
 # The chart has values for these, and a second way to set them would leave the mounts and policies behind.
 _SET_BY_THE_CHART = re.compile(
     r"SDA_(DATABASE|BROKER|CENTRAL|LINK|LOGINS|HTTP|API|DRAIN|MEMORY|PRIVATE|KEY|PUBLIC|CACHE|NOTIFY_SUBSCRIBERS)_"
-    r"|SDA_\w+_(LOCATION|S3_\w+)$|SDA_(INBOX|ARCHIVE)_TLS_"
+    r"|SDA_\w+_(LOCATION|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
 )
 
 TEXT, SWITCH, ANY_MAP = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
@@ -32,6 +34,11 @@ def list_of(item, at_least=0):
 
 def whole(minimum, **limits):
     return {"type": "integer", "minimum": minimum, **limits}
+
+
+def each_like(model):
+    """Only the names. The daemon judges the values at its start."""
+    return {"type": "object", "additionalProperties": fields(**dict.fromkeys(model.model_fields, True))}
 
 
 def defined(name):
@@ -87,7 +94,6 @@ def values():
         return defined("daemon") if "queue" in needs else {"allOf": [defined("daemon"), unscalable]}
 
     ports = [name for needs in NEEDS["daemons"].values() for name in needs.get("ports", ())]
-    documents = [needs["document"]["value"] for needs in NEEDS["daemons"].values() if "document" in needs]
     return fields(
         *("image", "logins", "keys", "database", "broker", "central", "storage"),
         image=fields(
@@ -119,7 +125,8 @@ def values():
         keda=fields(secret=NAME),
         shell=fields(withKey=SWITCH),
         monitoring=fields(serviceMonitor=SWITCH, rules=SWITCH, dashboard=SWITCH, labels=TEXTS),
-        **dict.fromkeys([*documents, "global"], ANY_MAP),
+        subscribers=each_like(Subscriber),
+        **{"global": ANY_MAP},
     )
 
 

@@ -8,6 +8,7 @@ import typer
 from api.application import ApiSettings
 from charts import schema
 from inbox.watching import WatchSettings
+from janitor.fixity import FixitySettings
 from janitor.rounds import JanitorSettings
 from notify.subscribers import NotifySettings, SmtpSettings
 from sda.__main__ import app
@@ -32,13 +33,21 @@ SETTINGS = [
     ("Database", "Every daemon, and `sda`.", DatabaseSettings, None),
     ("Broker", "Every daemon, and `sda`.", BrokerSettings, None),
     ("Daemons", "Every daemon.", DaemonSettings, None),
-    ("Inbox", "inbox, ingest and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
-    ("Archive", "ingest, verify, janitor and `sda export`.", StorageSettings, "SDA_ARCHIVE_"),
+    ("Inbox", "inbox, ingest, mapper and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
+    ("Archive", "ingest, verify, janitor, `sda`, and finalize if there is a backup.", StorageSettings, "SDA_ARCHIVE_"),
+    ("Backup", "finalize, janitor and `sda audit`. Without a location there is none.", StorageSettings, "SDA_BACKUP_"),
+    (
+        "Catalogs",
+        "janitor and `sda catalog backup`. Without a location none is written.",
+        StorageSettings,
+        "SDA_CATALOG_",
+    ),
     ("Inbox layout", "inbox, interceptor, finalize and `sda`. Give them all the same.", InboxLayout, None),
-    ("Keys", "ingest, verify and `sda export`.", KeySettings, None),
+    ("Keys", "ingest, verify, `sda export` and `sda keys`.", KeySettings, None),
     ("Watching the inbox", "inbox. The local node lists every 0.5 s and waits 3 s.", WatchSettings, None),
     ("Cancelling", "ingest, api and `sda files cancel`.", CancelSettings, None),
     ("Janitor", "janitor.", JanitorSettings, None),
+    ("Fixity", "janitor.", FixitySettings, None),
     ("Diagnosis", "api, janitor and `sda`.", DiagnosisSettings, None),
     ("API", "api.", ApiSettings, None),
     ("Notifications", "notify.", NotifySettings, None),

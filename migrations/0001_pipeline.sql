@@ -4,6 +4,9 @@ CREATE TYPE file_state AS ENUM (
     'uploaded', 'submitted', 'archived', 'verified', 'ready', 'rejected', 'failed', 'cancelled'
 );
 
+-- Of a stored body. A backup is pending from before it is first written until it has been read back.
+CREATE TYPE copy_condition AS ENUM ('good', 'damaged', 'missing', 'pending');
+
 -- An accession ID follows content: several files may share one, but only if their plaintext is the same.
 CREATE TABLE accessions (
     id               text PRIMARY KEY,
@@ -38,6 +41,13 @@ CREATE TABLE files (
     decrypted_sha256 text,
     decrypted_md5    text,
     accession_id     text,
+
+    archive_copy     copy_condition NOT NULL DEFAULT 'good',
+    backup_copy      copy_condition,
+    checked_at       timestamptz,
+    check_failed_at  timestamptz,    -- if the last check could not be finished
+    decrypt_fault    text,           -- what the last deep check found wrong
+    inbox_cleared    boolean NOT NULL DEFAULT false,
 
     claim_token      uuid,
     claim_worker     text,
@@ -74,8 +84,10 @@ END $$;
 
 -- Apart from files, so that a daemon can be given one and not the other.
 CREATE TABLE headers (
-    file_id uuid PRIMARY KEY REFERENCES files,
-    header  bytea NOT NULL  -- still encrypted, as it came
+    file_id  uuid PRIMARY KEY REFERENCES files,
+    header   bytea NOT NULL,   -- still encrypted
+    key_id   text NOT NULL,    -- the public half of a key that opens it, in Base64
+    resealed boolean NOT NULL  -- no other key does. If false, the header is as it came
 );
 
 CREATE FUNCTION guard_state() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -85,7 +97,7 @@ DECLARE
         WHEN OLD.state = 'uploaded'  THEN '{submitted, cancelled}'
         WHEN OLD.state = 'submitted' THEN '{archived, rejected, failed, cancelled}'
         WHEN OLD.state = 'archived'  THEN '{verified, submitted, rejected, failed, cancelled}'
-        WHEN OLD.state = 'verified'  THEN '{ready, failed, cancelled}'
+        WHEN OLD.state = 'verified'  THEN '{ready, submitted, failed, cancelled}'
         WHEN OLD.state = 'failed'    THEN '{submitted, archived, verified, cancelled}'
         WHEN OLD.state = 'rejected'  THEN '{submitted, cancelled}'
         WHEN OLD.state = 'ready'     THEN '{cancelled}'
@@ -153,11 +165,13 @@ CREATE TABLE journal (
     correlation_id text NOT NULL,
     type           text,           -- NULL for a message that was parked
     inbox_path     text,
+    dataset_id     text,
     applied        boolean NOT NULL DEFAULT false,  -- an ingest or cancel that has taken effect
     file_id        uuid
 );
 
 CREATE INDEX journal_by_path ON journal (inbox_path) WHERE inbox_path IS NOT NULL;
+CREATE INDEX journal_by_dataset ON journal (dataset_id) WHERE dataset_id IS NOT NULL;
 CREATE INDEX journal_by_file ON journal (file_id) WHERE file_id IS NOT NULL;
 CREATE INDEX journal_by_correlation ON journal (correlation_id);
 CREATE INDEX journal_by_age ON journal (received_at);
@@ -204,7 +218,8 @@ CREATE TABLE inbox_entries (
     inbox_path text PRIMARY KEY,
     version    text NOT NULL,
     identity   text,
-    sha256     text NOT NULL
+    sha256     text NOT NULL,
+    cleared    boolean NOT NULL DEFAULT false  -- the node is removing it, which Central EGA is not to be told
 );
 
 CREATE TABLE leases (

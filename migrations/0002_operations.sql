@@ -4,6 +4,7 @@ CREATE TABLE workers (
     daemon      text NOT NULL,
     started_at  timestamptz NOT NULL DEFAULT now(),
     seen_at     timestamptz NOT NULL DEFAULT now(),
+    keys        text[] NOT NULL DEFAULT '{}',  -- the public halves of those that it holds
     waiting_for text  -- NULL while it is ready
 );
 

@@ -5,7 +5,7 @@ DECLARE
     role text;
 BEGIN
     FOREACH role IN ARRAY '{
-        sda_interceptor, sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api, sda_notify
+        sda_interceptor, sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_api, sda_notify
     }'::text[] LOOP
         IF to_regrole(role) IS NULL THEN
             EXECUTE format('CREATE ROLE %I', role);
@@ -18,16 +18,18 @@ BEGIN
     END LOOP;
 END $$;
 
-GRANT SELECT, INSERT, UPDATE, DELETE ON suspects TO sda_interceptor, sda_ingest, sda_verify, sda_finalize;
-GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api;
+GRANT SELECT, INSERT, UPDATE, DELETE ON suspects TO sda_interceptor, sda_ingest, sda_verify, sda_finalize, sda_mapper;
+GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_api;
 GRANT INSERT (file_id, event, detail, correlation_id) ON events
-    TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_janitor;
+    TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
 GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_renewed, claim_progress, claim_progressed)
-    ON files TO sda_ingest, sda_verify;
+    ON files TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
+GRANT SELECT ON dataset_files TO sda_ingest, sda_janitor, sda_api;
+GRANT SELECT, UPDATE (daemon, error), DELETE ON wanted_checks TO sda_verify, sda_janitor;
 GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify;
 
-GRANT SELECT (id), INSERT (body, correlation_id, type, inbox_path) ON journal TO sda_interceptor;
+GRANT SELECT (id), INSERT (body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
 
 GRANT SELECT, INSERT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries TO sda_inbox;
@@ -38,14 +40,23 @@ GRANT INSERT, UPDATE (
 ) ON files TO sda_ingest;
 GRANT SELECT (file_id), INSERT, DELETE ON headers TO sda_ingest;
 GRANT UPDATE (applied, file_id) ON journal TO sda_ingest;
+GRANT SELECT ON rotations TO sda_ingest;
 
-GRANT UPDATE (repairs, decrypted_size, decrypted_sha256, decrypted_md5) ON files TO sda_verify;
+GRANT UPDATE (repairs, decrypted_size, decrypted_sha256, decrypted_md5, decrypt_fault) ON files TO sda_verify;
 GRANT SELECT ON headers TO sda_verify;
 
-GRANT UPDATE (username, filepath, accession_id) ON files TO sda_finalize;
+GRANT UPDATE (username, filepath, accession_id, repairs, backup_copy) ON files TO sda_finalize;
 GRANT SELECT, INSERT ON accessions TO sda_finalize;
 GRANT UPDATE (file_id) ON journal TO sda_finalize;
 
+GRANT SELECT, INSERT, UPDATE ON datasets TO sda_mapper;
+GRANT SELECT, INSERT, DELETE ON dataset_files TO sda_mapper;
+GRANT UPDATE (inbox_cleared) ON files TO sda_mapper;
+GRANT SELECT, UPDATE (cleared) ON inbox_entries TO sda_mapper;
+
+GRANT UPDATE (archive_copy, backup_copy, checked_at, check_failed_at) ON files TO sda_janitor;
+GRANT SELECT ON headers, datasets, rotations TO sda_janitor;
+GRANT SELECT, INSERT, DELETE ON catalogs TO sda_janitor;
 GRANT DELETE ON journal, outbox TO sda_janitor;
 GRANT SELECT, DELETE ON suspects TO sda_janitor;
 
@@ -53,7 +64,7 @@ GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events T
 GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
 GRANT UPDATE (applied) ON journal TO sda_api;
 GRANT SELECT, INSERT ON actions TO sda_api;
-GRANT SELECT ON tokens TO sda_api;
+GRANT SELECT ON tokens, datasets, catalogs TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;

@@ -146,8 +146,10 @@ class Misconfigured(Outage, SettingError):
 class Postponed(SdaError):
     """The message came too early. It is delivered again later, and no attempt is used up."""
 
-    def __init__(self, reason: str, at_most_seconds: float = 60) -> None:
+    def __init__(self, reason: str, at_most_seconds: float = 60, code: str | None = None) -> None:
+        """With a `code`, the wait shows in `sda stuck` under that cause."""
         super().__init__(reason)
+        self.code = code
         self.at_most_seconds = at_most_seconds
 
 

@@ -21,3 +21,18 @@ class Role(StrEnum):
 
     VIEWER = "viewer"
     OPERATOR = "operator"
+
+
+class Condition(StrEnum):
+    """Of one stored copy of a body, when it was last read."""
+
+    GOOD = "good"
+    DAMAGED = "damaged"
+    MISSING = "missing"
+    PENDING = "pending"
+
+
+class DatasetStatus(StrEnum):
+    REGISTERED = "registered"
+    RELEASED = "released"
+    DEPRECATED = "deprecated"

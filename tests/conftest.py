@@ -38,19 +38,29 @@ async def _node(request, folder, **options):
 
 @pytest.fixture(scope="session")
 async def posix(request, tmp_path_factory):
-    async for rig in _node(request, tmp_path_factory.mktemp("posix")):
+    async for rig in _node(request, tmp_path_factory.mktemp("posix"), storage={"backup": "posix"}):
         yield rig
 
 
 @pytest.fixture(scope="session")
 async def s3(request, tmp_path_factory):
-    async for rig in _node(request, tmp_path_factory.mktemp("s3"), storage={"inbox": "s3", "archive": "s3"}, tls=True):
+    async for rig in _node(
+        request,
+        tmp_path_factory.mktemp("s3"),
+        storage=dict.fromkeys(["inbox", "archive", "backup", "catalog"], "s3"),
+        tls=True,
+    ):
         yield rig
 
 
 @pytest.fixture(params=["posix", "s3"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def dataset():
+    return f"EGAD{uuid4().int % 10**11:011}"
 
 
 @pytest.fixture

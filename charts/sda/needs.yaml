@@ -1,14 +1,19 @@
 # What each workload needs. Its secrets, mounts and network policy all follow from this, and it gets nothing else.
-#   storage: whether it reads or writes each one    key: it holds the private key
+#   storage: whether it reads or writes each one that the node has    storageWithBackup: and these, if it has a backup
+#   key: it holds the private key    scratch: it has a writable /tmp
 #   queue: what KEDA scales it by    management: it uses RabbitMQ's management API
+#   provisions: it has every daemon's passwords and Central EGA's address
 #   document: a top-level value that it reads as a file, and the setting that names the file
 #   ports: what it serves beside health and metrics, and the prefix of the settings for that
 daemons:
   api:
+    readyAt: /live  # it has most to show while a server is away
     management: true
     ports: {api: {number: 8000, settings: SDA_API}}
   finalize:
     queue: accession
+    storage: {backup: write}
+    storageWithBackup: {archive: read}
   inbox:
     storage: {inbox: read}
   ingest:
@@ -18,7 +23,10 @@ daemons:
   interceptor: {}
   janitor:
     management: true
-    storage: {archive: write}
+    scratch: true
+    storage: {archive: write, backup: write, catalog: write}
+  mapper:
+    storage: {inbox: write}
   notify:
     document: {value: subscribers, setting: SDA_NOTIFY_SUBSCRIBERS_FILE}
   verify:
@@ -33,14 +41,15 @@ tools:
     commands: [sda db migrate, sda broker apply, sda storage prepare]
     provisions: true
     management: true
-    storage: {inbox: write, archive: write}
+    storage: {inbox: write, archive: write, backup: write, catalog: write}
   doctor:
     when: test
     commands: [sda doctor]
     management: true
-    storage: {inbox: read, archive: read}
+    storage: {inbox: read, archive: read, backup: read, catalog: read}
   shell:
     commands: [sleep infinity]
-    scratch: true  # a writable /tmp
+    provisions: true
+    scratch: true
     management: true
-    storage: {inbox: read, archive: read}
+    storage: {inbox: read, archive: read, backup: read, catalog: write}

@@ -42,10 +42,10 @@ central:
   exchange: localega
 
 storage: {}
-  # inbox and archive are required. Each has either a claim or s3.
+  # inbox and archive are required. For backup and catalog, see docs/preservation.md. Each has either a claim or s3.
   # inbox:
   #   claim: sda-inbox   # an existing ReadWriteMany claim
-  #   subPath: ""
+  #   subPath: ""        # an existing folder in it
   # archive:
   #   s3:
   #     endpoint: https://s3.example.org
@@ -97,13 +97,13 @@ subscribers: {}  # whom notify tells: see docs/monitoring.md
 podSecurityContext:  # this user, or one of its groups, must be able to use the claims
   runAsUser: 10001
   runAsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch  # if you add an fsGroup, a pod's start does not walk the whole archive
 
 listenOn: 0.0.0.0  # or "::" where pods have only IPv6 addresses
 
 networkPolicy:
   enabled: true
-  dns:
-    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+  dns: []  # where the name servers are. Empty allows their ports (53, and OpenShift's 5353) on any address
   # Who may connect, as NetworkPolicy peers. Empty allows anybody, where the port is in use.
   api: []
   metrics: []  # in use with monitoring.serviceMonitor, or if anybody is listed here

@@ -1,6 +1,7 @@
 """The dashboard's pages and forms."""
 
 import asyncio
+from collections.abc import Sized
 from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -13,7 +14,7 @@ from fastapi.responses import RedirectResponse
 from api import access
 from api.node import TheNode
 from api.rendering import page
-from sda_common.operations import actions, dead_letters, diagnosis, lookup, status
+from sda_common.operations import actions, datasets, dead_letters, diagnosis, health, lookup, status
 from sda_common.operations.survey import survey
 from sda_common.operations.tokens import Token
 from sda_common.states import State
@@ -31,6 +32,11 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 def _see(path: str) -> Response:
     return RedirectResponse(path, 303)
+
+
+def _more(found: Sized, offset: int, **query: str) -> str | None:
+    """The next page's query, if one more than a page has been found."""
+    return urlencode(query | {"offset": offset + PAGE_SIZE}) if len(found) > PAGE_SIZE else None
 
 
 @router.get("/login")
@@ -77,11 +83,13 @@ async def search(
     node: TheNode, visit: Visitor, q: str = "", state: State | Literal[""] = "", offset: Offset = 0
 ) -> Response:
     with suppress(lookup.NotFound):
+        if q.strip().upper().startswith("EGAD"):
+            return _see(f"/datasets/{(await datasets.get(node.database, q)).id}")
         if q and "/" not in q:
             return _see(f"/files/{(await node.find(q.strip())).id}")
     wanted = lookup.Filter(state=state or None, path=q.strip() or None)
     found = await lookup.list_files(node.database, wanted, PAGE_SIZE + 1, offset)
-    more = len(found) > PAGE_SIZE and urlencode({"q": q, "state": state, "offset": offset + PAGE_SIZE})
+    more = _more(found, offset, q=q, state=state)
     return page("files", visit=visit, files=found[:PAGE_SIZE], more=more, q=q, state=state, states=State)
 
 
@@ -109,11 +117,28 @@ def _after(outcomes: list[actions.Outcome]) -> Response:
     )
 
 
+@router.get("/datasets")
+async def list_datasets(node: TheNode, visit: Visitor, offset: Offset = 0) -> Response:
+    found = await datasets.list_datasets(node.database, PAGE_SIZE + 1, offset)
+    return page("datasets", visit=visit, datasets=found[:PAGE_SIZE], more=_more(found, offset))
+
+
+@router.get("/datasets/{dataset_id}")
+async def show_dataset(node: TheNode, visit: Visitor, dataset_id: str, offset: Offset = 0) -> Response:
+    found = await datasets.report(node.database, dataset_id, PAGE_SIZE + 1, offset)
+    return page("dataset", visit=visit, dataset=found, files=found.files[:PAGE_SIZE], more=_more(found.files, offset))
+
+
+@router.get("/archive")
+async def show_archive(node: TheNode, visit: Visitor, offset: Offset = 0) -> Response:
+    now, files = await health.health(node.database), await health.damaged(node.database, PAGE_SIZE + 1, offset)
+    return page("archive", visit=visit, health=now, files=files[:PAGE_SIZE], more=_more(files, offset))
+
+
 @router.get("/dead-letters")
 async def list_dead_letters(node: TheNode, visit: Visitor, offset: Offset = 0) -> Response:
     letters = await dead_letters.list_letters(node.database, None, PAGE_SIZE + 1, offset)
-    more = len(letters) > PAGE_SIZE and urlencode({"offset": offset + PAGE_SIZE})
-    return page("dead_letters", visit=visit, letters=letters[:PAGE_SIZE], more=more)
+    return page("dead_letters", visit=visit, letters=letters[:PAGE_SIZE], more=_more(letters, offset))
 
 
 @router.post("/dead-letters/{letter_id}/{action}")

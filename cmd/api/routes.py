@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from api import access
 from api.node import Node, TheNode
 from sda_common.database.files import File
-from sda_common.operations import actions, audit, dead_letters, diagnosis, lookup, status
+from sda_common.operations import actions, audit, datasets, dead_letters, diagnosis, health, lookup, status
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.operations.survey import survey
 from sda_common.operations.tokens import Token
@@ -112,6 +112,24 @@ async def replay_dead_letter(node: TheNode, token: Operator, letter_id: UUID) ->
 @router.post("/dead-letters/{letter_id}/discard")
 async def discard_dead_letter(node: TheNode, token: Operator, letter_id: UUID) -> dead_letters.DeadLetter:
     return await dead_letters.discard(node.database, letter_id, token.actor)
+
+
+@router.get("/datasets")
+async def list_datasets(node: TheNode, limit: Limit = 100, offset: Offset = 0) -> list[datasets.Dataset]:
+    return await datasets.list_datasets(node.database, limit, offset)
+
+
+@router.get("/datasets/{dataset_id}")
+async def show_dataset(
+    node: TheNode, dataset_id: str, limit: Limit = 100, offset: Offset = 0
+) -> datasets.DatasetReport:
+    """The limit and offset apply to its files."""
+    return await datasets.report(node.database, dataset_id, limit, offset)
+
+
+@router.get("/damaged")
+async def list_damaged(node: TheNode, limit: Limit = 100, offset: Offset = 0) -> list[FileView]:
+    return await health.damaged(node.database, limit, offset)
 
 
 @router.get("/actions")

@@ -1,1 +1,1 @@
-"""Records accession IDs and marks files ready."""
+"""Records accession IDs, makes the second copy, and marks files ready."""

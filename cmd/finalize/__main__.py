@@ -1,3 +1,4 @@
+from finalize.backing_up import Backup
 from finalize.finalizing import Finalizer
 from sda_common.messaging.messages import Accession
 from sda_common.runtime.daemon import Daemon, run
@@ -6,7 +7,12 @@ from sda_common.storage.layout import InboxLayout
 
 
 def build(daemon: Daemon) -> None:
-    daemon.handle(Accession, Finalizer(daemon.database, InboxLayout.load()).finalize, stage=State.VERIFIED)
+    backup, storages = None, []
+    if second := daemon.storage_if_set("backup", writing=True):
+        backup = Backup(daemon.claims, archive := daemon.storage("archive"), second)
+        storages = [archive, second]
+    finalizer = Finalizer(daemon.database, InboxLayout.load(), backup)
+    daemon.handle(Accession, finalizer.finalize, stage=State.VERIFIED, needs=storages)
 
 
 def main() -> None:

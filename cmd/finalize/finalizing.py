@@ -1,14 +1,17 @@
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
 
+from finalize.backing_up import Backup
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
-from sda_common.errors import NodeProblem, Postponed, Refusal
+from sda_common.errors import NodeProblem, Obsolete, Postponed, Refusal
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Accession
-from sda_common.states import State
+from sda_common.states import Condition, State
 from sda_common.storage.layout import InboxLayout
 
 log = structlog.get_logger()
@@ -22,10 +25,18 @@ _IS_OLD = "SELECT received_at < now() - '1 day'::interval FROM journal WHERE id 
 _LINK = "UPDATE journal SET file_id = $2 WHERE id = $1"
 
 
+class _NeedsBackup(Exception):
+    """Undoes the transaction, which must not stay open while a body is copied."""
+
+    def __init__(self, file: File) -> None:
+        self.file_id = file.id
+
+
 @dataclass(frozen=True)
 class Finalizer:
     database: Database
     layout: InboxLayout
+    backup: Backup | None = None
 
     async def finalize(self, accession: Accession, envelope: Envelope) -> None:
         """Give an accession ID to the verified file whose content it names, and tell Central EGA."""
@@ -38,14 +49,28 @@ class Finalizer:
             try:
                 for file in meant:
                     await _complete(sql, file, accession, correlation_id)
+                    if self.backup and file.state == State.VERIFIED and file.backup_copy != Condition.GOOD:
+                        raise _NeedsBackup(file)
             except Refusal as refusal:
                 await _show_conflict(sql, file, refusal, correlation_id)
                 return refusal
             return None
 
-        if refusal := await self.database.transact(apply):
+        if refusal := await self._with_backups(apply, envelope.journal_id):
             raise refusal
         log.info("accession handled", accession_id=accession.accession_id)
+
+    async def _with_backups(
+        self, apply: Callable[[Sql], Awaitable[Refusal | None]], journal_id: int | None
+    ) -> Refusal | None:
+        while True:
+            try:
+                return await self.database.transact(apply)
+            except _NeedsBackup as need:
+                assert self.backup
+                await self.database.execute(_LINK, journal_id, need.file_id)  # the janitor goes by it
+                with suppress(Obsolete):
+                    await self.backup.make(need.file_id)
 
 
 async def _files_meant_by(sql: Sql, accession: Accession, path: str, journal_id: int | None) -> list[File]:

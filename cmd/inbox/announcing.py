@@ -18,7 +18,7 @@ from sda_common.storage.layout import InboxLayout
 log = structlog.get_logger()
 
 _ANNOUNCED = "SELECT inbox_path, version, identity FROM inbox_entries"
-_FORGET = "DELETE FROM inbox_entries WHERE inbox_path = $1 RETURNING sha256"
+_FORGET = "DELETE FROM inbox_entries WHERE inbox_path = $1 RETURNING sha256, cleared"
 _REMEMBER = "INSERT INTO inbox_entries (inbox_path, version, identity, sha256) VALUES ($1, $2, $3, $4)"
 
 
@@ -58,7 +58,7 @@ class Announcer:
 
         async def write(sql: Sql) -> None:
             at_path = await files.lock_path(sql, entry.key)
-            earlier = await sql.fetchval(_FORGET, entry.key)
+            earlier = await _forget(sql, entry.key)
             await sql.execute(_REMEMBER, entry.key, entry.version, entry.identity, sha256)
             file = next((file for file in at_path if _stands_for(file, entry, sha256)), None)
             if file and file.state != State.REJECTED:
@@ -108,7 +108,7 @@ class Announcer:
 
         async def write(sql: Sql) -> None:
             at_path = await files.lock_path(sql, path)
-            if await sql.fetchval(_FORGET, path) and (name := self.name_of(path)):
+            if await _forget(sql, path) and (name := self.name_of(path)):
                 await _withdraw(sql, at_path, "The file was removed from the inbox.")
                 file_id = at_path[0].id if at_path else None
                 await outbox.send(sql, Removed(**dict(name)), correlation_id, file_id=file_id)
@@ -119,6 +119,11 @@ class Announcer:
     def _told(self, operation: str, path: str) -> None:
         self.relay.wake()
         log.info("inbox changed", operation=operation, path=path)
+
+
+async def _forget(sql: Sql, path: str) -> str | None:
+    """The SHA-256 of the upload that was at the path, unless it is the node that has cleared it away."""
+    return next((sha256 for sha256, cleared in await sql.fetch(_FORGET, path) if not cleared), None)
 
 
 def _stands_for(file: File, entry: Entry, sha256: str) -> bool:

@@ -12,7 +12,9 @@ from sda_common.states import State
 def build(daemon: Daemon) -> None:
     inbox, archive = daemon.storage("inbox"), daemon.storage("archive", writing=True)
     orders = Orders(daemon.database, inbox, CancelSettings.load().grace)
-    handlers = Handlers(daemon.database, orders, Archiver(daemon.claims, inbox, archive, Keyring.load()))
+    keyring = Keyring.load()
+    daemon.key_ids += keyring.paths
+    handlers = Handlers(daemon.database, orders, Archiver(daemon.claims, inbox, archive, keyring))
     daemon.handle(Ingest, handlers.ingest, stage=State.SUBMITTED, needs=[inbox, archive])
     daemon.handle(Rearchive, handlers.rearchive, stage=State.SUBMITTED, needs=[inbox, archive], slots=REPAIRS_AT_ONCE)
     # These two wait neither behind long copies nor for room in the archive.

@@ -9,7 +9,8 @@ import structlog
 
 from ingest.splitting import Split
 from sda_common.concurrency import in_thread
-from sda_common.crypt4gh.keys import Keyring
+from sda_common.crypt4gh.header import OpenHeader
+from sda_common.crypt4gh.keys import Keyring, public_key_of
 from sda_common.database import files
 from sda_common.database.claims import Claim, Claims
 from sda_common.database.connection import Sql
@@ -24,7 +25,7 @@ log = structlog.get_logger()
 MAX_FILE_SIZE = 5 * 2**40
 
 _DROP_HEADER = "DELETE FROM headers WHERE file_id = $1"
-_STORE_HEADER = "INSERT INTO headers (file_id, header) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+_STORE_HEADER = "INSERT INTO headers (file_id, header, key_id, resealed) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class Archiver:
         """Store a submitted upload's header in the database and its body in the archive, and ask for a verification."""
         async with self.claims.take(file_id, State.SUBMITTED) as claim:
             with _blaming_the_right_party(claim.file):
-                copy = await in_thread(self._copy, claim)
-            await claim.finish(lambda sql, file: _record(sql, file, copy))
+                copy, contents = await in_thread(self._copy, claim)
+            await claim.finish(lambda sql, file: _record(sql, file, copy, contents))
             log.info("archived", file_id=file_id, size=copy.size)
 
     async def discard(self, file_id: UUID) -> None:
@@ -55,7 +56,7 @@ class Archiver:
             await in_thread(self.bodies.delete, body_key(file_id))
             await claim.finish(forget)
 
-    def _copy(self, claim: Claim) -> Split:
+    def _copy(self, claim: Claim) -> tuple[Split, OpenHeader]:
         file = claim.file
 
         def checked(body: Chunks) -> Chunks:
@@ -72,10 +73,10 @@ class Archiver:
         with self.inbox.open(file.inbox_path) as upload:
             _require_acceptable(upload.entry, file)
             split = Split(claim.track(upload.chunks()), upload.entry.size, with_md5=bool(file.announced_md5))
-            self.keyring.open(split.header)
+            contents = self.keyring.open(split.header)
             with closing(split.body()) as body:
                 self.bodies.write(body_key(file.id), split.body_size, checked(body), replay)
-        return split
+        return split, contents
 
 
 def _require_acceptable(upload: Entry, file: File) -> None:
@@ -104,8 +105,11 @@ def _blaming_the_right_party(file: File) -> Iterator[None]:
         raise
 
 
-async def _record(sql: Sql, file: File, split: Split) -> None:
-    await sql.execute(_STORE_HEADER, file.id, split.header.raw)
+async def _record(sql: Sql, file: File, split: Split, contents: OpenHeader) -> None:
+    # Once keys have been rotated, nothing is stored as it came: it may also be for a key that we no longer hold.
+    current = await sql.fetchval("SELECT current_key()")
+    header = contents.seal_for(public_key_of(current)) if current else split.header.raw
+    await sql.execute(_STORE_HEADER, file.id, header, current or contents.key_id, bool(current))
     await files.move(
         sql,
         file,

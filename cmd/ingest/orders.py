@@ -119,7 +119,11 @@ class _Path:
         if file is None or file.state == State.CANCELLED:
             return file
         why = "Central EGA cancelled the file."
-        return self._keep(await files.cancel(self.sql, file, why, self.cancel_grace, correlation_id))
+        try:
+            return self._keep(await files.cancel(self.sql, file, why, self.cancel_grace, correlation_id))
+        except files.InDataset as refusal:
+            await files.note(self.sql, file.id, "cancel refused", str(refusal), correlation_id)
+            return file
 
     def _upload_meant_by(self, checksums: Checksums) -> File | None:
         """The file that an ingest order is about, or None if it is about a new upload."""

@@ -14,10 +14,9 @@ from sda_common.messaging.messages import (
     AboutUpload,
     Accession,
     Cancel,
-    DatasetStatus,
+    DatasetOrder,
     Error,
     Ingest,
-    Mapping,
     Message,
     complaint,
 )
@@ -27,9 +26,9 @@ _ROUTED: dict[str, type[Message]] = {
     "ingest": Ingest,
     "cancel": Cancel,
     "accession": Accession,
-    "mapping": Mapping,
-    "release": DatasetStatus,
-    "deprecate": DatasetStatus,
+    "mapping": DatasetOrder,
+    "release": DatasetOrder,
+    "deprecate": DatasetOrder,
 }
 _LONGEST_ECHO = 2**20
 
@@ -41,6 +40,10 @@ class Reading:
     """What to pass on, or for an invalid message what to answer."""
     inbox_path: str | None = None
     complaint: str | None = None
+
+    @property
+    def dataset_id(self) -> str | None:
+        return self.message.dataset_id if isinstance(self.message, DatasetOrder) else None
 
 
 def read(body: bytes, layout: InboxLayout) -> Reading:

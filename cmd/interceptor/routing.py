@@ -20,7 +20,8 @@ RECEIVED = Counter("sda_central_messages", "Messages from Central EGA.", ["type"
 
 _JOURNAL_AND_SEND = f"""
     WITH entry AS (
-        INSERT INTO journal (body, correlation_id, type, inbox_path) VALUES ($4, $5, $6, $7) RETURNING id
+        INSERT INTO journal (body, correlation_id, type, inbox_path, dataset_id)
+        VALUES ($4, $5, $6, $7, $8) RETURNING id
     ), sent AS (
         INSERT INTO outbox (routing_key, body, sender, correlation_id, journal_id)
         SELECT $1, $2, {outbox.SENDER}, $5, id FROM entry WHERE $1::text IS NOT NULL
@@ -39,7 +40,13 @@ class Interceptor:
         """Journal a message from Central EGA, and pass it on or park it."""
         reading = read(envelope.body, self.layout)
         correlation_id = envelope.correlation_id or str(uuid4())
-        columns = confidential.redact(envelope.body), correlation_id, reading.type, reading.inbox_path
+        columns = (
+            confidential.redact(envelope.body),
+            correlation_id,
+            reading.type,
+            reading.inbox_path,
+            reading.dataset_id,
+        )
 
         async def journal_and_route(sql: Sql) -> None:
             entry = await sql.fetchval(_JOURNAL_AND_SEND, *outbox.columns_of(reading.message), *columns)

@@ -1,15 +1,17 @@
-"""Removing what is no longer needed. Nothing here touches a complete body, whether the database knows it or not."""
+"""Removing what is no longer needed. A body that the database does not know is never touched."""
 
 from datetime import timedelta
 
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database
 from sda_common.storage.base import Partial, Storage
-from sda_common.storage.layout import file_id_of
+from sda_common.storage.layout import body_key, file_id_of
 
 _BATCH = 10_000
 
 _CLAIMED = "SELECT id FROM files WHERE id = ANY($1) AND claim_expires > now()"
+_SPARE_BACKUPS = "SELECT id FROM files WHERE body_sha256 IS NULL AND backup_copy IS NOT NULL AND state = 'cancelled'"
+_NO_BACKUP = "UPDATE files SET backup_copy = NULL WHERE id = $1"
 _PRUNABLE = {
     "outbox": "status = 'handled' AND created_at < now() - $1::interval",
     "journal": """
@@ -17,6 +19,7 @@ _PRUNABLE = {
         AND NOT EXISTS (SELECT FROM outbox WHERE journal_id = journal.id)
     """,
     "workers": "seen_at < now() - least($1::interval, '1 day')",
+    "wanted_checks": "error IS NOT NULL AND asked_at < now() - $1::interval",
     "suspects": "points = 0 OR last_at < now() - $1::interval",
 }
 
@@ -36,6 +39,15 @@ class Partials:
         for partial in orphans:
             await in_thread(self._archive.abort, partial)
         return len(orphans)
+
+
+async def remove_spare_backups(database: Database, backup: Storage) -> int:
+    """Those of cancelled files, once ingest has removed the body from the archive."""
+    spare = await database.fetch(_SPARE_BACKUPS)
+    for (file_id,) in spare:
+        await in_thread(backup.delete, body_key(file_id))
+        await database.execute(_NO_BACKUP, file_id)
+    return len(spare)
 
 
 async def prune(database: Database, retention: timedelta) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from prometheus_client import Gauge
 
@@ -10,6 +10,7 @@ from sda_common.database.connection import Database
 from sda_common.messaging.broker import Broker
 from sda_common.operations import diagnosis, status
 from sda_common.operations.causes import Cause
+from sda_common.operations.health import Health
 from sda_common.operations.survey import survey
 
 FILES = Gauge("sda_files", "Files in each state.", ["state"])
@@ -17,7 +18,12 @@ OLDEST = Gauge("sda_oldest_file_age_seconds", "The longest that a file has been 
 STUCK = Gauge("sda_stuck_files", "Stuck files, by cause.", ["cause"])
 WAITING = Gauge("sda_queue_messages", "Messages waiting in each queue.", ["queue"])
 CONSUMERS = Gauge("sda_queue_consumers", "Consumers of each queue that a daemon should consume.", ["queue"])
+WORKERS = Gauge("sda_workers", "Live workers of each daemon that has any.", ["daemon"])
 LINK = Gauge("sda_link_up", "Whether the link to Central EGA works, where that is known.", ["direction"])
+ARCHIVE = Gauge(
+    "sda_archive_files", "Ready files that are damaged, unreadable, unchecked or without a backup.", ["condition"]
+)
+AGE = Gauge("sda_archive_age_seconds", "The age of the oldest fixity check, and of the newest catalog.", ["of"])
 # These two have a label only so that they can be absent, rather than 0, on a janitor that stands by.
 LAG = Gauge("sda_outbox_lag_seconds", "How overdue the oldest unsent message is.", ["scope"])
 DEAD = Gauge("sda_dead_letters", "Dead letters.", ["scope"])
@@ -46,14 +52,25 @@ async def measure(database: Database, broker: Broker, patience: timedelta) -> in
         WAITING.labels(queue.name).set(queue.waiting)
         if queue.daemon:
             CONSUMERS.labels(queue.name).set(queue.consumers)
+    for worker in node.workers:
+        WORKERS.labels(worker.daemon).inc()
     for direction, is_up in node.link:
         if is_up is not None:
             LINK.labels(direction).set(is_up)
+    _measure_archive(node.archive)
     LAG.labels("node").set(node.outbox_lag_seconds)
     DEAD.labels("node").set(node.dead_letters)
     return 0
 
 
+def _measure_archive(health: Health) -> None:
+    for condition in ("damaged", "unreadable", "unchecked", "without_backup"):
+        ARCHIVE.labels(condition).set(getattr(health, condition))
+    for name, since in {"check": health.oldest_check, "catalog": health.last_catalog}.items():
+        if since:
+            AGE.labels(name).set((datetime.now(UTC) - since).total_seconds())
+
+
 def _clear() -> None:
-    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, LINK, LAG, DEAD):
+    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, WORKERS, LINK, ARCHIVE, AGE, LAG, DEAD):
         gauge.clear()

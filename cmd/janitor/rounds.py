@@ -28,6 +28,12 @@ class JanitorSettings(Settings):
         24, gt=0, description="How long an accession is awaited before it is asked for again."
     )
     retention_days: float = Field(90, gt=0, le=36500, description="How long finished journal and outbox rows are kept.")
+    catalog_hours: float = Field(24, gt=0, le=10**5, description="How often a catalog is written, if it has a place.")
+    catalogs_kept: int = Field(30, ge=1, description="How many of them are kept.")
+
+    @property
+    def catalog_interval(self) -> timedelta:
+        return timedelta(hours=self.catalog_hours)
 
     @property
     def redrive(self) -> timedelta:

@@ -6,14 +6,20 @@ import typer
 
 from sda.commands import (
     actions,
+    audit,
     broker,
+    catalog,
+    central,
+    datasets,
     db,
     dead_letters,
     demo,
     doctor,
     export,
     files,
+    fixity,
     inbox,
+    keys,
     node,
     status,
     storage,
@@ -28,9 +34,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show local variables, and those hold keys
     rich_markup_mode=None,
 )
-for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, export.export, actions.actions):
+for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, audit.audit, export.export, actions.actions):
     app.command()(command)
-for group in (files, dead_letters, inbox, node, db, broker, storage, tokens):
+for group in (files, dead_letters, datasets, fixity, keys, catalog, inbox, node, central, db, broker, storage, tokens):
     app.add_typer(group.app, no_args_is_help=True)
 
 

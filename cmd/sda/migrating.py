@@ -25,7 +25,7 @@ async def migrate(database: Database) -> list[int]:
         await sql.execute(_BEGIN, timeout=_NO_TIME_LIMIT)
         applied = {row["version"] for row in await sql.fetch("SELECT version FROM schema_versions")}
         if applied - MIGRATIONS.keys():
-            raise SdaError(f"The schema has version {max(applied)}, which is newer than this release.")
+            return []  # after a rollback. The newer release's rights stay too
         missing = sorted(MIGRATIONS.keys() - applied)
         for version in missing:
             await sql.execute(MIGRATIONS[version].read_text(), timeout=_NO_TIME_LIMIT)

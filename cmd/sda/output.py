@@ -1,7 +1,8 @@
 """Printing for people and for scripts. Whatever an uploader wrote is shown as text, never obeyed."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from datetime import datetime
 from enum import Enum
 from typing import TypeVar
@@ -21,6 +22,7 @@ if not console.is_terminal:
     console.width = 10_000  # a pipe gets whole lines
 
 _COLOURS = {"ready": "green", "rejected": "yellow", "failed": "red", "cancelled": "dim"}
+_COLOURS |= {"good": "green", "released": "green", "damaged": "red", "missing": "red", "deprecated": "dim"}
 
 
 def report(value: T, as_json: bool, show: Callable[[T], object], page: tuple[int | None, int] = (None, 0)) -> None:
@@ -28,9 +30,24 @@ def report(value: T, as_json: bool, show: Callable[[T], object], page: tuple[int
     if as_json:
         return print_json(value)
     show(value)
-    limit, offset = page
-    if isinstance(value, list) and len(value) == limit:
-        say(f"There may be more: add --offset {offset + len(value)}, or raise --limit.", "dim")
+    if isinstance(value, list):
+        hint_at_more(value, *page)
+
+
+def hint_at_more(shown: Sized, limit: int | None, offset: int) -> None:
+    if len(shown) == limit:
+        say(f"There may be more: add --offset {offset + len(shown)}, or raise --limit.", "dim")
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, apart from the command's output. It takes what is done, and the total."""
+    from rich.progress import Progress
+
+    aside = Console(stderr=True)
+    with Progress(console=aside, transient=True, disable=not aside.is_terminal) as bars:
+        bar = bars.add_task(what, total=None)
+        yield lambda done, total: bars.update(bar, completed=done, total=total)
 
 
 def print_json(value: object) -> None:
@@ -48,6 +65,8 @@ def cell(value: object) -> Text:
         return Text(str(value), _COLOURS.get(str(value), "cyan"))
     if isinstance(value, datetime):
         return Text(value.astimezone().strftime("%Y-%m-%d %H:%M:%S"))
+    if isinstance(value, bool):
+        return Text("yes" if value else "no")
     if isinstance(value, int):
         return Text(f"{value:,}")
     return Text("" if value is None else printable(str(value)))

@@ -17,12 +17,18 @@ from sda_common.errors import SdaError, SettingError
 from sda_common.messaging.broker import BrokerSettings
 from sda_common.messaging.management import Management
 from sda_common.settings import Settings, read_secret
+from sda_common.storage import OPTIONAL, has_storage
 from sda_common.storage.settings import StorageSettings
-from sda_common.storage.volume import Volume
+from sda_common.storage.volume import MARKER, Volume
 
 _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
 _SHORTEST_PASSWORD = 12
-_WHAT_IT_HOLDS = {"inbox": "TABLE inbox_entries", "archive": "SELECT FROM files WHERE body_sha256 IS NOT NULL"}
+_WHAT_IT_HOLDS = {
+    "inbox": "TABLE inbox_entries",
+    "archive": "SELECT FROM files WHERE body_sha256 IS NOT NULL",
+    "backup": "SELECT FROM files WHERE backup_copy = 'good'",
+    "catalog": "TABLE catalogs",
+}
 
 
 class LoginSettings(Settings):
@@ -83,11 +89,14 @@ async def prepare_storage(session: Session) -> list[str]:
     """Return the names of the volumes that were new."""
     database, marked = await session.database(), []
     for name, holdings in _WHAT_IT_HOLDS.items():
+        if name in OPTIONAL and not has_storage(name, session.environment):
+            continue
         settings = StorageSettings.load(f"SDA_{name.upper()}_", session.environment)
         if not settings.is_s3 and not (volume := Volume(settings)).marker.exists():
             is_empty = all(child.name == "lost+found" for child in volume.root.iterdir())
             if is_empty and await database.fetchval(f"SELECT EXISTS ({holdings})"):
-                raise SdaError(f"{volume.root} is empty, but the database knows of files in the {name}. Is it mounted?")
+                advice = f"Mount it. If it has been lost, create the folder {MARKER} in the new one."
+                raise SdaError(f"{volume.root} is empty, but the database knows of files in the {name}. {advice}")
             volume.marker.mkdir(exist_ok=True)
             marked.append(name)
         await in_thread(session.storage(name).check)

@@ -16,7 +16,7 @@ from sda_common.operations.wording import duration, size, up_or_down
 _ARROWS = {"event": "", "received": "<- ", "sent": "-> "}
 
 
-def _print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
     if rows:
         console.print(table(headings, rows))
     else:
@@ -46,22 +46,22 @@ def print_fields(record: BaseModel) -> None:
 
 def print_records(records: Sequence[BaseModel]) -> None:
     headings = [_heading(name) for record in records[:1] for name, _ in record]
-    _print_table(headings, [[value for _, value in record] for record in records], "None.")
+    print_table(headings, [[value for _, value in record] for record in records], "None.")
 
 
 def print_files(files: Sequence[FileView]) -> None:
     rows = [(f.id, f.user, f.filepath, f.state, f.reason or f.accession_id) for f in files]
-    _print_table(["ID", "User", "Path", "State", "Accession ID or reason"], rows, "No files.")
+    print_table(["ID", "User", "Path", "State", "Accession ID or reason"], rows, "No files.")
 
 
 def print_outcomes(outcomes: Sequence[Outcome]) -> None:
     rows = [(f.id, f.user, f.filepath, f.state, f.result) for f in outcomes]
-    _print_table(["ID", "User", "Path", "Was", "Result"], rows, "No files.")
+    print_table(["ID", "User", "Path", "Was", "Result"], rows, "No files.")
 
 
 def print_letters(letters: Sequence[DeadLetter]) -> None:
     rows = [(letter.id, letter.died_at, letter.queue, letter.reason) for letter in letters]
-    _print_table(["ID", "Died", "Queue", "Reason"], rows, "No dead letters.")
+    print_table(["ID", "Died", "Queue", "Reason"], rows, "No dead letters.")
 
 
 def print_file(file: FileReport) -> None:
@@ -78,13 +78,19 @@ def print_file(file: FileReport) -> None:
 
 
 def print_status(status: Status) -> None:
-    heard = status.last_heard_from_central
+    heard, archive = status.last_heard_from_central, status.archive
     summary = {
         "Broker": status.broker_error,
         "To Central EGA": up_or_down(status.link.outbound),
         "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {_age(heard)} ago" if heard else ""),
         "Dead letters": status.dead_letters,
         "Outbox lag": duration(status.outbox_lag_seconds),
+        "Damaged files": f"{archive.damaged:,}"
+        + f", {archive.unreadable:,} of them unreadable" * bool(archive.damaged),
+        "Failed checks": archive.unchecked or None,
+        "Without a backup": archive.without_backup,
+        "Oldest fixity check": archive.oldest_check and f"{_age(archive.oldest_check)} ago",
+        "Last catalog": f"{_age(archive.last_catalog)} ago" if archive.last_catalog else "none",
     }
     console.print(facts(summary))
     states = [(each.state, each.files, duration(each.oldest_seconds)) for each in status.states]
@@ -98,7 +104,7 @@ def print_status(status: Status) -> None:
         (["Running job", "Worker", "Progress"], jobs, "No job is running."),
     ):
         console.print()
-        _print_table(headings, rows, if_empty)
+        print_table(headings, rows, if_empty)
 
 
 def print_stuck(groups: Sequence[StuckGroup], offset: int) -> None:
@@ -107,7 +113,8 @@ def print_stuck(groups: Sequence[StuckGroup], offset: int) -> None:
     for group in groups:
         say(f"{group.cause} ({group.count:,}): {group.meaning}", "bold red")
         for file, following in zip(group.files, [*group.files[1:], None], strict=True):
-            say(f"  {file.user}/{file.filepath}  {file.state or 'no file yet'}, for {_age(file.since)}")
+            what = file.dataset_id or f"{file.user}/{file.filepath}  {file.state or 'no file yet'}"
+            say(f"  {what}, for {_age(file.since)}")
             if not following or (following.detail, following.remedy) != (file.detail, file.remedy):
                 if file.detail:
                     say(f"    {file.detail}", "dim")

@@ -1,14 +1,20 @@
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.messaging.messages import Archived
+from sda_common.runtime.checks import Checks
 from sda_common.runtime.daemon import Daemon, run
 from sda_common.states import State
+from verify.proving import Prover
 from verify.verifying import Verifier
 
 
 def build(daemon: Daemon) -> None:
-    archive = daemon.storage("archive")
-    verifier = Verifier(daemon.database, daemon.claims, archive, Keyring.load())
+    archive, keyring = daemon.storage("archive"), Keyring.load()
+    daemon.key_ids += keyring.paths
+    verifier = Verifier(daemon.claims, Prover(daemon.database, archive, keyring))
     daemon.handle(Archived, verifier.verify, stage=State.ARCHIVED, needs=[archive])
+    daemon.keep_running(
+        lambda: Checks(daemon.database, daemon.claims, [archive], verifier.verify_again).serve("verify")
+    )
 
 
 def main() -> None:

@@ -66,6 +66,8 @@ class OpenHeader:
 
     data_keys: tuple[bytes, ...] = field(repr=False)
     edit_list: tuple[int, ...] = ()
+    key_id: str = field(default="", compare=False)
+    """The first of our keys that opened it."""
 
     @classmethod
     def of(cls, decrypted_packets: Sequence[bytes]) -> "OpenHeader":

@@ -1,14 +1,17 @@
 """The node's private keys."""
 
+import base64
 import codecs
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from crypt4gh import header as packets
+from crypt4gh import sodium
 from crypt4gh.keys import get_private_key
 from pydantic import Field, SecretStr
 
@@ -29,23 +32,42 @@ class KeySettings(Settings):
     )
 
 
+def id_of(public_key: bytes) -> str:
+    """A key goes by its public half, as that stands in a Crypt4GH public key file."""
+    return base64.b64encode(public_key).decode()
+
+
+def public_key_of(key_id: str) -> bytes:
+    return base64.b64decode(key_id)
+
+
 class Keyring:
-    def __init__(self, private_keys: Sequence[bytes]) -> None:
-        self._keys = [(0, key, None) for key in private_keys]
+    def __init__(self, private_keys: Sequence[bytes], paths: Sequence[str] = ()) -> None:
+        ids = [id_of(bytes(sodium.derive_pk(key))) for key in private_keys]
+        self._keys = dict(zip(ids, private_keys, strict=True))
+        self.paths = dict(zip(ids, paths, strict=False))
+        """Where each key was read from, by its ID."""
 
     @classmethod
     def load(cls, environment: Mapping[str, str] = os.environ) -> "Keyring":
         settings = KeySettings.load(environment=environment)
-        return cls([_read_key(Path(path.strip()), settings) for path in settings.private_keys.split(",")])
+        paths = [path.strip() for path in settings.private_keys.split(",")]
+        return cls([_read_key(Path(path), settings) for path in paths], paths)
+
+    def only(self, key_id: str) -> "Keyring":
+        return Keyring([self._keys[key_id]])
 
     def open(self, header: Header) -> OpenHeader:
         """Decrypt the packets that are meant for any of our keys, and skip the others."""
         ours: list[bytes] = []
-        for key in self._keys:  # an upload for two of our keys has each packet twice
-            ours += [bytes(packet) for packet in packets.decrypt(header.packets, [key])[0] if packet not in ours]
-        if not ours:
+        opener = None
+        for key_id, key in self._keys.items():  # an upload for two of our keys has each packet twice
+            found = packets.decrypt(header.packets, [(0, key, None)])[0]
+            ours += [bytes(packet) for packet in found if packet not in ours]
+            opener = opener or (key_id if found else None)
+        if not opener:
             raise Rejection(UploadProblem.WRONG_KEY)
-        return OpenHeader.of(ours)
+        return replace(OpenHeader.of(ours), key_id=opener)
 
 
 @contextmanager

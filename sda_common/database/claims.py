@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 from uuid import UUID, uuid4
 
 import structlog
@@ -14,9 +15,10 @@ from sda_common.concurrency import interrupted_by
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import COLUMNS, File
-from sda_common.errors import Obsolete, Postponed, Rejection
+from sda_common.errors import Failure, NodeProblem, Obsolete, Postponed, Rejection
 from sda_common.states import State
 from sda_common.storage.base import Chunks
+from sda_common.storage.copies import Damage
 
 log = structlog.get_logger()
 
@@ -50,6 +52,15 @@ _RELEASE = f"""
     UPDATE files SET {", ".join(f"{name} = NULL" for name in _UNCLAIMED)} WHERE id = $1 AND claim_token = $2
     RETURNING state
 """
+_RECORD = """
+    WITH changed AS (
+        UPDATE files SET {} WHERE id = $1 AND claim_token = $2 AND state = $3 RETURNING id
+    ), logged AS (
+        INSERT INTO events (file_id, event, detail) SELECT id, $4, $5 FROM changed WHERE $4::text IS NOT NULL
+    )
+    SELECT true FROM changed
+"""
+MAX_REPAIRS = 3
 _MAX_RENEWAL_SECONDS = 1  # a renewal is also how a worker learns of a cancel
 
 
@@ -94,6 +105,24 @@ class Claim:
         self._finishing = True
         await self._database.transact(fenced)
         self._released = True
+
+    async def record(self, event: str | None, detail: str | None, **columns: Any) -> None:
+        """Change columns and log an event, unless the file is no longer this worker's. The claim goes on."""
+        query = _RECORD.format(files.assignments(columns, 6))
+        file = self.file
+        if not await self._database.fetchval(
+            query, file.id, file.claim_token, file.state, event, detail, *columns.values()
+        ):
+            raise _lost()
+        self.file = replace(file, **columns)
+
+    async def archive_again(self, damage: Damage) -> None:
+        """For a file that is not ready yet, whose upload is therefore still in the inbox."""
+        failure = Failure(NodeProblem.ARCHIVE_DAMAGED, str(damage))
+        if self.file.repairs >= MAX_REPAIRS:
+            raise failure
+        await self.finish(lambda sql, file: files.resubmit(sql, file, failure, repairs=file.repairs + 1))
+        log.warning("archiving again", file_id=self.file.id, reason=str(failure))
 
     async def keep(self) -> None:
         """Renew the lease, and return when the claim is lost."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import asyncpg
@@ -12,7 +12,7 @@ from pydantic_settings import SettingsConfigDict
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
 from yarl import URL
 
-from sda_common.errors import Misconfigured, Outage, SettingError, describe
+from sda_common.errors import Misconfigured, Outage, SdaError, SettingError, describe
 from sda_common.settings import TlsSettings
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Database:
         self._pool = asyncpg.create_pool(
             str(settings.address.with_query(None)),
             password=settings.password.get_secret_value() if settings.password else None,
-            ssl=settings.tls_context() or False,
+            connect=self._connect,
             min_size=0,
             max_size=connections,
             timeout=10,
@@ -84,6 +84,10 @@ class Database:
                 "jit": "off",
             },
         )
+
+    async def _connect(self, *arguments: Any, **options: Any) -> Any:
+        """Certificates are read for each connection, so that a renewed one is picked up."""
+        return await asyncpg.connect(*arguments, ssl=self._settings.tls_context() or False, **options)
 
     async def transact(self, work: Callable[[Sql], Awaitable[T]], opening: str = "") -> T:
         """Run `work` in a transaction. It runs again if the commit's fate is unknown, so it must be idempotent.
@@ -135,6 +139,15 @@ class Database:
     async def close(self) -> None:
         with suppress(*_AWAY):
             await asyncio.wait_for(self._pool.close(), 2)
+
+
+@contextmanager
+def own_file_errors() -> Iterator[None]:
+    """For a local file that is used within a transaction, where an OSError would pass for a lost connection."""
+    try:
+        yield
+    except OSError as error:
+        raise SdaError(describe(error)) from error
 
 
 async def _cleanly(sql: Sql, work: Callable[[Sql], Awaitable[T]]) -> T:

@@ -11,10 +11,12 @@ from pydantic import Field
 
 from sda_common.database import outbox
 from sda_common.database.connection import Sql
-from sda_common.errors import Fault, Obsolete, Rejection
+from sda_common.errors import Fault, Obsolete, Rejection, SdaError
 from sda_common.messaging.messages import Archived, Checksums, Completed, Discard, Error, Message, Rearchive, Verified
 from sda_common.settings import Settings
-from sda_common.states import State
+from sda_common.states import Condition, State
+from sda_common.storage.copies import Body
+from sda_common.storage.layout import body_key
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class File:
     decrypted_sha256: str | None
     decrypted_md5: str | None
     accession_id: str | None
+    archive_copy: Condition
+    backup_copy: Condition | None
+    checked_at: datetime | None
+    check_failed_at: datetime | None
+    decrypt_fault: str | None
+    inbox_cleared: bool
     claim_token: UUID | None
     claim_expires: datetime | None
     claim_progress: int | None
@@ -62,6 +70,12 @@ class File:
     @property
     def decrypted(self) -> Checksums:
         return Checksums(sha256=self.decrypted_sha256, md5=self.decrypted_md5)
+
+    @property
+    def body(self) -> Body:
+        if self.body_size is None or self.body_sha256 is None:
+            raise SdaError(f"The file is {self.state}, and has no body in the archive.")
+        return Body(body_key(self.id), self.body_size, self.body_sha256)
 
     def answer(self) -> Message | None:
         """What Central EGA is told of a file in this state."""
@@ -91,6 +105,10 @@ MESSAGES_OF_FILE = """(file_id = $1 OR journal_id = ANY (ARRAY(
 """Picks the outbox rows of the file $1."""
 
 _CLOSE_DEAD_LETTERS = f"UPDATE outbox SET status = 'handled' WHERE status = 'dead' AND {MESSAGES_OF_FILE}"
+
+
+class InDataset(SdaError):
+    """The file cannot be cancelled."""
 
 
 class CancelSettings(Settings):
@@ -123,7 +141,7 @@ async def create(sql: Sql, **columns: object) -> File:
 
 async def update(sql: Sql, file: File, **columns: Any) -> File:
     """Change a file whose row the transaction has locked."""
-    await sql.execute(f"UPDATE files SET {_assignments(columns, 2)} WHERE id = $1", file.id, *columns.values())
+    await sql.execute(f"UPDATE files SET {assignments(columns, 2)} WHERE id = $1", file.id, *columns.values())
     return replace(file, **columns)
 
 
@@ -138,7 +156,7 @@ async def move(sql: Sql, file: File, state: State, why: Fault | str | None = Non
     message = Archived(file_id=file.id) if state == State.ARCHIVED else moved.answer()
     query = f"""
         WITH moved AS (
-            UPDATE files SET {_assignments(columns, 7)}
+            UPDATE files SET {assignments(columns, 7)}
             WHERE id = $4 AND state = $5 AND claim_token IS NOT DISTINCT FROM $6 RETURNING id, correlation_id
         ), sent AS (
             INSERT INTO outbox (routing_key, body, sender, file_id, correlation_id)
@@ -166,7 +184,7 @@ async def prompt(sql: Sql, file: File) -> None:
     await outbox.send(sql, file.answer() or kind(file_id=file.id), file.correlation_id, file_id=file.id)
 
 
-def _assignments(columns: Iterable[str], first: int) -> str:
+def assignments(columns: Iterable[str], first: int) -> str:
     return ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, first))
 
 
@@ -182,6 +200,8 @@ async def reject(sql: Sql, file: File, rejection: Rejection) -> None:
 
 async def cancel(sql: Sql, file: File, why: str, grace: timedelta, correlation_id: str) -> File:
     """A worker that holds the file notices at its next renewal."""
+    if file.state == State.READY and (datasets := await datasets_of(sql, file)):
+        raise InDataset(f"it is in the dataset {', '.join(datasets)}")
     if file.body_sha256 or file.state not in (State.UPLOADED, State.REJECTED):
         await _discard_body(sql, file, grace if file.accession_id else timedelta())
     await sql.execute(_CLOSE_DEAD_LETTERS, file.id)
@@ -202,3 +222,8 @@ async def note(sql: Sql, file_id: UUID, event: str, detail: str | None, correlat
 async def header_of(sql: Sql, file: File) -> bytes | None:
     header: bytes | None = await sql.fetchval("SELECT header FROM headers WHERE file_id = $1", file.id)
     return header
+
+
+async def datasets_of(sql: Sql, file: File) -> list[str]:
+    query = "SELECT dataset_id FROM dataset_files WHERE accession_id = $1 ORDER BY dataset_id"
+    return [dataset_id for (dataset_id,) in await sql.fetch(query, file.accession_id)]

@@ -1,6 +1,6 @@
 """Every message that the node sends or accepts. docs/messages.md describes them."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 from uuid import UUID
 
 from pydantic import (
@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     ValidationError,
     model_serializer,
+    model_validator,
 )
 
 from sda_common.errors import is_storable
@@ -127,17 +128,17 @@ class Accession(AboutUpload):
     decrypted_checksums: Annotated[ChecksumList, AfterValidator(_not_empty)]
 
 
-class Mapping(Message):
+class DatasetOrder(Message):
     routing_key = "mappings"
-    type: Literal["mapping"] = "mapping"
+    type: Literal["mapping", "release", "deprecate"]
     dataset_id: DatasetAccession
-    accession_ids: list[FileAccession]
+    accession_ids: list[FileAccession] | None = None
 
-
-class DatasetStatus(Message):
-    routing_key = "mappings"
-    type: Literal["release", "deprecate"]
-    dataset_id: DatasetAccession
+    @model_validator(mode="after")
+    def _mapping_has_a_list(self) -> Self:
+        if self.type == "mapping" and self.accession_ids is None:
+            raise ValueError("a mapping needs accession_ids")
+        return self
 
 
 # To Central EGA.
@@ -202,3 +203,7 @@ class Rearchive(AboutFile):
 
 class Discard(AboutFile):
     routing_key = "discard"
+
+
+class Clear(AboutFile):
+    routing_key = "clear"

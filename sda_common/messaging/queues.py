@@ -13,11 +13,12 @@ CONSUMER_OF = {
     "discard": "ingest",
     "archived": "verify",
     "accession": "finalize",
+    "mappings": "mapper",
+    "clear": "mapper",
 }
 
 UNREPORTED = {
     TO_CENTRAL: ("files.inbox", "files.verified", "files.completed", "files.error"),
-    "mappings": ("mappings",),
     FROM_CENTRAL: (FROM_CENTRAL,),  # a parked message that is replayed
 }
 """Queues whose consumers do not mark outbox rows as handled, with the routing keys that lead to them."""
@@ -29,7 +30,8 @@ SENDS = {
     "inbox": ("files.inbox",),
     "ingest": ("archived", "files.error", "files.verified", "files.completed"),
     "verify": ("rearchive", "discard", "files.error", "files.verified"),
-    "finalize": ("files.completed",),
+    "finalize": ("rearchive", "files.completed"),
+    "mapper": (),
     "janitor": ("archived", "rearchive", "files.verified", CANARY),
 }
 """The routing keys of each daemon, apart from those of its own queues, to which it sends its retries."""

@@ -72,11 +72,9 @@ async def cancel(
 
 
 async def resume(sql: Sql, file: File) -> File:
-    """Put a failed file back into the state that it failed in, or one earlier if its body is damaged."""
-    if file.decrypted_sha256:
-        return await files.move(sql, file, State.VERIFIED)
+    """Put a failed file back into the state that it failed in, or back to the start if its body is damaged."""
     if file.body_sha256 and file.error_code != NodeProblem.ARCHIVE_DAMAGED.code:
-        return await files.move(sql, file, State.ARCHIVED)
+        return await files.move(sql, file, State.VERIFIED if file.decrypted_sha256 else State.ARCHIVED)
     return await files.resubmit(sql, file, repairs=int(bool(file.body_sha256)))
 
 
@@ -126,6 +124,6 @@ async def _act(
         changed, result = True, await database.transact(write)
     except _DryRun as would:
         changed, result = False, str(would)
-    except _NothingToDo as why:
+    except (_NothingToDo, files.InDataset) as why:
         changed, result = False, f"left alone: {why}"
     return Outcome(**dict(FileView.of(file)), changed=changed, result=result)

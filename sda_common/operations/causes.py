@@ -24,6 +24,11 @@ class Cause(Problem):
     )
     BROKER_DOWN = ("The broker cannot be used.", "Bring RabbitMQ back; `sda doctor` names the fault.")
     NO_CONSUMER = ("Nobody consumes the file's queue.", "Start sda-{daemon}, which consumes the queue `{queue}`.")
+    MAPPING_WAITS = (
+        "A dataset's mapping names files that are not ready.",
+        "Look at them with `sda files show ACCESSION`. The mapping is applied once they are ready. "
+        "If the node has never had them, ask Central EGA's helpdesk for a corrected mapping.",
+    )
     OUTBOX_UNSENT = (
         "The file's message has not been published.",
         "Start sda-{daemon}, which publishes it. If that is running, `sda doctor` names the fault.",

@@ -8,6 +8,7 @@ from uuid import UUID
 from asyncpg import Record
 from pydantic import BaseModel, Field
 
+from sda_common.database import files
 from sda_common.database.connection import Database
 from sda_common.database.files import File
 from sda_common.errors import SdaError
@@ -47,7 +48,8 @@ class DiagnosisSettings(Settings):
 
 class StuckFile(BaseModel):
     id: UUID | None
-    """None if Central EGA has named a path for which ingest has made no file yet."""
+    """None if Central EGA has named a path for which ingest has made no file yet, or for a dataset's message."""
+    dataset_id: str | None
     user: str
     filepath: str
     state: State | None
@@ -70,8 +72,12 @@ class FileReport(FileView):
     cause: str | None = None
     detail: str | None = None
     remedy: str | None = None
+    datasets: list[str]
     job: status.Job | None
     timeline: list[Moment]
+
+    def facts(self) -> dict[str, object]:
+        return {"Datasets": ", ".join(self.datasets) or None} | super().facts()
 
 
 async def stuck(
@@ -109,6 +115,7 @@ async def report(database: Database, broker: Survey, patience: timedelta, file: 
         **dict(FileView.of(file)),
         **(found[0].model_dump(include={"cause", "detail", "remedy"}) if found else {}),
         job=next((job for job in await status.jobs(database) if job.id == file.id), None) if file.claim_token else None,
+        datasets=await database.run(lambda sql: files.datasets_of(sql, file)),
         timeline=await lookup.timeline(database, file),
     )
 
@@ -146,6 +153,7 @@ def _explain(row: Record, broker: Survey, outages: dict[str, str]) -> StuckFile:
     retry, replay = f"sda files retry {file_id}", f"sda dead-letters replay {row['message_id']}"
     return StuckFile(
         id=file_id,
+        dataset_id=row["dataset_id"],
         user=row["username"] or folder,
         filepath=row["filepath"] or rest,
         state=row["state"],

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from sda_common.database.connection import Database
 from sda_common.database.files import COLUMNS, File
 from sda_common.errors import SdaError, is_storable
-from sda_common.states import State
+from sda_common.states import Condition, State
 from sda_common.storage.layout import InboxLayout
 
 _NEWEST = f"SELECT {COLUMNS} FROM files WHERE {{}} ORDER BY created_at DESC LIMIT 1"
@@ -71,6 +71,11 @@ class FileView(BaseModel):
     decrypted_size: int | None
     decrypted_sha256: str | None
     decrypted_md5: str | None
+    archive_copy: Condition | None
+    """Only for a ready file."""
+    backup_copy: Condition | None
+    checked_at: datetime | None
+    decrypt_fault: str | None
 
     def facts(self) -> dict[str, object]:
         """What people are shown of it."""
@@ -85,11 +90,17 @@ class FileView(BaseModel):
             "Plain size": self.decrypted_size,
             "Plain SHA-256": self.decrypted_sha256,
             "Plain MD5": self.decrypted_md5,
+            "Archive copy": self.archive_copy,
+            "Backup copy": self.backup_copy,
+            "Last checked": self.checked_at,
+            "Does not decrypt": self.decrypt_fault,
         }
 
     @classmethod
     def of(cls, file: File) -> "FileView":
-        return cls(**vars(file) | {"user": file.username, "encrypted_sha256": file.encrypted.sha256})
+        archive_copy = file.archive_copy if file.state == State.READY else None
+        shown = {"user": file.username, "encrypted_sha256": file.encrypted.sha256, "archive_copy": archive_copy}
+        return cls(**vars(file) | shown)
 
 
 class Moment(BaseModel):

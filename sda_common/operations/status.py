@@ -6,6 +6,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from sda_common.database.connection import Database
+from sda_common.operations.health import Health, health
 from sda_common.operations.survey import Survey
 from sda_common.states import State
 
@@ -21,7 +22,7 @@ _WORKERS = f"SELECT name, daemon, started_at, waiting_for FROM workers WHERE {IS
 _JOBS = """
     SELECT id, username AS user, filepath, state, claim_worker AS worker, claim_progress AS done, size,
         extract(epoch FROM claim_renewed - claim_started)::float AS seconds
-    FROM files WHERE state IN ('submitted', 'archived') AND claim_renewed > now() - '5 seconds'::interval
+    FROM files WHERE state IN ('submitted', 'archived', 'verified') AND claim_renewed > now() - '5 seconds'::interval
     ORDER BY claim_started
 """
 _MESSAGES = """
@@ -69,6 +70,7 @@ class Status(Survey):
     states: list[StateCount]
     workers: list[Worker]
     jobs: list[Job]
+    archive: Health
     dead_letters: int
     outbox_lag_seconds: float
     last_heard_from_central: datetime | None
@@ -88,6 +90,7 @@ async def status(database: Database, broker: Survey) -> Status:
         states=[StateCount(**row) for row in await database.fetch(_STATES)],
         workers=await workers(database),
         jobs=await jobs(database),
+        archive=await health(database),
     )
 
 

@@ -10,7 +10,7 @@ WITH messages AS (
             AND (state <> 'ready' OR journal.type <> 'ingest')  -- that may well be about a newer upload
             ORDER BY created_at DESC LIMIT 1
         )) AS file_id,
-        journal.inbox_path, outbox.id AS message_id, routing_key AS queue, sender, reason, due_at,
+        journal.inbox_path, journal.dataset_id, outbox.id AS message_id, routing_key AS queue, sender, reason, due_at,
         CASE status WHEN 'dead' THEN due_at ELSE created_at END AS since,
         CASE
             WHEN status = 'dead' AND error_code LIKE 'accession%' THEN 'accession_conflict'
@@ -18,6 +18,7 @@ WITH messages AS (
             WHEN due_at > now() AND error_code IS NULL THEN NULL
             WHEN $5 AND (status = 'unsent' OR routing_key NOT LIKE 'files.%') THEN 'broker_down'
             WHEN routing_key = ANY ($2) THEN 'no_consumer'
+            WHEN error_code = 'mapping_waits' THEN error_code
             WHEN status = 'unsent' AND error_code = 'unpublished' THEN 'outbox_unsent'
             WHEN status = 'unsent' AND due_at < now() - least($1, '5 seconds'::interval) THEN 'outbox_unsent'
             WHEN status = 'unsent' AND error_code = 'outage' OR routing_key = ANY ($4) THEN 'outage'
@@ -29,19 +30,22 @@ WITH messages AS (
             ELSE 'message_lost'
         END AS cause
     FROM outbox LEFT JOIN journal ON journal.id = journal_id
-    WHERE status IN ('unsent', 'sent', 'dead') AND (outbox.file_id IS NOT NULL OR journal.inbox_path IS NOT NULL)
+    WHERE status IN ('unsent', 'sent', 'dead') AND num_nonnulls(outbox.file_id, journal.inbox_path, journal.dataset_id) > 0
     AND {messages}
 ), states AS (
     SELECT
-        id AS file_id, inbox_path, NULL::uuid AS message_id,
-        CASE state WHEN 'submitted' THEN 'ingest' WHEN 'archived' THEN 'archived' ELSE 'from_cega' END AS queue,
+        id AS file_id, inbox_path, NULL AS dataset_id, NULL::uuid AS message_id,
+        CASE
+            WHEN state = 'submitted' THEN 'ingest' WHEN state = 'archived' THEN 'archived'
+            WHEN claim_token IS NOT NULL THEN 'accession' ELSE 'from_cega'
+        END AS queue,
         NULL AS sender, CASE state WHEN 'failed' THEN reason ELSE coalesce(claim_worker, reason) END AS reason,
         claim_expires AS due_at, state_since AS since,
         CASE
             WHEN state = 'failed' THEN 'dead_letter'
             WHEN claim_token IS NOT NULL AND (claim_renewed > now() - '5 seconds'::interval) IS NOT TRUE THEN 'worker_died'
             WHEN claim_progressed < now() - greatest($1, '2 seconds') THEN 'job_stalled'
-            WHEN state IN ('submitted', 'archived') THEN NULL
+            WHEN state IN ('submitted', 'archived') OR claim_token IS NOT NULL THEN NULL
             WHEN $5 AND state = 'verified' THEN 'broker_down'
             WHEN $6 OR $7 THEN 'link_down'
             WHEN 'from_cega' = ANY ($2) THEN 'no_consumer'
@@ -55,13 +59,18 @@ WITH messages AS (
         OR state = 'uploaded' AND ($6 OR $7 OR 'from_cega' = ANY ($2))
     ) AND {files}
 ), stuck AS (
-    SELECT DISTINCT ON (waits.file_id, CASE WHEN waits.file_id IS NULL THEN waits.inbox_path END)
+    SELECT DISTINCT ON (waits.file_id, CASE WHEN waits.file_id IS NULL THEN coalesce(waits.inbox_path, waits.dataset_id) END)
         waits.*, array_position($8, cause) AS rank
     FROM (TABLE messages UNION ALL TABLE states) AS waits LEFT JOIN files ON files.id = waits.file_id
     WHERE cause IS NOT NULL
     -- A job that is under way makes up for whatever has become of its message.
-    AND (message_id IS NULL OR queue NOT IN ('ingest', 'rearchive', 'archived') OR claim_token IS NULL OR state = 'failed')
-    ORDER BY waits.file_id, CASE WHEN waits.file_id IS NULL THEN waits.inbox_path END, rank, message_id
+    AND NOT (
+        message_id IS NOT NULL AND claim_token IS NOT NULL AND cause <> 'accession_conflict' AND queue = ANY (CASE state
+            WHEN 'verified' THEN '{{accession}}' WHEN 'ready' THEN '{{clear}}' WHEN 'failed' THEN '{{}}'
+            ELSE '{{ingest, rearchive, archived}}'
+        END::text[])
+    )
+    ORDER BY waits.file_id, CASE WHEN waits.file_id IS NULL THEN coalesce(waits.inbox_path, waits.dataset_id) END, rank, message_id
 ), numbered AS (
     SELECT *, count(*) OVER (PARTITION BY rank) AS files, row_number() OVER (PARTITION BY rank ORDER BY since) AS place
     FROM stuck WHERE $9::text IS NULL OR cause = $9

@@ -31,7 +31,7 @@ from sda_common.runtime.health import Dependency
 from sda_common.runtime.relay import Relay
 from sda_common.runtime.settings import DaemonSettings
 from sda_common.states import State
-from sda_common.storage import load_storage
+from sda_common.storage import has_storage, load_storage
 from sda_common.storage.base import Storage
 
 log = structlog.get_logger()
@@ -54,6 +54,8 @@ class Daemon:
         self.broker = Broker(BrokerSettings.load(), self.worker)
         self.claims = Claims(self.database, self.worker, self.settings.lease)
         self.relay = Relay(self.database, self.broker, name)
+        self.key_ids: list[str] = []
+        """Of the private keys that it holds, for `sda keys` to see."""
         self._name = name
         self._dependencies: dict[object, Dependency] = {
             self.database: Dependency("database", partial(self.database.run_once, schema.require_current)),
@@ -72,6 +74,9 @@ class Daemon:
         self._dependencies[storage] = Dependency(name, lambda: asyncio.to_thread(storage.check, writing=writing))
         self._closing.callback(storage.close)
         return storage
+
+    def storage_if_set(self, name: str, *, writing: bool = False) -> Storage | None:
+        return self.storage(name, writing=writing) if has_storage(name) else None
 
     def handle(
         self,
@@ -153,7 +158,7 @@ class Daemon:
             await dependency.checked.wait()
         log.info("started", worker=self.worker, port=port)
         await self._dependencies[self.database].wait_until_up()
-        await presence.report(self.database, self.worker, self._name, self.troubles)
+        await presence.report(self.database, self.worker, self._name, self.key_ids, self.troubles)
 
     def _with_database(self, work: Work) -> Work:
         async def when_it_is_up() -> None:

@@ -44,7 +44,9 @@ class Setbacks:
         self._retry_seconds = retry_seconds
 
     async def postpone(self, envelope: Envelope, why: Postponed | Outage) -> None:
-        code, seconds = ("outage", _SECONDS_AFTER_OUTAGE) if isinstance(why, Outage) else (None, why.at_most_seconds)
+        code, seconds = (
+            ("outage", _SECONDS_AFTER_OUTAGE) if isinstance(why, Outage) else (why.code, why.at_most_seconds)
+        )
 
         async def write(sql: Sql) -> None:
             await dead_letters.adopt(sql, envelope)

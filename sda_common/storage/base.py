@@ -1,4 +1,4 @@
-"""The one interface to an inbox or an archive."""
+"""The one interface to an inbox, an archive or any other place where the node keeps things."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -92,6 +92,14 @@ class Storage(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Remove the object and any unfinished write to it. Neither has to exist."""
+
+    @abstractmethod
+    def remove(self, entry: Entry) -> None:
+        """Remove this version of an object. Raises Changed if there is another, and leaves unfinished writes alone."""
+
+    @abstractmethod
+    def uncache(self, key: str) -> None:
+        """Have the next read come from the storage itself, and not from this machine's memory."""
 
     @abstractmethod
     def partials(self, key: str | None = None) -> list[Partial]:

@@ -20,7 +20,6 @@ from sda_common.storage.base import (
     Missing,
     NotAFile,
     Partial,
-    Reader,
     Replay,
     Storage,
     exactly,
@@ -60,7 +59,7 @@ class PosixStorage(Storage):
             return _entry(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
 
     @contextmanager
-    def open(self, key: str) -> Iterator[Reader]:
+    def open(self, key: str) -> Iterator["_Reader"]:
         with ExitStack() as stack:
             with self._volume.folder_of(key) as (folder, name):
                 _entry(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
@@ -90,6 +89,17 @@ class PosixStorage(Storage):
         with suppress(Missing), self._volume.folder_of(key) as (folder, name):
             os.unlink(name, dir_fd=folder)
             os.fsync(folder)
+
+    def remove(self, entry: Entry) -> None:
+        with self._volume.folder_of(entry.key) as (folder, name):
+            if _entry(entry.key, os.stat(name, dir_fd=folder, follow_symlinks=False)).version != entry.version:
+                raise Changed(f"{entry.key} has been replaced")
+            os.unlink(name, dir_fd=folder)
+            os.fsync(folder)
+
+    def uncache(self, key: str) -> None:
+        with self.open(key) as reader:
+            os.posix_fadvise(reader.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def partials(self, key: str | None = None) -> list[Partial]:
         with self._volume.watching_for_outage():
@@ -142,7 +152,7 @@ def _entry(key: str, status: os.stat_result) -> Entry:
 class _Reader:
     def __init__(self, volume: Volume, file: int, entry: Entry) -> None:
         self._volume = volume
-        self._file = file
+        self.descriptor = file
         self.entry = entry
 
     def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
@@ -151,7 +161,7 @@ class _Reader:
         with self._volume.watching_for_outage():
             while begin < end:
                 buffer = buffers.next(min(size, end - begin))
-                got = os.preadv(self._file, [buffer], begin)
+                got = os.preadv(self.descriptor, [buffer], begin)
                 begin += got
                 if not got or begin >= min(next_look, end):
                     self._look_up(begin, short=not got)
@@ -161,7 +171,7 @@ class _Reader:
     def _look_up(self, offset: int, *, short: bool) -> None:
         """What is done every few megabytes and after the last, however small the reads are."""
         checkpoint()
-        if short or _entry(self.entry.key, os.fstat(self._file)).identity != self.entry.identity:
+        if short or _entry(self.entry.key, os.fstat(self.descriptor)).identity != self.entry.identity:
             raise Changed(f"{self.entry.key} changed while it was read")
         if offset < self.entry.size:  # the disk works while we compute
-            os.posix_fadvise(self._file, offset + 2 * CHUNK_SIZE, 2 * CHUNK_SIZE, os.POSIX_FADV_WILLNEED)
+            os.posix_fadvise(self.descriptor, offset + 2 * CHUNK_SIZE, 2 * CHUNK_SIZE, os.POSIX_FADV_WILLNEED)

@@ -74,6 +74,14 @@ class S3Storage(Storage):
         with suppress(Missing):
             run(self._bucket.request("delete_object", key))
 
+    def remove(self, entry: Entry) -> None:
+        if self.stat(entry.key).version != entry.version:
+            raise Changed(f"{entry.key} has been replaced")
+        run(self._bucket.request("delete_object", entry.key))
+
+    def uncache(self, key: str) -> None:
+        """Every read goes to the server."""
+
     def partials(self, key: str | None = None) -> list[Partial]:
         found = []
         query = {"Prefix": self._bucket.prefix + key} if key else {}  # MinIO takes a whole key here, or nothing

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import Field, HttpUrl, SecretStr
@@ -21,6 +22,17 @@ class StorageSettings(TlsSettings):
     @property
     def uses_tls(self) -> bool:
         return self.is_s3 and (self.s3_endpoint is None or self.s3_endpoint.scheme == "https")
+
+    def overlaps(self, prefix: str, environment: Mapping[str, str]) -> bool:
+        """Whether another storage is in the same place, or one of the two is inside the other."""
+        ours, theirs = Path(self.location), Path(environment[f"{prefix}LOCATION"])
+        if self.is_s3:
+            endpoint = environment.get(f"{prefix}S3_ENDPOINT")
+            if self.s3_endpoint != (HttpUrl(endpoint) if endpoint else None):
+                return False
+        elif ours.exists() and theirs.exists() and ours.samefile(theirs):  # one volume, mounted twice
+            return True
+        return ours.is_relative_to(theirs) or theirs.is_relative_to(ours)
 
     def check(self) -> None:
         if not self.is_s3 and not Path(self.location).is_absolute():

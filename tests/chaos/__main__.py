@@ -15,7 +15,7 @@ from tests.chaos.traffic import Traffic
 from tests.chaos.vandal import vandalise
 from tests.harness.rig import rigged
 
-# By seed, so that three seeds cover each kind of inbox and archive.
+# By seed, so that three seeds cover each kind of inbox and archive. The backup is of the inbox's kind.
 STORAGE = [{"inbox": "s3", "archive": "posix"}, {"inbox": "s3", "archive": "s3"}, {"inbox": "posix", "archive": "s3"}]
 SECONDS_TO_RECOVER = 180
 
@@ -29,7 +29,7 @@ async def until_none(find_faults):
 
 async def chaos(folder, seed, file_count, fault_count):
     storage, started = STORAGE[seed % len(STORAGE)], time.monotonic()
-    async with rigged(folder, storage=storage, replicas=2) as rig:
+    async with rigged(folder, storage=storage | {"backup": storage["inbox"]}, replicas=2) as rig:
         traffic, done = Traffic(rig, random.Random(seed), file_count), Counter()
         async with asyncio.TaskGroup() as uploading:
             # Each fault is aimed at a burst of files that are on their way.
@@ -61,7 +61,8 @@ def main():
     if faults := asyncio.run(chaos(folder, options.seed, options.files, options.faults)):
         sys.exit("\n".join([*faults[:20], f"FAILED with {len(faults)} faults. The node's logs are in {folder}."]))
     shutil.rmtree(folder)
-    print("passed: every good file completed, every bad one was answered, and the archive holds the right bodies")
+    print("passed: every good file completed, every bad one was answered, both copies are right,")
+    print("and the datasets have their files, which are gone from the inbox")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ async def faults_in_answers(traffic):
     """From Central EGA's side alone."""
     faults = []
     for upload in traffic.uploads:
-        if not (announced := upload.received("inbox")) or any(m["operation"] != "upload" for m in announced):
+        announced = {message["operation"] for message in upload.received("inbox")}
+        if announced != {"upload"} and (announced or not traffic.is_mapped(upload)):  # it may be cleared before that
             faults.append(f"{upload.key}: not announced as just an upload")
         if reason := traffic.reasons.get(upload.filepath):
             answers = upload.received("error", "verified", "completed")
@@ -32,24 +33,48 @@ async def faults_in_answers(traffic):
 
 async def faults_in_archive(rig, traffic):
     try:
-        return await _faults_in_archive(rig, {upload.key: upload for upload in traffic.uploads if upload.plaintext})
+        good = {upload.key: upload for upload in traffic.uploads if upload.plaintext}
+        return (
+            await _faults_in_datasets(rig, traffic)
+            or await _faults_in_copies(rig, rig.archive, good)
+            or await _faults_in_copies(rig, rig.storage("backup"), good)
+        )
     except Outage as outage:
         return [str(outage)]
 
 
-async def _faults_in_archive(rig, good):
+async def _faults_in_datasets(rig, traffic):
+    faults = []
+    for name, uploads in traffic.datasets.items():
+        query = "SELECT accession_id FROM datasets JOIN dataset_files ON dataset_id = id WHERE id = $1 AND status = $2"
+        if {row[0] for row in await rig.database.fetch(query, name, "released")} != {u.accession_id for u in uploads}:
+            faults.append(f"{name}: not released with its last list")
+    kept = {upload.key for upload in traffic.uploads if not traffic.is_mapped(upload)}
+    faults += [f"{key}: wrongly in or out of the inbox" for key in kept ^ await keys_in(rig.inbox)]
+    # Until the inbox daemon has noticed each removal, it could yet announce one.
+    unnoticed = await rig.database.fetch("SELECT inbox_path FROM inbox_entries WHERE inbox_path <> ALL($1)", kept)
+    return faults + [f"{path}: its removal has not been noticed" for (path,) in unnoticed] or await faults_in_answers(
+        traffic
+    )
+
+
+async def keys_in(storage):
+    return {entry.key for entry in (await in_thread(storage.scan)).entries}
+
+
+async def _faults_in_copies(rig, storage, good):
     rows = await rig.database.fetch("SELECT * FROM files LEFT JOIN headers ON file_id = id")
     ready = {body_key(row["id"]): row for row in rows if row["state"] == "ready"}
     faults = [f"{row['inbox_path']}: left {row['state']}" for row in rows if row["state"] not in ("ready", "rejected")]
     if sorted(row["inbox_path"] for row in ready.values()) != sorted(good):
         faults.append("the ready files are not exactly the good uploads, once each")
-    faults += [f"{key}: a body too many or too few" for key in await rig.bodies() ^ ready.keys()]
+    faults += [f"{key}: a body too many or too few" for key in await keys_in(storage) ^ ready.keys()]
     for key in (None, *(body_key(row["id"]) for row in rows)):  # a restarted MinIO lists uploads only by their key
-        faults += [f"{partial.key}: an unfinished write" for partial in await in_thread(rig.archive.partials, key)]
+        faults += [f"{partial.key}: an unfinished write" for partial in await in_thread(storage.partials, key)]
     query = "SELECT reason FROM outbox WHERE status = 'dead' OR attempts > 0"
     faults += [f"an attempt was used up: {row['reason']}" for row in await rig.database.fetch(query)]
     return faults or [
         f"{row['inbox_path']}: header and body are not the upload"
         for key, row in ready.items()
-        if row["header"] + await in_thread(read, rig.archive, key) != good[row["inbox_path"]].content
+        if row["header"] + await in_thread(read, storage, key) != good[row["inbox_path"]].content
     ]

@@ -9,7 +9,7 @@ from tests.harness.uploads import encrypt, flip, key_pair
 
 class Traffic:
     def __init__(self, rig, random, count):
-        self.uploads, self.reasons = [], {}
+        self.uploads, self.reasons, self.datasets = [], {}, {}
         self._rig, self._random, self._sent = rig, random, 0
         self._by_name, self._answered = {}, set()
         for number in range(count):
@@ -18,7 +18,18 @@ class Traffic:
 
     async def send_up_to(self, count, tasks):
         burst, self._sent = self.uploads[self._sent : count], count
+        self._rig.central.spawn(self._map(f"EGAD{count:011}", [upload for upload in burst if upload.plaintext]))
         await asyncio.wait([tasks.create_task(self._upload(upload)) for upload in burst], timeout=3)
+
+    def is_mapped(self, upload):
+        return any(upload is member for members in self.datasets.values() for member in members)
+
+    async def _map(self, dataset, good):
+        """Before the files are ready, and then once more with a longer list. The last file stays out of both."""
+        self.datasets[dataset] = good[:-1]
+        await self._rig.central.order("mapping", dataset, good[: len(good) // 2])
+        await self._rig.central.order("release", dataset)
+        await self._rig.central.order("mapping", dataset, good[:-1])
 
     def _plan(self, user, filepath):
         random = self._random

@@ -87,6 +87,8 @@ class Kubelet:
         match volume:
             case {"persistentVolumeClaim": {"claimName": name}}:
                 return self.claim(name)
+            case {"emptyDir": _}:
+                files = {}
             case {"secret": {"secretName": name}}:
                 files = self.secrets[name]
             case {"configMap": {"name": name}}:

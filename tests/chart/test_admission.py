@@ -48,10 +48,8 @@ def servers(tools, home, token):
             "endpoint-reconciler-type": "none",
             "token-auth-file": home.path / "tokens",
             "tls-cert-file": home.path / "cert",
-            **{
-                f"{use}-key-file": home.path / "key"
-                for use in ("tls-private", "service-account", "service-account-signing")
-            },
+            "service-account-key-file": home.path / "cert",
+            **dict.fromkeys(["tls-private-key-file", "service-account-signing-key-file"], home.path / "key"),
             "service-account-issuer": "test",
         },
     }
@@ -73,7 +71,7 @@ async def kubectl(helm, tmp_path_factory):
         try:
             for name, program in servers(helm.tools, home, token):
                 await supervisor.start(name, program)
-            await eventually(lambda: not run("create", "serviceaccount", "default").returncode, 120)
+            await eventually(lambda: not run("create", "serviceaccount", "default").returncode, 60)
             kinds = [definition(api, kind) for api, kinds in OTHERS.items() for kind in kinds]
             levels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
             run("apply", "--filename=-", objects=kinds).check_returncode()

@@ -63,17 +63,25 @@ def test_storage_is_writable_only_for_those_that_write(releases):
         (name, mount["mountPath"])
         for name in DAEMONS
         for mount in releases["posix"].pods[name]["containers"][0]["volumeMounts"]
-        if not mount["readOnly"]
+        if not mount["readOnly"] and mount["name"] != "scratch"
     }
-    assert writable == {("ingest", "/storage/archive"), ("janitor", "/storage/archive")}
-    assert {name for name in DAEMONS if "s3-writer" in dict(secrets(releases["s3"].pods[name]))} == {
-        "ingest",
-        "janitor",
+    writers = {
+        "inbox": ["mapper"],
+        "archive": ["ingest", "janitor"],
+        "backup": ["finalize", "janitor"],
+        "catalog": ["janitor"],
+    }
+    assert writable == {(name, f"/storage/{storage}") for storage, names in writers.items() for name in names}
+    logins = {
+        (name, secret) for name in DAEMONS for secret, _ in secrets(releases["s3"].pods[name]) if "writer" in secret
+    }
+    assert logins == {
+        (name, f"{bucket}-writer") for bucket in ("inbox", "archive", "catalog") for name in writers[bucket]
     }
 
 
 def test_network_policies_open_only_what_is_needed(releases):
-    release, common = releases["s3"], {53, 5432, 5671}
+    release, common = releases["s3"], {53, 5353, 5432, 5671}
     assert release.of_kind("NetworkPolicy").keys() == release.pods.keys()
     beyond = {name: release.egress_ports(name) - common for name in ("interceptor", "verify", "api", "notify")}
     assert beyond == {"interceptor": set(), "verify": {443}, "api": {15671}, "notify": {587}}
@@ -102,6 +110,7 @@ def test_a_daemons_own_values_win_even_if_false_or_zero(helm):
 def test_keda_and_not_the_deployment_counts_the_replicas(releases):
     scaled = releases["s3"].of_kind("ScaledObject")
     queues = {name: each["spec"]["triggers"][0]["metadata"]["queueName"] for name, each in scaled.items()}
+    assert environment(releases["s3"].pods["verify"]["containers"][0])["SDA_CONCURRENCY"] == "4"
     assert queues == {"ingest": "ingest", "verify": "archived"}
     assert {name for name, each in releases["s3"].of_kind("Deployment").items() if "replicas" not in each["spec"]} == {
         *scaled
@@ -110,7 +119,13 @@ def test_keda_and_not_the_deployment_counts_the_replicas(releases):
 
 def test_the_shipped_rules_and_dashboard_arrive_whole(releases):
     rules, dashboard = ((CHART / "monitoring" / name).read_text() for name in ("alerts.yaml", "grafana.json"))
-    assert releases["s3"].of_kind("PrometheusRule")["alerts"]["spec"] == yaml.safe_load(rules)
+    [given], [shipped] = (
+        releases["s3"].of_kind("PrometheusRule")["alerts"]["spec"]["groups"],
+        yaml.safe_load(rules)["groups"],
+    )
+    for ours, theirs in zip(given["rules"], shipped["rules"], strict=True):
+        assert ours["expr"].count('{namespace="default",') == theirs["expr"].count("sda_")
+        assert ours | {"expr": ours["expr"].replace('namespace="default",', "").replace("{}", "")} == theirs
     assert json.loads(releases["s3"].of_kind("ConfigMap")["dashboard"]["data"]["fega-sda.json"]) == json.loads(
         dashboard
     )
@@ -136,6 +151,7 @@ def test_two_storages_can_share_a_claim(helm):
         ("posix", {"defaults": {"settings": {"SDA_LOG_LEVL": "debug"}}}, "'SDA_LOG_LEVL' not allowed"),
         ("posix", {"defaults": {"settings": {"SDA_SMTP_PASSWORD": "x"}}}, "'SDA_SMTP_PASSWORD' not allowed"),
         ("posix", {"ingress": {"enabled": True, "host": "a.org"}}, "missing property 'tlsSecret'"),
+        ("posix", {"subscribers": {"desk": {"emial": "a@b"}}}, "'emial' not allowed"),
         ("s3", {"storage": {"inbox": {"claim": "too"}}}, "'/storage/inbox'"),
     ],
 )

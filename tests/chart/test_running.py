@@ -9,8 +9,10 @@ from types import SimpleNamespace
 import aiohttp
 import psutil
 import pytest
+import yaml
 from crypt4gh.keys import c4gh
 
+from charts.schema import CHART
 from sda.local import installer
 from sda.local.certificates import Authority
 from sda.local.home import HOST, Home, write_private
@@ -67,14 +69,22 @@ async def site(tmp_path):
 
 
 def values_for(site):
-    port, s3 = site.home.port, {"endpoint": str(site.bucket.s3_endpoint), "bucket": "archive"}
-    return {
-        "database": {"host": HOST, "port": port("postgres"), "name": "node", "owner": "keeper"},
-        "broker": {"host": HOST, "port": port("rabbitmq"), "managementPort": port("management"), "vhost": "fega/1"},
-        "storage": {"inbox": {"claim": "inbox", "s3": None}, "archive": {"s3": s3}},
-        "defaults": {"settings": {"SDA_WATCH_INTERVAL_SECONDS": 0.2, "SDA_WATCH_SETTLE_SECONDS": 0}},
-        "daemons": {"notify": {"settings": {"SDA_SMTP_HOST": HOST, "SDA_SMTP_PORT": port("mail")}}},
+    """The S3 example, with this site's addresses and the inbox on a claim."""
+    values, port = yaml.safe_load((CHART / "examples/s3.yaml").read_text()), site.home.port
+    values["database"] |= {"host": HOST, "port": port("postgres"), "name": "node", "owner": "keeper"}
+    values["broker"] |= {
+        "host": HOST,
+        "port": port("rabbitmq"),
+        "managementPort": port("management"),
+        "vhost": "fega/1",
     }
+    values["storage"]["inbox"] = {"claim": "inbox"}
+    for name in ("archive", "catalog"):
+        values["storage"][name]["s3"] |= {"endpoint": str(site.bucket.s3_endpoint), "bucket": f"archive/{name}"}
+        values["storage"][name]["s3"]["tls"] = values["database"]["tls"]
+    values["defaults"]["settings"] = {"SDA_WATCH_INTERVAL_SECONDS": 0.2, "SDA_WATCH_SETTLE_SECONDS": 0}
+    values["daemons"]["notify"]["settings"] |= {"SDA_SMTP_HOST": HOST, "SDA_SMTP_PORT": port("mail")}
+    return values
 
 
 def secrets_for(site):
@@ -95,7 +105,7 @@ def secrets_for(site):
             f"sda-{name}-certificate": {"tls.crt": site.client.cert, "tls.key": site.client.key}
             for name in (*DAEMONS, "owner")
         },
-        **dict.fromkeys(["s3-reader", "s3-writer"], s3),
+        **{f"{bucket}-{role}": s3 for bucket in ("archive", "catalog") for role in ("reader", "writer")},
     }
 
 
@@ -108,7 +118,7 @@ async def has_made(minio, bucket):
 
 
 async def test_the_chart_installs_a_node_that_takes_a_file_to_ready(helm, site):
-    release = helm.render("s3", values_for(site))
+    release = helm.render(None, values_for(site))
     kubelet = Kubelet(site.home.path, site.supervisor, release, secrets_for(site))
 
     await asyncio.gather(kubelet.run_to_end("install"), kubelet.run_to_end("install", "-at-once"))

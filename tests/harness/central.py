@@ -63,6 +63,10 @@ class Central:
         async with await aio_pika.connect(self.settings.address, ssl_context=self.settings.tls_context()) as connection:
             await (await connection.channel()).default_exchange.publish(message, "to_fega")
 
+    async def order(self, kind, dataset_id, uploads=None):
+        listed = {} if uploads is None else {"accession_ids": [upload.accession_id for upload in uploads]}
+        return await self.send({"type": kind, "dataset_id": dataset_id, **listed})
+
     def received(self, user, filepath, *keys, **fields):
         return [
             message

@@ -98,6 +98,12 @@ class Upload:
         query = "SELECT event FROM events JOIN files ON files.id = file_id WHERE inbox_path = $1 ORDER BY events.id"
         return [row["event"] for row in await self.rig.database.fetch(query, self.key)]
 
+    async def until_event(self, event):
+        async def happened():
+            return event in await self.events()
+
+        await eventually(happened)
+
     async def bodies(self):
         return {body_key(row["id"]) for row in await self.rows()} & await self.rig.bodies()
 

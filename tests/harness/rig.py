@@ -32,6 +32,7 @@ class Rig:
         self.node, self.central, self.database = node, central, database
         self.supervisor = node.supervisor
         self.inbox, self.archive = session.storage("inbox"), session.storage("archive")
+        self.storage = session.storage
         self.public_key = read_public_key(node.path / "archive.pub")
 
     async def sda(self, *arguments, stdin=b"", **settings):

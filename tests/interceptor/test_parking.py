@@ -30,6 +30,7 @@ async def parked(rig, correlation_id):
         (b'{"type": "ingest", "user": 7, "filepath": "a"}', "user: Input should be a valid string"),
         (b'{"type": "ingest", "user": "a"}', "filepath: Field required"),
         (b'{"type": "ingest", "user": "a", "filepath": "\\ud800"}', "filepath: "),
+        (b'{"type": "mapping", "dataset_id": "EGAD00000000001"}', "needs accession_ids"),
         (b'{"type": "mapping", "dataset_id": "EGAD1", "accession_ids": []}', "dataset_id: "),
     ],
     ids=range(11),

@@ -3,7 +3,6 @@ import json
 from uuid import UUID, uuid4
 
 import aio_pika
-import pytest
 
 from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
@@ -59,18 +58,6 @@ async def test_a_heartbeat_is_counted_and_dropped(posix):
         lambda: posix.metric_exceeds(before, "interceptor", "sda_central_messages_total", type="heartbeat")
     )
     assert not await posix.database.fetch("SELECT FROM outbox WHERE correlation_id = $1", correlation_id)
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        {"type": "mapping", "dataset_id": "EGAD00000000001", "accession_ids": ["EGAF000000000012"]},
-        {"type": "release", "dataset_id": "EGAD00000000001"},
-        {"type": "deprecate", "dataset_id": "EGAD00000000001"},
-    ],
-)
-async def test_dataset_messages_go_to_their_queue(posix, message):
-    assert await take_from(posix, "mappings", await posix.central.send(message)) == message
 
 
 async def test_confidential_bodies_are_passed_on_and_kept_nowhere_else(posix):

@@ -34,6 +34,7 @@ from sda_common.storage.layout import InboxLayout, body_key
 from tests.harness import uploads
 from tests.harness.journey import read, stream
 from tests.harness.uploads import checksums
+from verify.proving import Prover
 from verify.verifying import Verifier
 
 PRIVATE, PUBLIC = uploads.key_pair()
@@ -51,7 +52,7 @@ def handlers_of(database, inbox, archive):
         "ingest": (messages.Ingest, ingest.ingest),
         "cancel": (messages.Cancel, ingest.cancel),
         "discard": (messages.Discard, ingest.discard),
-        "archived": (messages.Archived, Verifier(database, claims, archive, keyring).verify),
+        "archived": (messages.Archived, Verifier(claims, Prover(database, archive, keyring)).verify),
         "accession": (messages.Accession, Finalizer(database, InboxLayout()).finalize),
     }
 

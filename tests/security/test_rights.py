@@ -13,7 +13,9 @@ from sda_common.messaging.broker import BrokerSettings
 from tests.harness.journey import Upload
 
 MAY = {
-    "SELECT header FROM headers": {"verify"},
+    "SELECT header FROM headers": {"verify", "janitor"},
+    "DELETE FROM dataset_files WHERE false": {"mapper"},
+    "INSERT INTO rotations (key_id) SELECT '' WHERE false": set(),
     "SELECT FROM tokens": {"api"},
     "INSERT INTO tokens (name) SELECT '' WHERE false": set(),
     "DELETE FROM actions WHERE false": set(),

@@ -12,3 +12,5 @@ broker:
 storage:
   inbox: {claim: sda-inbox}
   archive: {claim: sda-archive}
+  backup: {claim: sda-backup}
+  catalog: {claim: sda-catalog}

@@ -18,13 +18,16 @@ storage:
     s3: &s3
       endpoint: https://s3.example.org
       bucket: inbox
-      readSecret: s3-reader
-      writeSecret: s3-writer
+      readSecret: inbox-reader
+      writeSecret: inbox-writer
       tls: {caSecret: internal-ca}
       peers:
         - ipBlock: {cidr: 192.0.2.0/24}
   archive:
-    s3: {<<: *s3, bucket: archive}
+    s3: {<<: *s3, bucket: archive, readSecret: archive-reader, writeSecret: archive-writer}
+  backup: {claim: sda-backup}
+  catalog:
+    s3: {<<: *s3, bucket: catalog, readSecret: catalog-reader, writeSecret: catalog-writer}
 
 defaults: {replicas: 2}
 daemons:
@@ -48,6 +51,8 @@ keda: {secret: sda-keda}
 ingress: {enabled: true, host: sda.example.org, tlsSecret: sda-example-org}
 monitoring: {serviceMonitor: true, rules: true, dashboard: true}
 networkPolicy:
+  dns:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
   api:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ingress}}
   metrics:

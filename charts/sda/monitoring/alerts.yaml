@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "Nobody consumes the queue {{ $labels.queue }}"
           runbook: docs/runbook.md#a-daemon-is-down
+      - alert: SdaDaemonGone
+        expr: max by (daemon) (max_over_time(sda_workers[1d])) unless max by (daemon) (sda_workers)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No {{ $labels.daemon }} is running, though one was within the last day"
+          runbook: docs/runbook.md#a-daemon-is-down
       - alert: SdaDependencyDown
         expr: min by (dependency) (sda_dependency_up) == 0
         for: 5m
@@ -67,3 +74,32 @@ groups:
         annotations:
           summary: "No janitor is at work, so most other alerts are blind"
           runbook: docs/runbook.md#a-daemon-is-down
+      - alert: SdaFileUnreadable
+        expr: max(sda_archive_files{condition="unreadable"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} archived files have no good copy, or do not decrypt"
+          runbook: docs/runbook.md#a-copy-is-damaged
+      - alert: SdaCopyDamaged
+        expr: max(sda_archive_files{condition="damaged"}) > 0 or sum(increase(sda_repairs_total[1d])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A storage has damaged or lost a body"
+          runbook: docs/runbook.md#a-copy-is-damaged
+      - alert: SdaFixityOverdue
+        expr: max(sda_archive_age_seconds{of="check"}) > 180 * 86400 or max(sda_archive_files{condition="unchecked"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A fixity check has failed, or is long overdue"
+          runbook: docs/runbook.md#checks-or-catalogs-are-overdue
+      - alert: SdaCatalogOverdue
+        expr: >-
+          (max(sda_archive_age_seconds{of="catalog"}) or vector(1e9)) > 3 * 86400
+          and on () max(sda_files{state="ready"}) > 0
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "No recent catalog holds the headers, so the database has the only copy of some"
+          runbook: docs/runbook.md#checks-or-catalogs-are-overdue

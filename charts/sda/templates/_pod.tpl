@@ -47,7 +47,7 @@ containers:
       {{- range $name, $port := .needs.ports }}
       - {name: {{ $name }}, containerPort: {{ $port.number }}}
       {{- end }}
-    {{- range $probe, $path := dict "startup" "/live" "liveness" "/live" "readiness" "/ready" }}
+    {{- range $probe, $path := dict "startup" "/live" "liveness" "/live" "readiness" (.needs.readyAt | default "/ready") }}
     {{ $probe }}Probe: {{ merge (dict "httpGet" (dict "path" $path "port" "health")) (get $.values.probes $probe) | toJson }}
     {{- end }}
     {{- include "sda.container" . | nindent 4 }}
@@ -109,7 +109,9 @@ volumeMounts:
     {{- end }}
   {{- end }}
 env:
-  {{- range $name, $value := merge (deepCopy .wiring.env) .values.settings }}
+  {{- /* A pod that took more messages than KEDA counts for it would leave the new pods idle. */}}
+  {{- $scaled := and .needs.queue .values.autoscaling.enabled | empty | ternary dict (dict "SDA_CONCURRENCY" .values.autoscaling.messagesPerReplica) }}
+  {{- range $name, $value := mergeOverwrite $scaled .values.settings .wiring.env }}
   {{- /* As JSON, a large number keeps its digits. Kubernetes would expand $(NAME). */}}
   - {name: {{ $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | replace "$" "$$" | quote }}}
   {{- end }}

@@ -64,7 +64,8 @@ The templates below add to these, which they get as `out`.
 {{- end }}
 
 {{- define "sda.wiring.storage" }}
-{{- range $name, $access := .needs.storage }}
+{{- $more := and .Values.storage.backup .needs.storageWithBackup | default dict }}
+{{- range $name, $access := merge dict (.needs.storage | default dict) $more }}
   {{- $prefix := printf "SDA_%s_" (upper $name) }}
   {{- $storage := get $.Values.storage $name | default dict }}
   {{- if $storage.claim }}

@@ -25,7 +25,9 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "sda.metadata" (dict "root" . "name" "alerts" "labels" $labels) | nindent 2 }}
-spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+{{- /* Only this namespace's metrics, or a healthy test node would hide the faults of the real one. */}}
+{{- $ours := printf "${1}{namespace=%q,${2}}" .Release.Namespace }}
+spec: {{- regexReplaceAll `(sda_\w+)(?:\{([^}]*)\})?` (.Files.Get "monitoring/alerts.yaml") $ours | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

@@ -8,10 +8,11 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   {{- include "sda.metadata" . | nindent 2 }}
-  {{- if .needs.provisions }}
+  {{- if eq .name "install" }}
   annotations:  {{- /* The job runs before the rest of the release exists, perhaps where all traffic is denied. */}}
     helm.sh/hook: {{ .needs.when }}
     helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
   {{- end }}
 spec:
   podSelector:
@@ -25,7 +26,7 @@ spec:
     - {ports: [{port: {{ . }}}], from: {{ get $policy . | toJson }}}
     {{- end }}
   egress:
-    - {ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}], to: {{ toJson $policy.dns }}}
+    - {ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 5353, protocol: UDP}, {port: 5353}], to: {{ toJson $policy.dns }}}
     {{- range concat (include "sda.wiring" . | fromJson).egress .values.egress | uniq }}
     - {{ toJson . }}
     {{- end }}

@@ -21,5 +21,10 @@ def migrate(json: Json = False) -> None:
         return applied
 
     applied = session.run(set_up)
-    done = f"The schema is {'now' if applied else 'already'} at version {max(MIGRATIONS)}."
+    version = max(MIGRATIONS)
+    done = (
+        f"The schema is now at version {version}."
+        if applied
+        else f"The schema is already at version {version} or later."
+    )
     output.report({"version": max(MIGRATIONS), "applied": applied}, json, lambda _: output.say(done))

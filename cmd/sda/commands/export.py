@@ -18,9 +18,6 @@ def export(
     from sda_common.crypt4gh.keys import Keyring
     from sda_common.operations import lookup
 
-    if not out.parent.is_dir():
-        raise typer.BadParameter(f"the folder {out.parent} does not exist", param_hint="--output")
-
     async def write(node: session.Session) -> lookup.FileView:
         database = await node.database()
         file = await lookup.find(database, node.layout, reference)

@@ -19,6 +19,7 @@ def up(
     folder: Annotated[Path, typer.Option("--dir", file_okay=False, help="Where the node keeps everything.")],
     storage: Annotated[StorageKind | None, typer.Option(help="For inbox and archive. A new node has posix.")] = None,
     inbox: Annotated[StorageKind | None, typer.Option(help="For the inbox, if it is to differ.")] = None,
+    backup: Annotated[bool, typer.Option("--backup", help="Keep a second copy in DIR/backup, from now on.")] = False,
     central: Annotated[
         Central, typer.Option(help="With none, you play Central EGA at SDA_CENTRAL_URL.")
     ] = Central.STAND_IN,
@@ -38,6 +39,7 @@ def up(
     if unknown := set(without or ()) - set(node.DAEMONS):
         raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(node.DAEMONS)}", param_hint="--without")
     kinds = {name: str(kind) for name, kind in {"inbox": inbox or storage, "archive": storage}.items() if kind}
+    kinds |= {"backup": "posix"} if backup else {}
     options = node.Options(kinds, central == Central.STAND_IN, without or (), replicas, tls)
 
     async def serve(_: session.Session) -> None:

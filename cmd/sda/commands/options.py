@@ -15,6 +15,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="A UUID, an accession ID, a correlation ID or USER/PATH.")
 ]
+DatasetId = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's accession ID.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="At most this many.")]
 Offset = Annotated[int, typer.Option(min=0, max=10**9, help="Skip this many.")]
 

@@ -19,8 +19,7 @@ _CHECKS: dict[str, Check] = {
     "broker rights": broker.rights,
     "link": broker.link,
     "keys": node.keys,
-    "inbox": partial(node.storage, "inbox"),
-    "archive": partial(node.storage, "archive"),
+    **{name: partial(node.storage, name) for name in ("inbox", "archive", "backup", "catalog")},
     "workers": node.workers,
 }
 _COLOURS = {"ok": "green", "fault": "red", "skipped": "dim"}

@@ -17,10 +17,12 @@ from sda_common.errors import Rejection, SdaError
 from sda_common.operations import status
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.settings import DaemonSettings
+from sda_common.storage import OPTIONAL, has_storage
 from sda_common.storage.base import Missing
 from sda_common.storage.layout import InboxLayout, body_key
 
 _OPTIONAL_DAEMONS = ("inbox", "api", "notify")
+_FINE = (None, "daemon: draining")  # as old workers are after an upgrade
 _OLDEST_AND_NEWEST = """
     (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
     UNION (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since DESC LIMIT 1)
@@ -61,6 +63,8 @@ async def keys(session: Session) -> list[Flaw]:
 
 
 async def storage(name: str, session: Session) -> list[Flaw]:
+    if name in OPTIONAL and not has_storage(name, session.environment):
+        raise Skipped(f"SDA_{name.upper()}_LOCATION is not set here")
     found = session.storage(name)
     await in_thread(found.check)
     with suppress(SdaError):
@@ -68,7 +72,7 @@ async def storage(name: str, session: Session) -> list[Flaw]:
             try:
                 await in_thread(found.stat, body_key(file_id))
             except Missing:
-                fix = "Check that SDA_ARCHIVE_LOCATION is this database's archive. If it is, restore the body."
+                fix = "Check that SDA_ARCHIVE_LOCATION is this database's archive. If it is, run `sda fixity check`."
                 return [Flaw(f"The body of the ready file {file_id} is missing.", fix)]
     return []
 
@@ -81,5 +85,5 @@ async def workers(session: Session) -> list[Flaw]:
     absent = set(topology.DAEMONS) - {worker.daemon for worker in live} - set(_OPTIONAL_DAEMONS)
     return [
         *(Flaw(f"No sda-{daemon} is running.", f"Start sda-{daemon}.") for daemon in sorted(absent)),
-        *(Flaw(f"{w.name} waits for {w.waiting_for}", "Bring that back.") for w in live if w.waiting_for),
+        *(Flaw(f"{w.name} waits for {w.waiting_for}", "Bring that back.") for w in live if w.waiting_for not in _FINE),
     ]

@@ -38,6 +38,12 @@ def answer_to(body: bytes) -> Message | None:
     return None
 
 
+async def send(order: Message) -> None:
+    broker = Broker(BrokerSettings.load("SDA_CENTRAL_"), "central")
+    async with broker.connected():
+        await broker.publish(Envelope(uuid4(), TO_FEGA, order.encode(), str(uuid4())), "")
+
+
 async def stand_in() -> None:
     broker = Broker(BrokerSettings.load("SDA_CENTRAL_"), "central")
 

@@ -38,17 +38,22 @@ S = TypeVar("S", bound=Settings)
 
 DAEMONS = topology.DAEMONS
 SERVERS = ("postgres", "rabbitmq", "minio", "minio-tls", "epmd")
-STORAGES = ("inbox", "archive")
+STORAGES = ("inbox", "archive", "catalog")
 
 _HOLDERS_OF_THE_KEY = ("ingest", "verify")
-_CHOSEN_BY_THE_NODE = re.compile("SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|HTTP|KEY|PRIVATE|PUBLIC)_")
+_CHOSEN_BY_THE_NODE = re.compile(
+    "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|BACKUP|CATALOG|HTTP|KEY|PRIVATE|PUBLIC)_"
+)
 _SECONDS_TO_START = 120
 
 
 @dataclass(frozen=True)
 class Options:
     storage: Mapping[str, str] = field(default_factory=dict)
-    """`posix` or `s3`, for `inbox` and `archive`. By default as at the last start, or else `posix`."""
+    """`posix` or `s3`, for `inbox`, `archive`, `catalog` and, if there is to be one, `backup`.
+
+    By default as at the last start, or else `posix`.
+    """
     stand_in: bool = True
     without: Collection[str] = ()
     replicas: int = 1
@@ -120,7 +125,7 @@ class LocalNode:
 
     def _storage_kinds(self) -> dict[str, str]:
         kinds = self.home.memory.storage
-        for name in STORAGES:
+        for name in dict.fromkeys([*STORAGES, *self.options.storage]):
             wanted = self.options.storage.get(name)
             if kinds.setdefault(name, wanted or "posix") != (wanted or kinds[name]):
                 raise SdaError(f"The node in {self.path} has its {name} on {kinds[name]}. Use another folder.")
@@ -146,20 +151,20 @@ class LocalNode:
             "BROKER": {"URL": self.rabbitmq.url(), "MANAGEMENT_URL": self.rabbitmq.management_url},
             "CENTRAL": {"URL": self.rabbitmq.central_url},
         }
-        groups |= {name.upper(): self.minio.settings(name) for name in STORAGES if kinds[name] == "s3"}
+        groups |= {name.upper(): self.minio.settings(name) for name in kinds if kinds[name] == "s3"}
         if self._authority:
             for part, pem in self._authority.issue("client")._asdict().items():
                 write_private(path := self.path / "tls" / f"{part}.pem", pem)
                 for group in groups.values():
                     group[f"TLS_{part.upper()}"] = str(path)
-        groups |= {name.upper(): {"LOCATION": str(self.path / name)} for name in STORAGES if kinds[name] == "posix"}
+        groups |= {name.upper(): {"LOCATION": str(self.path / name)} for name in kinds if kinds[name] == "posix"}
         return {
             "SDA_WATCH_INTERVAL_SECONDS": "0.5",
             "SDA_WATCH_SETTLE_SECONDS": "3",
             **{k: v for k, v in os.environ.items() if k.startswith("SDA_") and not _CHOSEN_BY_THE_NODE.match(k)},
             **{f"SDA_{name}_{key}": value for name, group in groups.items() for key, value in group.items()},
             "SDA_PUBLIC_KEY": str(public_key),
-            "SDA_PRIVATE_KEYS": str(private_key),
+            "SDA_PRIVATE_KEYS": ",".join(map(str, dict.fromkeys([private_key, *sorted(self.path.glob("*.key"))]))),
             "SDA_KEY_PASSPHRASE": self.home.password("archive key"),
             "SDA_HTTP_PORT": "0",
             "SDA_API_PORT": "0",
@@ -175,7 +180,7 @@ class LocalNode:
             await self._provide_token(database)
         finally:
             await database.close()
-        for name in STORAGES:
+        for name in kinds:
             if kinds[name] == "posix":
                 (self.path / name / MARKER).mkdir(parents=True, exist_ok=True)
             else:

@@ -1,0 +1,1 @@
+"""Keeps the datasets, and clears their files from the inbox."""

@@ -1,0 +1,18 @@
+from mapper.clearing import Clearer
+from mapper.mapping import Mapper
+from sda_common.messaging.messages import Clear, DatasetOrder
+from sda_common.runtime.daemon import Daemon, run
+
+
+def build(daemon: Daemon) -> None:
+    inbox = daemon.storage("inbox")
+    daemon.handle(DatasetOrder, Mapper(daemon.database).apply)
+    daemon.handle(Clear, Clearer(daemon.database, daemon.claims, inbox).clear, needs=[inbox])
+
+
+def main() -> None:
+    run("mapper", build)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""Central EGA's orders about datasets. They arrive in any order, and the one that was journalled last wins."""
+
+from dataclasses import dataclass
+
+import structlog
+
+from sda_common.database.connection import Database, Sql
+from sda_common.errors import NodeProblem, Postponed, Refusal
+from sda_common.messaging.envelope import Envelope
+from sda_common.messaging.messages import Clear, DatasetOrder
+
+log = structlog.get_logger()
+
+_STATUS_AFTER = {"release": "released", "deprecate": "deprecated"}
+_NAMED = 5
+
+# A message may be older than a restored database, and its number would then outrank all that follow.
+_IS_JOURNALLED = "SELECT true FROM journal WHERE id = $1 AND dataset_id = $2"
+_REGISTER = "INSERT INTO datasets (id) VALUES ($1) ON CONFLICT DO NOTHING"
+_SET_STATUS = """
+    UPDATE datasets
+    SET status = $3, status_order = $2, status_since = CASE status WHEN $3 THEN status_since ELSE now() END
+    WHERE id = $1 AND status_order < $2
+"""
+_TAKE_TURN = (
+    "UPDATE datasets SET mapping_order = $2, mapped_at = now() WHERE id = $1 AND mapping_order < $2 RETURNING true"
+)
+_READY = "SELECT accession_id FROM files WHERE accession_id = ANY($1) AND state = 'ready'"
+_REPLACE = """
+    WITH removed AS (
+        DELETE FROM dataset_files WHERE dataset_id = $1 AND accession_id IN (
+            SELECT accession_id FROM dataset_files WHERE dataset_id = $1 EXCEPT SELECT unnest($2::text[])
+        ) RETURNING accession_id, 'unmapped' AS event
+    ), added AS (
+        INSERT INTO dataset_files SELECT $1, unnest($2) ON CONFLICT DO NOTHING RETURNING accession_id, 'mapped' AS event
+    )
+    INSERT INTO events (file_id, event, detail, correlation_id)
+    SELECT id, event, $1, $3 FROM (TABLE removed UNION ALL TABLE added) AS changes JOIN files USING (accession_id)
+    WHERE state = 'ready'
+"""
+_CLEAR = f"""
+    INSERT INTO outbox (routing_key, body, correlation_id, file_id)
+    SELECT '{Clear.routing_key}', convert_to(json_build_object('file_id', id)::text, 'UTF8'), $2, id FROM files
+    WHERE accession_id = ANY($1) AND state = 'ready' AND NOT inbox_cleared
+"""
+
+
+@dataclass(frozen=True)
+class Mapper:
+    database: Database
+
+    async def apply(self, order: DatasetOrder, envelope: Envelope) -> None:
+        """Give a dataset its list of files, once they are all ready, or its status."""
+        if not await self.database.fetchval(_IS_JOURNALLED, envelope.journal_id, order.dataset_id):
+            raise Refusal(NodeProblem.INVALID_MESSAGE, "the journal has no such order from Central EGA")
+        await self.database.execute(_REGISTER, order.dataset_id)
+        if order.type == "mapping":
+            await self.database.transact(lambda sql: _map(sql, order, envelope))
+        else:
+            await self.database.execute(_SET_STATUS, order.dataset_id, envelope.journal_id, _STATUS_AFTER[order.type])
+        log.info("dataset handled", dataset_id=order.dataset_id, type=order.type)
+
+
+async def _map(sql: Sql, order: DatasetOrder, envelope: Envelope) -> None:
+    if await sql.fetchval(_TAKE_TURN, order.dataset_id, envelope.journal_id):
+        wanted = set(order.accession_ids or ())
+        await _require_ready(sql, _READY, wanted)  # first without locks, since an early mapping comes again and again
+        await _require_ready(sql, f"{_READY} FOR SHARE", wanted)  # which holds off a cancel
+        await sql.execute(_REPLACE, order.dataset_id, wanted, envelope.correlation_id)
+        await sql.execute(_CLEAR, wanted, envelope.correlation_id)
+
+
+async def _require_ready(sql: Sql, query: str, wanted: set[str]) -> None:
+    if awaited := sorted(wanted - {accession_id for (accession_id,) in await sql.fetch(query, wanted)}):
+        named = ", ".join(awaited[:_NAMED]) + ", ..." * (len(awaited) > _NAMED)
+        raise Postponed(f"{len(awaited):,} of its {len(wanted):,} files are not ready: {named}", code="mapping_waits")

@@ -1,0 +1,17 @@
+import typer
+
+from sda.commands.options import Json
+
+
+def audit(json: Json = False) -> None:
+    """Compare the database with the archive and the backup, both ways, by name and size. Exits with 1 on a mismatch."""
+    from sda import archive_views, auditing, output, session
+    from sda_common.storage import has_storage
+
+    async def compare(node: session.Session) -> list[auditing.Mismatch]:
+        database, names = await node.database(), ["archive", "backup"] if has_storage("backup") else ["archive"]
+        return [each for name in names for each in await auditing.audit(database, name, node.storage(name))]
+
+    found = session.run(compare)
+    output.report(found, json, archive_views.print_mismatches)
+    raise typer.Exit(1 if found else 0)

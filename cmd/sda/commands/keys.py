@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sda.commands.options import Json
+
+app = typer.Typer(name="keys", help="The node's keys.")
+
+
+@app.command("list")
+def list_keys(json: Json = False) -> None:
+    """List each public key with the number of files whose headers it opens. Needs no private key."""
+    import os
+
+    from sda import output, rotating, session, views
+    from sda_common.crypt4gh.keys import Keyring
+
+    keyring = Keyring.load() if os.environ.get("SDA_PRIVATE_KEYS") else Keyring([])
+    output.report(
+        session.with_database(lambda database: rotating.list_keys(database, keyring)), json, views.print_records
+    )
+
+
+@app.command()
+def rotate(
+    to: Annotated[Path, typer.Option(metavar="NEW.pub", help="The new public key.")], json: Json = False
+) -> None:
+    """Encrypt every header for a new key, while the node runs. If it is interrupted, run it again.
+
+    SDA_PRIVATE_KEYS must have the old keys and the new, here and in ingest and verify. Exits with 1 if any header could
+    not be opened.
+    """
+    from sda import archive_views, output, rotating, session
+    from sda.public_keys import read_public_key
+    from sda_common.crypt4gh.keys import Keyring, id_of
+    from sda_common.database.connection import Database
+
+    async def run(database: Database) -> rotating.Rotation:
+        rotator = rotating.Rotator(database, Keyring.load(), id_of(read_public_key(to)))
+        total = await rotator.begin(session.actor())
+        with output.progress("Rotating") as show:
+            return await rotator.run(lambda done: show(done, total))
+
+    result = session.with_database(run)
+    output.report(result, json, archive_views.print_rotation)
+    raise typer.Exit(1 if result.unopened else 0)

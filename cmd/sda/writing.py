@@ -1,0 +1,23 @@
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from sda_common.errors import SdaError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears whole and durably at the block's end, or not at all."""
+    if not path.parent.is_dir():
+        raise SdaError(f"The folder {path.parent} does not exist.")
+    if path.exists() and not path.is_file():
+        raise SdaError(f"{path} is not a regular file.")
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".sda-") as folder:
+        with (partial := Path(folder) / "partial").open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file)
+        partial.replace(path)

@@ -1,0 +1,55 @@
+"""Decrypting a file's body from the archive, and telling whose fault it is if that fails."""
+
+from dataclasses import dataclass
+
+from sda_common.concurrency import in_thread
+from sda_common.crypt4gh.header import Header, OpenHeader
+from sda_common.crypt4gh.keys import Keyring
+from sda_common.database import files
+from sda_common.database.claims import Claim
+from sda_common.database.connection import Database
+from sda_common.errors import Failure, NodeProblem, Rejection, UploadProblem
+from sda_common.storage import copies
+from sda_common.storage.base import Chunks, Storage
+from sda_common.storage.copies import Damage
+from verify.checksums import READ_SIZE, Plaintext, checksum
+from verify.decrypting import BadSegment
+
+
+@dataclass(frozen=True)
+class Prover:
+    database: Database
+    archive: Storage
+    keyring: Keyring
+
+    async def prove(self, claim: Claim) -> Plaintext:
+        """Raises Damage if the archive is at fault, and Rejection if the upload was."""
+        header = await self.database.run(lambda sql: files.header_of(sql, claim.file))
+        return await in_thread(self._prove, claim, header or b"")
+
+    def _prove(self, claim: Claim, stored_header: bytes) -> Plaintext:
+        file, header = claim.file, self._open(stored_header)
+        with copies.opened(self.archive, file.body) as body:
+            try:
+                plaintext = checksum(claim.track(body.chunks(size=READ_SIZE)), header)
+            except BadSegment:
+                plaintext = _look_closer(copies.proven(claim.track(body.chunks()), file.body), header)
+        if plaintext.seal != file.body_seal:
+            raise Damage("its segments are not the same")
+        return plaintext
+
+    def _open(self, stored_header: bytes) -> OpenHeader:
+        try:
+            return self.keyring.open(Header.parse(stored_header))
+        except Rejection as rejection:  # ingest opened it, so the uploader is not to blame
+            raise Failure(NodeProblem.KEY_MISSING) from rejection
+
+
+def _look_closer(proven_body: Chunks, header: OpenHeader) -> Plaintext:
+    """Decrypt again, with the body's SHA-256: only bytes that are provably the uploader's may be blamed on them."""
+    try:
+        return checksum(proven_body, header)
+    except BadSegment as segment:
+        for _ in proven_body:
+            pass
+        raise Rejection(UploadProblem.SEGMENT_DAMAGED, str(segment)) from segment

@@ -1,0 +1,50 @@
+"""How well the archive is keeping."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from sda_common.database.connection import Database
+from sda_common.database.files import COLUMNS, File
+from sda_common.operations.lookup import FileView
+
+HAS_DAMAGE = """
+    state = 'ready' AND (archive_copy <> 'good' OR backup_copy IN ('damaged', 'missing') OR decrypt_fault IS NOT NULL)
+"""
+_HEALTH = f"""
+    SELECT
+        count(*) AS damaged,
+        count(*) FILTER (
+            WHERE decrypt_fault IS NOT NULL OR archive_copy <> 'good' AND backup_copy IS DISTINCT FROM 'good'
+        ) AS unreadable,
+        (SELECT count(*) FROM files WHERE state = 'ready' AND coalesce(backup_copy, 'pending') = 'pending')
+            AS without_backup,
+        (SELECT count(*) FROM files WHERE state = 'ready' AND check_failed_at IS NOT NULL) AS unchecked,
+        (SELECT min(coalesce(checked_at, state_since)) FROM files WHERE state = 'ready') AS oldest_check,
+        (SELECT max(taken_at) FROM catalogs) AS last_catalog
+    FROM files WHERE {HAS_DAMAGE}
+"""
+_DAMAGED = f"SELECT {COLUMNS} FROM files WHERE {HAS_DAMAGE} ORDER BY checked_at DESC, id LIMIT $1 OFFSET $2"
+
+
+class Health(BaseModel):
+    """The counts are of ready files."""
+
+    damaged: int
+    """With any bad copy."""
+    unreadable: int
+    """Of those, with no good one, or found not to decrypt."""
+    unchecked: int
+    """Whose last scheduled check could not be finished."""
+    without_backup: int
+    oldest_check: datetime | None
+    """A file's verification counts as its first check."""
+    last_catalog: datetime | None
+
+
+async def health(database: Database) -> Health:
+    return Health(**(await database.fetch(_HEALTH))[0])
+
+
+async def damaged(database: Database, limit: int | None, offset: int = 0) -> list[FileView]:
+    return [FileView.of(File.of(row)) for row in await database.fetch(_DAMAGED, limit, offset)]

@@ -1,0 +1,141 @@
+import asyncio
+import os
+from uuid import uuid4
+
+import asyncpg
+import pytest
+
+from sda_common.messaging.envelope import Envelope
+from sda_common.messaging.messages import DatasetOrder
+from sda_common.operations import datasets, dead_letters
+from tests.harness.journey import Upload, read
+from tests.harness.waiting import eventually
+
+
+async def ready(rig, user, *names):
+    uploads = [await rig.upload(user, name) for name in names]
+    for upload in uploads:
+        await upload.expect("inbox")
+    await asyncio.gather(*(upload.ready() for upload in uploads))
+    return uploads
+
+
+async def settled(rig, correlation_id):
+    query = "SELECT bool_and(status = 'handled') FROM outbox WHERE correlation_id = $1"
+    await eventually(lambda: rig.database.fetchval(query, correlation_id))
+
+
+async def state_of(rig, dataset):
+    found = await datasets.report(rig.database, dataset, None, 0)
+    return found.status, sorted(file.filepath for file in found.files)
+
+
+async def test_a_mapped_files_upload_is_removed_and_only_an_uploaders_removal_is_announced(either, user, dataset):
+    mapped, unmapped = await ready(either, user, "mapped", "unmapped")
+
+    await either.central.order("mapping", dataset, [mapped])
+    await mapped.until_event("inbox copy removed")
+
+    assert [entry.key for entry in either.inbox.scan().entries if user in entry.key] == [unmapped.key]
+    either.inbox.delete(unmapped.key)
+    await unmapped.expect("inbox", operation="remove")
+    assert [message["operation"] for message in mapped.received("inbox")] == ["upload"]
+    await mapped.put()
+    await mapped.expect("inbox", operation="upload", count=2)
+
+
+async def test_only_the_upload_that_was_archived_is_removed(posix, user, dataset):
+    touched, replaced, gone = uploads = await ready(posix, user, "touched", "replaced", "gone")
+    async with posix.without("inbox"):
+        os.utime(posix.node.path / "inbox" / touched.key)
+        newer = await posix.upload(user, "replaced")
+        posix.inbox.delete(gone.key)
+
+        await posix.central.order("mapping", dataset, uploads)
+
+        for upload, fate in ((touched, "removed"), (replaced, "kept"), (gone, "gone")):
+            await upload.until_event(f"inbox copy {fate}")
+    assert read(posix.inbox, newer.key) == newer.content
+    await gone.expect("inbox", operation="remove")
+
+
+async def test_the_last_order_wins_however_they_arrive(posix, user, dataset):
+    a, b, c = await ready(posix, user, *"abc")
+    orders = [("release", None), ("mapping", [a, b]), ("deprecate", None), ("mapping", [b, c, c])]
+    sent = [await posix.central.order(kind, dataset, uploads) for kind, uploads in orders]
+    for correlation_id in sent:
+        await settled(posix, correlation_id)
+    assert await state_of(posix, dataset) == ("deprecated", ["b", "c"])
+
+    for correlation_id in sent[:2]:  # the broker delivers the older two once more
+        await posix.database.execute("UPDATE outbox SET status = 'unsent' WHERE correlation_id = $1", correlation_id)
+        await settled(posix, correlation_id)
+    assert await state_of(posix, dataset) == ("deprecated", ["b", "c"])
+
+
+async def test_an_early_mapping_waits_and_shows_as_stuck(posix, user, dataset):
+    [first], late = await ready(posix, user, "first"), await posix.upload(user, "late")
+    assert (await posix.sda("central", "map", dataset, first.key, late.accession_id)).status == 0
+    await settled(posix, await posix.central.order("release", dataset))
+
+    async def stuck():
+        return [each for each in (await posix.sda("stuck", "--json")).json if each["dataset_id"] == dataset]
+
+    [waiting] = await eventually(stuck)
+    assert (waiting["cause"], waiting["detail"]) == (
+        "mapping_waits",
+        f"1 of its 2 files are not ready: {late.accession_id}",
+    )
+    shown = (await posix.sda("datasets", "show", dataset.lower(), "--json")).json
+    assert (shown["status"], shown["files"], shown["waiting"]) == ("released", [], waiting["detail"])
+    assert read(posix.inbox, first.key) == first.content
+
+    await late.ready()
+    await late.until_event("mapped")
+    assert await state_of(posix, dataset) == ("released", ["first", "late"])
+    assert dataset in (await posix.sda("datasets", "list")).out
+
+
+async def test_an_order_from_before_a_restore_cannot_outrank_later_ones(posix, dataset):
+    order = DatasetOrder(type="deprecate", dataset_id=dataset)
+    async with (broker := posix.broker()).connected():
+        await broker.publish(Envelope(letter := uuid4(), "mappings", order.encode(), None, journal_id=10**9))
+    await eventually(lambda: posix.database.fetchval("SELECT status = 'dead' FROM outbox WHERE id = $1", letter))
+    await dead_letters.discard(posix.database, letter, "test")
+    await settled(posix, await posix.central.order("release", dataset))
+    assert await state_of(posix, dataset) == ("released", [])
+
+
+async def test_a_corrected_mapping_ends_the_wait(posix, user, dataset):
+    [file] = await ready(posix, user, "a")
+    wrong = await posix.central.order("mapping", dataset, [file, posix.new_upload(user, "never")])
+    await posix.central.order("mapping", dataset, [file])
+    await settled(posix, wrong)
+    assert await state_of(posix, dataset) == ("registered", ["a"])
+
+
+async def test_a_file_cannot_be_cancelled_while_it_is_in_a_dataset(posix, user, dataset):
+    [file] = await ready(posix, user, "a")
+    await posix.central.order("mapping", dataset, [file])
+    await file.until_event("mapped")
+
+    await file.send("cancel")
+    await file.until_event("cancel refused")
+    [outcome] = (await posix.sda("files", "cancel", file.key, "--json")).json
+    assert outcome["result"] == f"left alone: it is in the dataset {dataset}"
+    with pytest.raises(asyncpg.CheckViolationError):
+        await posix.database.execute("UPDATE files SET state = 'cancelled' WHERE inbox_path = $1", file.key)
+
+    await posix.central.order("mapping", dataset, [])
+    await file.until_event("unmapped")
+    await file.send("cancel")
+    await file.in_state("cancelled")
+
+
+async def test_uploads_with_the_same_content_are_mapped_together(posix, user, dataset):
+    [first] = await ready(posix, user, "first")
+    twin = await Upload(posix, user, "twin", first.content, first.plaintext).put()
+    await twin.ready()
+    await posix.central.order("mapping", dataset, [first])
+    await twin.until_event("inbox copy removed")
+    assert await state_of(posix, dataset) == ("registered", ["first", "twin"])
