@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/sda demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test-with-tools: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest tests/with_tools

@@ -29,6 +29,19 @@ IMPATIENT = {
 }
 
 
+# Tests of these folders get a second POSIX node, in another process.
+ON_THE_SECOND_NODE = {"api", "faults", "janitor", "mapper", "notify", "preservation", "security"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests of a node run in one process and in one order, so each node starts once and each run is the same."""
+    for item in items:
+        used = {*item.fixturenames, *((getattr(item, "callspec", None) and [item.callspec.params.get("either")]) or ())}
+        posix = f"posix {1 + (item.path.parent.name in ON_THE_SECOND_NODE)}"
+        item.add_marker(pytest.mark.xdist_group("s3" if "s3" in used else posix if "posix" in used else item.path.stem))
+
+
 async def _node(request, folder, **options):
     async with rigged(folder, settings=IMPATIENT, **options) as rig:
         yield rig

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from pydantic import DirectoryPath, Field, SecretStr
 from pydantic_settings import SettingsConfigDict
+from tenacity import retry, retry_if_exception_message, stop_after_attempt, wait_random
 
 from sda import topology
 from sda.session import Session
@@ -63,6 +64,13 @@ class LinkSettings(Settings):
             raise SettingError(self.variable("url"), "must start with amqps:// or amqp://")
 
 
+# RabbitMQ looks before it creates, so of two runs at once, one can be told that a user already exists.
+@retry(
+    retry=retry_if_exception_message(match=".*already_exists"),
+    stop=stop_after_attempt(10),
+    wait=wait_random(0, 1),
+    reraise=True,
+)
 async def apply_to_broker(environment: Mapping[str, str]) -> dict[str, int]:
     """Return how many definitions of each kind there were."""
     management, link = (
