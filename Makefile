@@ -7,6 +7,7 @@ demo: .venv/installed
 	$(BIN)/sda demo
 
 test: .venv/installed
+	$(BIN)/python -m compileall -q cmd sda_common  # the tests start hundreds of processes
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test-with-tools: .venv/installed

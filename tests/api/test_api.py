@@ -89,7 +89,7 @@ async def test_a_bad_request_gets_a_reason(http, viewer, path, status):
 
 
 async def test_an_operator_acts_under_the_tokens_name(posix, http, operator, user):
-    rejected, verified = await Upload(posix, user, "bad", b"plain").put(), await posix.upload(user)
+    rejected, verified = await Upload(posix, user, "bad", b"plain").put(), await posix.announced(user)
     await rejected.send("ingest")
     await rejected.expect("error")
     await verified.verified()
@@ -106,7 +106,7 @@ async def test_an_operator_acts_under_the_tokens_name(posix, http, operator, use
 
 
 async def test_a_form_needs_its_csrf_token_our_origin_and_an_operator(posix, http, operator, viewer, user):
-    upload = await posix.upload(user)
+    upload = await posix.announced(user)
     cancel = f"/files/{(await upload.in_state('uploaded'))['id']}/cancel"
     elsewhere = [{"Origin": "https://elsewhere.example"}, {"Sec-Fetch-Site": "cross-site"}]
 

@@ -16,7 +16,7 @@ MOVES = {
     "uploaded": {"submitted", "cancelled"},
     "submitted": {"archived", "rejected", "failed", "cancelled"},
     "archived": {"verified", "submitted", "rejected", "failed", "cancelled"},
-    "verified": {"ready", "failed", "cancelled"},
+    "verified": {"ready", "submitted", "failed", "cancelled"},
     "ready": {"cancelled"},
     "rejected": {"submitted", "cancelled"},
     "failed": {"submitted", "archived", "verified", "cancelled"},

@@ -78,7 +78,7 @@ async def test_an_id_is_shared_by_the_same_content_and_refused_to_other_content(
 
 
 async def test_an_accession_for_a_cancelled_file_completes_nothing(posix, user):
-    upload = await posix.upload(user)
+    upload = await posix.announced(user)
     await upload.verified()
     await upload.send("cancel")
     await upload.in_state("cancelled")

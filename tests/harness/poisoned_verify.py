@@ -5,13 +5,13 @@ import signal
 import time
 
 from verify import __main__ as daemon
-from verify.verifying import Verifier
+from verify.proving import Prover
 
 KILLS, RAISES, LINGERS = 6666, 5555, 4444
-prove = Verifier._prove
+prove = Prover._prove
 
 
-def sabotaged(self, claim, header):
+def sabotaged(self, claim, *rest):
     size = claim.file.body_size - 28
     if size == KILLS:
         time.sleep(0.2)
@@ -20,9 +20,9 @@ def sabotaged(self, claim, header):
         raise ArithmeticError("a bug that one file sets off")
     if size == LINGERS:
         time.sleep(1)
-    return prove(self, claim, header)
+    return prove(self, claim, *rest)
 
 
 if __name__ == "__main__":
-    Verifier._prove = sabotaged
+    Prover._prove = sabotaged
     daemon.main()

@@ -45,6 +45,11 @@ class Rig:
     async def upload(self, user, filepath="sample.c4gh", size=1000):
         return await self.new_upload(user, filepath, size).put()
 
+    async def announced(self, user, filepath="sample.c4gh", size=1000):
+        """For a test that cancels: an upload that is announced only after that is a new file."""
+        await (upload := await self.upload(user, filepath, size)).expect("inbox")
+        return upload
+
     @asynccontextmanager
     async def endless_upload(self, user, name="endless", size=8 * 2**30):
         """A sparse file on a POSIX inbox that takes many seconds to copy, under a name that is not announced."""

@@ -51,7 +51,7 @@ async def test_a_trigger_with_a_corrected_checksum_is_a_new_try(posix, user):
 
 
 async def test_cancel_works_in_every_state(posix, user):
-    uploads = {state: await posix.upload(user, state) for state in ("uploaded", "archived", "verified", "failed")}
+    uploads = {state: await posix.announced(user, state) for state in ("uploaded", "archived", "verified", "failed")}
     uploads["rejected"] = await Upload(posix, user, "rejected", b"plain").put()
     for state in ("verified", "failed"):
         await uploads[state].verified()
@@ -64,7 +64,7 @@ async def test_cancel_works_in_every_state(posix, user):
             await upload.send("cancel")
             await upload.in_state("cancelled")
             assert await upload.leaves_nothing()
-    await (await posix.upload(user, "later")).ready()
+    await (await posix.announced(user, "later")).ready()
     assert not uploads["archived"].received("verified", "error")
 
 
@@ -80,13 +80,13 @@ async def test_cancel_stops_a_copy_while_every_worker_is_busy(posix, user):
             await upload.send("ingest")
             await upload.send("cancel")
             await upload.in_state("cancelled")
-        await (await posix.upload(user)).ready()
+        await (await posix.announced(user)).ready()
         assert await running.leaves_nothing()
         assert await posix.metric("ingest", "sda_read_bytes_total") < 8 * 2**30
 
 
 async def test_cancel_stops_a_verification(s3, user):
-    upload = await s3.upload(user, size=80 * 2**20)
+    upload = await s3.announced(user, size=80 * 2**20)
     async with s3.slowed("verify") as proxy:
         await upload.send("ingest")
         await proxy.holding.wait()
@@ -97,7 +97,7 @@ async def test_cancel_stops_a_verification(s3, user):
 
 async def test_the_order_that_central_ega_sent_last_wins(posix, user):
     orders = ["ingest cancel", "cancel ingest", "ingest cancel ingest", "ingest ingest cancel", "ingest cancel cancel"]
-    uploads = [await posix.upload(user, f"{order}.part") for order in orders]
+    uploads = [await posix.announced(user, f"{order}.part") for order in orders]
     # While ingest is away, its two queues fill, and so lose the order between them.
     async with posix.without("ingest"):
         for upload, order in zip(uploads, orders, strict=True):
@@ -130,7 +130,7 @@ async def test_the_order_survives_interceptors_that_die(posix, user):
 
 
 async def test_a_cancelled_file_with_an_accession_keeps_its_body_for_30_days(posix, user):
-    upload = await posix.upload(user)
+    upload = await posix.announced(user)
     await upload.ready()
     await upload.send("cancel")
     row = await upload.in_state("cancelled")
@@ -148,7 +148,7 @@ async def test_a_new_upload_to_a_path_is_a_new_file_and_harms_none(posix, user, 
     await bad.send("ingest", **fields)
     await bad.expect("error")
     for _ in range(2):
-        upload = await posix.upload(user, "a")
+        upload = await posix.announced(user, "a")
         await upload.send("ingest", **fields)
         await upload.completed()
     for _ in range(2):
@@ -196,7 +196,7 @@ async def test_a_trigger_without_a_checksum_is_held_to_what_the_inbox_announced(
 
 
 async def test_cancel_works_while_the_inbox_is_away(posix, user):
-    upload = await posix.upload(user)
+    upload = await posix.announced(user)
     await upload.verified()
     with posix.unmounted("inbox"):
         await upload.send("cancel")

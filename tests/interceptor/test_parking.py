@@ -33,7 +33,7 @@ async def parked(rig, correlation_id):
         (b'{"type": "mapping", "dataset_id": "EGAD00000000001"}', "needs accession_ids"),
         (b'{"type": "mapping", "dataset_id": "EGAD1", "accession_ids": []}', "dataset_id: "),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 async def test_an_unreadable_message_is_parked_as_it_came(posix, body, reason):
     correlation_id = await posix.central.send(body)

@@ -67,7 +67,7 @@ async def test_a_rejected_file_is_looked_at_again_once_its_key_is_added(posix, u
 
 
 async def test_a_filter_cancels_ready_files_only_when_it_names_their_state(posix, user):
-    ready, verified = await posix.upload(user, "ready"), await posix.upload(user, "verified")
+    ready, verified = await posix.announced(user, "ready"), await posix.announced(user, "verified")
     await ready.ready()
     await verified.verified()
 
@@ -126,7 +126,7 @@ async def test_the_shell_completes_commands_and_states(posix):
 
 
 async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_is_merely_listed_as_stuck(posix, user):
-    upload = await posix.upload(user)
+    upload = await posix.announced(user)
     await upload.verified()
     chosen = await actions.select(posix.database, Filter(user=user))
     await upload.completed()
@@ -148,7 +148,7 @@ async def failing(rig, daemon, right):
 
 
 async def test_a_discarded_order_never_takes_effect(posix, user):
-    upload = await posix.upload(user)
+    upload = await posix.announced(user)
     await upload.ready()
     async with failing(posix, "ingest", "UPDATE (applied) ON journal"):
         await upload.send("cancel")
@@ -170,7 +170,7 @@ async def test_retry_uses_the_accession_that_finalize_failed_on(posix, user):
 
 
 async def test_retry_sends_a_lost_trigger_or_cancel_again(posix, user):
-    upload = await posix.upload(user)
+    upload = await posix.announced(user)
     await upload.expect("inbox")
     for kind, state in (("ingest", "verified"), ("cancel", "cancelled")):
         async with posix.without("ingest"):

@@ -27,10 +27,10 @@ async def test_every_metric_and_label_that_is_queried_is_exported(posix, user, t
         exported = "".join([(await posix.get(daemon, "/metrics"))[1] for daemon in DAEMONS])
 
     for query in QUERIES:
-        labels = re.findall(r'(\w+)[=!]~?=?"', query) + re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
-        for metric in re.findall(r"sda_\w+", query):
+        grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
+        for metric, matchers in re.findall(r"(sda_\w+)({.*?})?", query):
             samples = "".join(re.findall(rf"^{metric}[{{ ].*", exported, re.MULTILINE))
             assert samples, metric
-            assert "absent" in query or all(f'{label}="' in samples for label in labels), query
+            assert all(f'{label}="' in samples for label in grouped + re.findall(r"(\w+)[=!]", matchers)), query
     assert user not in exported
     assert "private-name" not in exported

@@ -64,7 +64,7 @@ async def test_answers_have_the_fields_and_properties_of_the_protocol(posix, use
     assert UUID(announced.correlation_id)
     for message in (announced, verified, completed):
         assert (message.amqp.content_type, message.amqp.delivery_mode) == ("application/json", 2)
-    assert await upload.events() == ["uploaded", "submitted", "archived", "verified", "ready"]
+    assert await upload.events() == ["uploaded", "submitted", "archived", "verified", "backed up", "ready"]
 
 
 async def test_an_s3_inbox_goes_with_a_posix_archive(s3, user, tmp_path):
@@ -72,7 +72,7 @@ async def test_an_s3_inbox_goes_with_a_posix_archive(s3, user, tmp_path):
     archive = {"SDA_ARCHIVE_LOCATION": str(tmp_path)} | {
         f"SDA_ARCHIVE_TLS_{part}": "" for part in ("CA", "CERT", "KEY")
     }
-    async with s3.changed("ingest", "verify", **archive):
+    async with s3.changed("ingest", "verify", "finalize", **archive):
         upload = await s3.upload(user, size=20 * 2**20)
         row = await upload.ready()
     assert upload.content.endswith((tmp_path / body_key(row["id"])).read_bytes())

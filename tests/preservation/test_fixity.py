@@ -22,7 +22,7 @@ def put(storage, key, content):
 
 
 async def archived(rig, user, name="a"):
-    upload = await rig.upload(user, name)
+    upload = await rig.announced(user, name)
     key = body_key((await upload.ready())["id"])
     return upload, key, read(rig.archive, key)
 

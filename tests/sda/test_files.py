@@ -27,6 +27,7 @@ async def test_a_file_is_found_by_any_reference(posix, user):
         ("sent", "files.verified"),
         ("received", "accession"),
         ("sent", "accession"),
+        ("event", "backed up"),
         ("event", "ready"),
         ("sent", "files.completed"),
     ]

@@ -78,7 +78,7 @@ async def test_light_and_dark_differ(page):
 
 
 async def test_a_hostile_name_is_text_on_every_page_and_the_buttons_work(posix, page, user):
-    upload = await posix.upload(user, HOSTILE)
+    upload = await posix.announced(user, HOSTILE)
     await upload.verified()
     await upload.send("accession", decrypted_checksums=checksums(b"other"))
     for path in ("/", "/stuck"):
