@@ -3,12 +3,13 @@
 import argparse
 import asyncio
 
-from benchmarks import large_files, million, quiet, small_files
+from benchmarks import large_files, million, quiet, sftp, small_files
 from benchmarks.figures import Bench
 
 PARTS = {
     "posix": large_files.on_posix,
     "s3": large_files.on_s3,
+    "sftp": sftp.upload,
     "small": small_files.rate_and_latency,
     "growth": small_files.growth,
     "million": million.with_a_million_files,

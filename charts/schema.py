@@ -13,8 +13,8 @@ NEEDS = yaml.safe_load((CHART / "needs.yaml").read_text())
 
 # The chart has values for these, and a second way to set them would leave the mounts and policies behind.
 _SET_BY_THE_CHART = re.compile(
-    r"SDA_(DATABASE|BROKER|CENTRAL|LINK|LOGINS|HTTP|API|DRAIN|MEMORY|PRIVATE|KEY|PUBLIC|CACHE|NOTIFY_SUBSCRIBERS)_"
-    r"|SDA_\w+_(LOCATION|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
+    r"SDA_(DATABASE|BROKER|CENTRAL|DIRECTORY(?!_CACHE)|DEMO|LINK|LOGINS|HTTP|API|DRAIN|MEMORY|PRIVATE|KEY|PUBLIC|CACHE|NOTIFY_SUBSCRIBERS)_"
+    r"|SDA_SFTP_(HOST|PORT)|SDA_\w+_(LOCATION|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
 )
 
 TEXT, SWITCH, ANY_MAP = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
@@ -26,6 +26,12 @@ TEXTS = {"type": "object", "additionalProperties": TEXT}
 def fields(*required, **properties):
     rules = {"type": "object", "additionalProperties": False, "properties": properties}
     return rules | ({"required": list(required)} if required else {})
+
+
+def optional(*required, **properties):
+    """A part whose required values are so only if it is enabled."""
+    rules = {"if": {"properties": {"enabled": {"const": True}}}, "then": {"required": list(required)}}
+    return fields(enabled=SWITCH, **properties) | rules
 
 
 def list_of(item, at_least=0):
@@ -56,6 +62,14 @@ S3 = fields(
     region=NAME,
     readSecret=NAME,
     writeSecret=NAME,
+    tls=fields(**CERTIFICATES),
+    peers=PEERS,
+)
+DIRECTORY = fields(
+    "url",
+    "user",
+    url={"type": "string", "pattern": r"^https?://.*\{user\}"},
+    user=NAME,
     tls=fields(**CERTIFICATES),
     peers=PEERS,
 )
@@ -120,8 +134,8 @@ def values():
         listenOn={"enum": ["0.0.0.0", "::"]},
         networkPolicy=fields(enabled=SWITCH, **dict.fromkeys(["dns", "metrics", *ports], PEERS)),
         services=fields(**dict.fromkeys(ports, SERVICE)),
-        ingress=fields(enabled=SWITCH, host=HOST, tlsSecret=NAME, className=TEXT, annotations=TEXTS)
-        | {"if": {"properties": {"enabled": {"const": True}}}, "then": {"required": ["host", "tlsSecret"]}},
+        ingress=optional("host", "tlsSecret", host=HOST, tlsSecret=NAME, className=TEXT, annotations=TEXTS),
+        sftp=optional("secret", "directory", secret=NAME, directory=DIRECTORY),
         keda=fields(secret=NAME),
         shell=fields(withKey=SWITCH),
         monitoring=fields(serviceMonitor=SWITCH, rules=SWITCH, dashboard=SWITCH, labels=TEXTS),

@@ -40,6 +40,7 @@ CREATE TABLE files (
     decrypted_size   bigint,
     decrypted_sha256 text,
     decrypted_md5    text,
+    findings         jsonb,          -- what the inspectors had to say
     accession_id     text,
 
     archive_copy     copy_condition NOT NULL DEFAULT 'good',

@@ -25,6 +25,7 @@ CREATE TABLE tokens (
     sha256     bytea PRIMARY KEY,
     name       text NOT NULL,
     role       text NOT NULL,
+    username   text CHECK ((username IS NOT NULL) = (role = 'submitter')),  -- the only one whose files it sees
     created_at timestamptz NOT NULL DEFAULT now(),
     revoked_at timestamptz
 );

@@ -32,7 +32,8 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_no
 GRANT SELECT (id), INSERT (body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
 
 GRANT SELECT, INSERT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
-GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries TO sda_inbox;
+GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries TO sda_inbox;
+GRANT SELECT, UPDATE (fanned_out) ON jobs TO sda_inbox;
 
 GRANT INSERT, UPDATE (
     username, filepath, inbox_version, trigger_id, announced_sha256, announced_md5,
@@ -42,8 +43,9 @@ GRANT SELECT (file_id), INSERT, DELETE ON headers TO sda_ingest;
 GRANT UPDATE (applied, file_id) ON journal TO sda_ingest;
 GRANT SELECT ON rotations TO sda_ingest;
 
-GRANT UPDATE (repairs, decrypted_size, decrypted_sha256, decrypted_md5, decrypt_fault) ON files TO sda_verify;
-GRANT SELECT ON headers TO sda_verify;
+GRANT UPDATE (repairs, decrypted_size, decrypted_sha256, decrypted_md5, findings, decrypt_fault) ON files TO sda_verify;
+GRANT SELECT ON headers, job_entries TO sda_verify;
+GRANT SELECT (id, inspectors) ON jobs TO sda_verify;
 
 GRANT UPDATE (username, filepath, accession_id, repairs, backup_copy) ON files TO sda_finalize;
 GRANT SELECT, INSERT ON accessions TO sda_finalize;
@@ -63,8 +65,8 @@ GRANT SELECT, DELETE ON suspects TO sda_janitor;
 GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
 GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
 GRANT UPDATE (applied) ON journal TO sda_api;
-GRANT SELECT, INSERT ON actions TO sda_api;
-GRANT SELECT ON tokens, datasets, catalogs TO sda_api;
+GRANT SELECT, INSERT ON actions, jobs TO sda_api;
+GRANT SELECT ON tokens, datasets, catalogs, job_entries TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;

@@ -61,6 +61,15 @@ class UploadProblem(Problem):
         "The file changed after it was submitted. Submit it again once the upload has ended.",
         _UPLOADER_ACTS,
     )
+    FAULTY_CONTENT = (
+        "The file decrypts, but its content is faulty.",
+        "To accept such files, add the finding's code to SDA_INSPECT_WARN_ONLY and run `sda files retry`.",
+    )
+    BAD_BUNDLE = ("The bundle cannot be unpacked, and has been left in your inbox.", _UPLOADER_ACTS)
+    UNREADABLE = (
+        "The node cannot read or unpack the file. Submit it again later, or contact the helpdesk.",
+        "The log of the inbox daemon has the error.",
+    )
     BAD_REQUEST = (
         "The node could not use the request for this file. Check the file's name, or contact the helpdesk.",
         "Read the parked message. If it is well formed, take it up with Central EGA's helpdesk.",

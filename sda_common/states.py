@@ -19,6 +19,7 @@ class State(StrEnum):
 class Role(StrEnum):
     """What a token allows."""
 
+    SUBMITTER = "submitter"
     VIEWER = "viewer"
     OPERATOR = "operator"
 

@@ -1,6 +1,7 @@
 import re
 
 from docs import generate
+from sda_common.runtime.listening import ListenSettings
 from sda_common.settings import Settings, TlsSettings
 from tests.harness.commands import ROOT
 
@@ -14,7 +15,7 @@ def test_generated_pages_are_current():
 
 
 def test_every_group_of_settings_is_in_the_reference():
-    assert descendants(Settings) - {TlsSettings} == {group for _, _, group, _ in generate.SETTINGS}
+    assert descendants(Settings) - {ListenSettings, TlsSettings} == {group for _, _, group, _ in generate.SETTINGS}
 
 
 def test_links_between_pages_lead_somewhere():

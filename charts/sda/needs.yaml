@@ -15,7 +15,8 @@ daemons:
     storage: {backup: write}
     storageWithBackup: {archive: read}
   inbox:
-    storage: {inbox: read}
+    storage: {inbox: write}
+    ports: {sftp: {number: 2222, settings: SDA_SFTP}}  # if sftp.enabled
   ingest:
     key: true
     queue: ingest

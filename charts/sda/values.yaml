@@ -56,6 +56,15 @@ storage: {}
   #     tls: {}             # caSecret and clientSecret, as for the database
   #     peers: []
 
+sftp:  # the door for uploaders. The inbox must be a claim
+  enabled: false
+  # secret: sda-sftp   # required if enabled: the keys host-key and directory-password
+  # directory:         # required if enabled: Central EGA's user directory
+  #   url: https://HOST/username/{user}
+  #   user: NAME
+  #   tls: {}          # caSecret and clientSecret, as for the database
+  #   peers: []
+
 # Every daemon has these, unless it has its own under `daemons`.
 defaults:
   enabled: true
@@ -106,10 +115,12 @@ networkPolicy:
   dns: []  # where the name servers are. Empty allows their ports (53, and OpenShift's 5353) on any address
   # Who may connect, as NetworkPolicy peers. Empty allows anybody, where the port is in use.
   api: []
+  sftp: []
   metrics: []  # in use with monitoring.serviceMonitor, or if anybody is listed here
 
 services:
   api: {type: ClusterIP, port: 80, annotations: {}}
+  sftp: {type: LoadBalancer, port: 22, annotations: {}}
 
 ingress:  # for the dashboard and the API
   enabled: false

@@ -1,4 +1,3 @@
-import socket
 from contextlib import AbstractContextManager, nullcontext
 
 import uvicorn
@@ -7,9 +6,9 @@ from api.application import ApiSettings, application
 from api.node import Node
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.database.files import CancelSettings
-from sda_common.errors import SettingError
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.daemon import Daemon, run
+from sda_common.runtime.listening import listen
 from sda_common.storage.layout import InboxLayout
 
 
@@ -27,11 +26,7 @@ def build(daemon: Daemon) -> None:
         DiagnosisSettings.load().patience,
         CancelSettings.load().grace,
     )
-    try:
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        listener = socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        raise SettingError(settings.variable("port"), f"cannot listen on {settings.host}: {error}") from None
+    listener = listen(settings)
     config = uvicorn.Config(
         application(node, daemon.troubles), lifespan="off", log_config=None, access_log=False, server_header=False
     )

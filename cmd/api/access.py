@@ -26,13 +26,19 @@ _TOKEN_OF = "SELECT token FROM sessions WHERE sha256 = $1 AND expires > now()"
 _bearer = HTTPBearer(auto_error=False, description="A token from `sda tokens create`.")
 
 
-async def viewer(node: TheNode, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> Token:
+async def anybody(node: TheNode, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> Token:
     if given and (token := await tokens.in_force(node.database, digest(given.credentials))):
         return token
     raise HTTPException(401, "This needs a token from `sda tokens create`.", {"WWW-Authenticate": "Bearer"})
 
 
-async def operator(token: Annotated[Token, Depends(viewer)]) -> Token:
+async def viewer(token: Annotated[Token, Depends(anybody)]) -> Token:
+    if token.role not in (Role.VIEWER, Role.OPERATOR):
+        raise HTTPException(403, "A submitter sees only their own files and jobs.")
+    return token
+
+
+async def operator(token: Annotated[Token, Depends(anybody)]) -> Token:
     if token.role != Role.OPERATOR:
         raise HTTPException(403, "This needs a token with the role operator.")
     return token
@@ -68,6 +74,11 @@ async def visitor(node: TheNode, request: Request) -> Visit:
     if secret and sha256 and (token := await tokens.in_force(node.database, sha256)):
         return Visit(token, secret)
     raise HTTPException(303, "Log in first.", {"Location": "/login"})
+
+
+async def viewing_visitor(visit: Annotated[Visit, Depends(visitor)]) -> Visit:
+    await viewer(visit.token)
+    return visit
 
 
 async def from_our_page(request: Request) -> None:

@@ -12,14 +12,16 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 from starlette.exceptions import HTTPException
 
-from api import access, dashboard, routes
+from api import access, dashboard, routes, uploaders
 from api.node import Node
 from api.rendering import page
 from sda_common.errors import Outage, SdaError, describe, printable
+from sda_common.operations import jobs, submissions
 from sda_common.operations.lookup import NotFound
-from sda_common.settings import Settings
+from sda_common.runtime.listening import ListenSettings
 
 _MAX_BODY_BYTES = 2**20
+_STATUS_OF: dict[type, int] = {NotFound: 404, jobs.KeyReused: 409, submissions.InvalidSubmission: 422}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -29,7 +31,7 @@ _HEADERS = {
 }
 
 
-class ApiSettings(Settings):
+class ApiSettings(ListenSettings):
     model_config = SettingsConfigDict(env_prefix="SDA_API_")
 
     host: str = Field(
@@ -42,13 +44,14 @@ def application(node: Node, troubles: Callable[[], dict[str, str]]) -> FastAPI:
     app = FastAPI(title="fega-sda", version=version("fega-sda"), openapi_url=None)
     app.state.node = node
     app.include_router(routes.router)
+    app.include_router(uploaders.router)
     app.include_router(dashboard.router)
     app.mount("/static", StaticFiles(packages=[("api", "static")]))
     app.middleware("http")(_guard)
     for kind in (HTTPException, RequestValidationError, SdaError):
         app.add_exception_handler(kind, _explain)
 
-    @app.get("/api/openapi.json", include_in_schema=False, dependencies=[Depends(access.viewer)])
+    @app.get("/api/openapi.json", include_in_schema=False, dependencies=[Depends(access.anybody)])
     async def openapi() -> dict[str, Any]:
         return app.openapi()
 
@@ -64,10 +67,11 @@ def application(node: Node, troubles: Callable[[], dict[str, str]]) -> FastAPI:
 
 
 async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    limit = submissions.MAX_BYTES if request.url.path == uploaders.JOBS else _MAX_BODY_BYTES
     if "transfer-encoding" in request.headers:
         response = _error(request, 411, "A request's body needs a Content-Length.")
-    elif int(request.headers.get("content-length", 0)) > _MAX_BODY_BYTES:
-        response = _error(request, 413, "A request's body may have 1 MiB.")
+    elif int(request.headers.get("content-length", 0)) > limit:
+        response = _error(request, 413, f"This request's body may have {limit >> 20} MiB.")
     else:
         response = await call_next(request)
     response.headers.update(_HEADERS)
@@ -84,7 +88,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         case Outage():  # its text names hosts, and whoever asks may not have logged in
             return _error(request, 503, "The database cannot be used. Run `sda doctor`.")
         case _:
-            return _error(request, 404 if isinstance(error, NotFound) else 400, describe(error))
+            return _error(request, _STATUS_OF.get(type(error), 400), describe(error))
 
 
 def _error(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

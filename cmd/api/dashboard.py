@@ -14,14 +14,15 @@ from fastapi.responses import RedirectResponse
 from api import access
 from api.node import TheNode
 from api.rendering import page
-from sda_common.operations import actions, datasets, dead_letters, diagnosis, health, lookup, status
+from sda_common.operations import actions, datasets, dead_letters, diagnosis, health, jobs, lookup, status
 from sda_common.operations.survey import survey
 from sda_common.operations.tokens import Token
 from sda_common.states import State
 
 router = APIRouter(include_in_schema=False)
 
-Visitor = Annotated[access.Visit, Depends(access.visitor)]
+Anybody = Annotated[access.Visit, Depends(access.visitor)]
+Visitor = Annotated[access.Visit, Depends(access.viewing_visitor)]
 Operator = Annotated[Token, Depends(access.form_operator)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 
@@ -61,7 +62,9 @@ async def log_out(node: TheNode, visit: Annotated[access.Visit, Depends(access.f
 
 
 @router.get("/")
-async def overview(node: TheNode, visit: Visitor, span: Literal["hour", "day", "month"] = "hour") -> Response:
+async def overview(node: TheNode, visit: Anybody, span: Literal["hour", "day", "month"] = "hour") -> Response:
+    if visit.token.user:
+        return _see("/files")
     seen = await survey(node.broker)
     now, stuck, periods = await asyncio.gather(
         status.status(node.database, seen),
@@ -80,22 +83,22 @@ async def stuck_files(node: TheNode, visit: Visitor, cause: str | None = None, o
 
 @router.get("/files")
 async def search(
-    node: TheNode, visit: Visitor, q: str = "", state: State | Literal[""] = "", offset: Offset = 0
+    node: TheNode, visit: Anybody, q: str = "", state: State | Literal[""] = "", offset: Offset = 0
 ) -> Response:
     with suppress(lookup.NotFound):
-        if q.strip().upper().startswith("EGAD"):
+        if q.strip().upper().startswith("EGAD") and not visit.token.user:
             return _see(f"/datasets/{(await datasets.get(node.database, q)).id}")
         if q and "/" not in q:
-            return _see(f"/files/{(await node.find(q.strip())).id}")
+            return _see(f"/files/{(await node.find(q.strip(), visit.token.user)).id}")
     wanted = lookup.Filter(state=state or None, path=q.strip() or None)
-    found = await lookup.list_files(node.database, wanted, PAGE_SIZE + 1, offset)
+    found = await node.files(visit.token, wanted, PAGE_SIZE + 1, offset)
     more = _more(found, offset, q=q, state=state)
     return page("files", visit=visit, files=found[:PAGE_SIZE], more=more, q=q, state=state, states=State)
 
 
 @router.get("/files/{file_id}")
-async def show_file(node: TheNode, visit: Visitor, file_id: UUID) -> Response:
-    return page("file", visit=visit, file=await node.report(str(file_id)))
+async def show_file(node: TheNode, visit: Anybody, file_id: UUID) -> Response:
+    return page("file", visit=visit, file=await node.report(visit.token, str(file_id)))
 
 
 @router.post("/files/{file_id}/retry")
@@ -114,6 +117,20 @@ def _after(outcomes: list[actions.Outcome]) -> Response:
         _see(f"/files/{outcome.id}")
         if outcome.changed
         else page("error", 409, message=f"The file was {outcome.result}.")
+    )
+
+
+@router.get("/jobs")
+async def list_jobs(node: TheNode, visit: Anybody, offset: Offset = 0) -> Response:
+    found = await jobs.list_jobs(node.database, visit.token.user, PAGE_SIZE + 1, offset)
+    return page("jobs", visit=visit, jobs=found[:PAGE_SIZE], more=_more(found, offset))
+
+
+@router.get("/jobs/{job_id}")
+async def show_job(node: TheNode, visit: Anybody, job_id: UUID, failed: bool = False, offset: Offset = 0) -> Response:
+    job = await jobs.report(node.database, job_id, visit.token.user, PAGE_SIZE + 1, offset, only_failed=failed)
+    return page(
+        "job", visit=visit, job=job, files=job.files[:PAGE_SIZE], more=_more(job.files, offset, failed=str(failed))
     )
 
 

@@ -1,4 +1,4 @@
-"""The JSON API."""
+"""The part of the JSON API that shows the whole node."""
 
 from datetime import timedelta
 from typing import Annotated, Self
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from api import access
 from api.node import Node, TheNode
 from sda_common.database.files import File
-from sda_common.operations import actions, audit, datasets, dead_letters, diagnosis, health, lookup, status
+from sda_common.operations import actions, audit, datasets, dead_letters, diagnosis, health, status
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.operations.survey import survey
 from sda_common.operations.tokens import Token
@@ -66,19 +66,6 @@ async def list_stuck(
     seen = await survey(node.broker)
     groups = await diagnosis.stuck(node.database, seen, node.patience, cause=cause, limit=limit, offset=offset)
     return [file for group in groups for file in group.files]
-
-
-@router.get("/files")
-async def list_files(
-    node: TheNode, wanted: Annotated[Filter, Depends()], limit: Limit = 100, offset: Offset = 0
-) -> list[FileView]:
-    return [FileView.of(file) for file in await lookup.list_files(node.database, wanted, limit, offset)]
-
-
-@router.get("/files/{reference:path}")
-async def show_file(node: TheNode, reference: str) -> diagnosis.FileReport:
-    """The reference is a UUID, an accession ID, a correlation ID or USER/PATH."""
-    return await node.report(reference)
 
 
 @router.post("/files/retry")

@@ -1,1 +1,1 @@
-"""Notices uploads, renames and removals, and announces them."""
+"""The way in: takes uploads and submissions, and announces what changes in the inbox."""

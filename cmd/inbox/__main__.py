@@ -1,4 +1,9 @@
+import asyncio
+
 from inbox.announcing import Announcer
+from inbox.sftp.settings import SftpSettings
+from inbox.submitting import Submissions
+from inbox.unpacking import BundleSettings, Unpacker
 from inbox.watching import Watcher, WatchSettings
 from sda_common.runtime.daemon import Daemon, run
 from sda_common.storage.layout import InboxLayout
@@ -7,7 +12,18 @@ from sda_common.storage.layout import InboxLayout
 def build(daemon: Daemon) -> None:
     inbox, settings = daemon.storage("inbox"), WatchSettings.load()
     announcer = Announcer(daemon.database, daemon.relay, InboxLayout.load())
-    daemon.lead(lambda: Watcher(inbox, announcer, settings).run())
+    submissions = Submissions(daemon.database, inbox, announcer, Unpacker(inbox, BundleSettings.load()))
+
+    async def work() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(Watcher(inbox, announcer, settings).run())
+            tasks.create_task(submissions.run())
+
+    daemon.lead(work)
+    if (sftp := SftpSettings.load()).host_key:
+        from inbox.sftp.server import Server  # asyncssh costs time and memory that other nodes can spare
+
+        daemon.keep_running(Server(sftp, announcer).run)
 
 
 def main() -> None:

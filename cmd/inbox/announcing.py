@@ -1,7 +1,7 @@
 """Telling Central EGA of a change in the inbox, in the transaction that remembers it has been told."""
 
 from dataclasses import dataclass
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import structlog
 from pydantic import ValidationError
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from sda_common.database import files, outbox
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
-from sda_common.messaging.messages import AboutUpload, Checksums, Removed, Renamed, Uploaded
+from sda_common.messaging.messages import AboutUpload, Checksums, Precheck, Removed, Renamed, Uploaded
 from sda_common.runtime.relay import Relay
 from sda_common.states import State
 from sda_common.storage.base import Entry
@@ -19,7 +19,11 @@ log = structlog.get_logger()
 
 _ANNOUNCED = "SELECT inbox_path, version, identity FROM inbox_entries"
 _FORGET = "DELETE FROM inbox_entries WHERE inbox_path = $1 RETURNING sha256, cleared"
-_REMEMBER = "INSERT INTO inbox_entries (inbox_path, version, identity, sha256) VALUES ($1, $2, $3, $4)"
+_STILL_ANNOUNCED = "SELECT true FROM inbox_entries WHERE inbox_path = $1 AND version = $2"
+_REMEMBER = """
+    WITH woken AS (UPDATE job_entries SET due_at = now() WHERE inbox_path = $1 AND due_at < 'infinity')
+    INSERT INTO inbox_entries (inbox_path, version, identity, sha256) VALUES ($1, $2, $3, $4)
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +51,8 @@ class Announcer:
         except ValidationError:
             return None
 
-    async def upload(self, entry: Entry, name: AboutUpload, sha256: str) -> None:
+    async def upload(self, entry: Entry, name: AboutUpload, sha256: str, *, wanted: bool = False) -> UUID | None:
+        """Return the upload's file. If it is `wanted`, one that has been turned down gets a new file."""
         correlation_id = str(uuid4())
         message = Uploaded(
             **dict(name),
@@ -56,31 +61,25 @@ class Announcer:
             encrypted_checksums=Checksums(sha256=sha256),
         )
 
-        async def write(sql: Sql) -> None:
+        async def write(sql: Sql) -> UUID | None:
             at_path = await files.lock_path(sql, entry.key)
             earlier = await _forget(sql, entry.key)
             await sql.execute(_REMEMBER, entry.key, entry.version, entry.identity, sha256)
             file = next((file for file in at_path if _stands_for(file, entry, sha256)), None)
+            if wanted and file and file.state in (State.UPLOADED, State.REJECTED) and file.error_code:
+                file = None
             if file and file.state != State.REJECTED:
                 await files.update(sql, file, inbox_version=entry.version)
-            if earlier == sha256:  # only touched
-                return
+            if earlier == sha256 and (file or not wanted):  # only touched
+                return file.id if file else None
             await _withdraw(sql, [other for other in at_path if other is not file], "A new upload replaced the file.")
-            file = file or await files.create(
-                sql,
-                state=State.UPLOADED,
-                username=name.user,
-                filepath=name.filepath,
-                inbox_path=entry.key,
-                inbox_version=entry.version,
-                correlation_id=correlation_id,
-                announced_sha256=sha256,
-                size=entry.size,
-            )
+            file = file or await _create(sql, entry, name, sha256, correlation_id)
             await outbox.send(sql, message, correlation_id, file_id=file.id)
+            return file.id
 
-        await self.database.transact(write)
+        file_id = await self.database.transact(write)
         self._told("upload", entry.key)
+        return file_id
 
     async def rename(self, old_path: str, old_name: AboutUpload, entry: Entry, name: AboutUpload) -> None:
         correlation_id = str(uuid4())
@@ -103,11 +102,13 @@ class Announcer:
         await self.database.transact(write)
         self._told("rename", entry.key)
 
-    async def remove(self, path: str) -> None:
+    async def remove(self, path: str, version: str) -> None:
         correlation_id = str(uuid4())
 
         async def write(sql: Sql) -> None:
             at_path = await files.lock_path(sql, path)
+            if not await sql.fetchval(_STILL_ANNOUNCED, path, version):  # a new upload has just come by SFTP
+                return
             if await _forget(sql, path) and (name := self.name_of(path)):
                 await _withdraw(sql, at_path, "The file was removed from the inbox.")
                 file_id = at_path[0].id if at_path else None
@@ -119,6 +120,22 @@ class Announcer:
     def _told(self, operation: str, path: str) -> None:
         self.relay.wake()
         log.info("inbox changed", operation=operation, path=path)
+
+
+async def _create(sql: Sql, entry: Entry, name: AboutUpload, sha256: str, correlation_id: str) -> File:
+    file = await files.create(
+        sql,
+        state=State.UPLOADED,
+        username=name.user,
+        filepath=name.filepath,
+        inbox_path=entry.key,
+        inbox_version=entry.version,
+        correlation_id=correlation_id,
+        announced_sha256=sha256,
+        size=entry.size,
+    )
+    await outbox.send(sql, Precheck(file_id=file.id), correlation_id, file_id=file.id)
+    return file
 
 
 async def _forget(sql: Sql, path: str) -> str | None:

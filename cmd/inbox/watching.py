@@ -12,6 +12,7 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from inbox.announcing import Announced, Announcer
+from inbox.bundles import is_bundle
 from sda_common.concurrency import in_thread
 from sda_common.errors import Outage, describe
 from sda_common.messaging.messages import AboutUpload
@@ -27,6 +28,7 @@ _TEMPORARY = re.compile(
       /\.[^/]+\.[a-zA-Z0-9]{6}$       # rsync
     | /\.(~tmp~|rsync-partial)/       # rsync --delay-updates and --partial-dir
     | \.(filepart|part|partial)$      # WinSCP, FileZilla, rclone
+    | /\.sda-unfinished/              # our SFTP server
     | /\.nfs[0-9a-f]+$                # NFS, for a removed file that is still open
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -62,7 +64,6 @@ class Watcher:
         self._complaints: set[str] = set()
 
     async def run(self) -> None:
-        self._announced = await self._announcer.announced()
         async with asyncio.TaskGroup() as hashers:
             for size, count in _AT_ONCE.items():  # small files do not wait behind huge ones
                 for _ in range(count):
@@ -73,6 +74,7 @@ class Watcher:
     async def _scan(self) -> float:
         """Announce what has settled, and return the seconds that a successful listing took."""
         busy, started = set(self._hashing), time.monotonic()
+        self._announced = await self._announcer.announced()  # each time, since any replica's SFTP server adds to it
         try:
             listing = await in_thread(self._inbox.scan)
         except Exception as error:
@@ -91,8 +93,7 @@ class Watcher:
                 self._hashing.add(path)
                 self._to_hash["large" if new[path][0].size > _LARGE else "small"].put_nowait(new[path])
             else:
-                await self._announcer.remove(path)
-                del self._announced[path]
+                await self._announcer.remove(path, self._announced[path].version)
         return min(took, _SECONDS_AFTER_FAILURE)
 
     def _compare(self, listing: Listing, busy: set[str]) -> tuple[dict[str, tuple[Entry, AboutUpload]], set[str]]:
@@ -118,8 +119,7 @@ class Watcher:
             old_path = by_identity.pop(entry.identity or "", None)
             if old_path and (old_name := self._announcer.name_of(old_path)) and old_name.user == name.user:
                 await self._announcer.rename(old_path, old_name, entry, name)
-                self._announced[entry.key] = Announced(entry.version, entry.identity)
-                del self._announced[old_path], new[entry.key]
+                del new[entry.key]
                 gone.remove(old_path)
 
     def _settled(self, versions: dict[str, str | None]) -> list[str]:
@@ -137,18 +137,21 @@ class Watcher:
             pause = 0
             try:
                 with suppress(Changed, Missing, Outage):  # the next listing shows what became of it
-                    await self._announcer.upload(entry, name, await in_thread(self._sha256, entry))
-                    self._announced[entry.key] = Announced(entry.version, entry.identity)
+                    if sha256 := await in_thread(self._sha256, entry):
+                        await self._announcer.upload(entry, name, sha256)
             except Exception as error:
                 self._complain("cannot announce a file", f"{entry.key}: {describe(error)}")
                 pause = _SECONDS_AFTER_FAILURE
             asyncio.get_running_loop().call_later(pause, self._hashing.remove, entry.key)
 
-    def _sha256(self, entry: Entry) -> str:
+    def _sha256(self, entry: Entry) -> str | None:
+        """None for a bundle, which waits to be submitted and is never announced itself."""
         sha256 = hashlib.sha256()
         with self._inbox.open(entry.key) as upload:
             if upload.entry.version != entry.version:
                 raise Changed(entry.key)
+            if is_bundle(upload):
+                return None
             for chunk in upload.chunks():
                 sha256.update(chunk)
                 HASHED.inc(len(chunk))

@@ -17,7 +17,7 @@ class Split:
     """An upload whose header has been read. Its digests are known once its body has been read too."""
 
     def __init__(self, upload: Chunks, size: int, *, with_md5: bool) -> None:
-        self.header, self._rest = _read_header(upload)
+        self.header, self._rest = read_header(upload)
         self.size = size
         self.body_size = size - len(self.header.raw)
         kinds = ("sha256", "md5") if with_md5 else ("sha256",)
@@ -49,7 +49,7 @@ class Split:
         return self._segmenter.seal
 
 
-def _read_header(upload: Chunks) -> tuple[Header, Chunks]:
+def read_header(upload: Chunks) -> tuple[Header, Chunks]:
     start = b""
     for chunk in upload:
         start += chunk

@@ -19,6 +19,7 @@ from sda.commands import (
     files,
     fixity,
     inbox,
+    jobs,
     keys,
     node,
     status,
@@ -34,9 +35,33 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show local variables, and those hold keys
     rich_markup_mode=None,
 )
-for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, audit.audit, export.export, actions.actions):
+for command in (
+    demo.demo,
+    status.status,
+    stuck.stuck,
+    doctor.doctor,
+    audit.audit,
+    export.export,
+    actions.actions,
+    jobs.submit,
+):
     app.command()(command)
-for group in (files, dead_letters, datasets, fixity, keys, catalog, inbox, node, central, db, broker, storage, tokens):
+for group in (
+    files,
+    jobs,
+    dead_letters,
+    datasets,
+    fixity,
+    keys,
+    catalog,
+    inbox,
+    node,
+    central,
+    db,
+    broker,
+    storage,
+    tokens,
+):
     app.add_typer(group.app, no_args_is_help=True)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from sda.auditing import REMEDIES, Mismatch
 from sda.checking import Result
-from sda.output import console, say
+from sda.output import console, print_table, say
 from sda.rotating import Rotation
-from sda.views import print_fields, print_files, print_table
+from sda.views import print_fields, print_files
 from sda_common.operations.datasets import Dataset, DatasetReport
 from sda_common.operations.lookup import FileView
 

@@ -22,7 +22,14 @@ if not console.is_terminal:
     console.width = 10_000  # a pipe gets whole lines
 
 _COLOURS = {"ready": "green", "rejected": "yellow", "failed": "red", "cancelled": "dim"}
-_COLOURS |= {"good": "green", "released": "green", "damaged": "red", "missing": "red", "deprecated": "dim"}
+_COLOURS |= {
+    "good": "green",
+    "released": "green",
+    "damaged": "red",
+    "missing": "red",
+    "deprecated": "dim",
+    "refused": "yellow",
+}
 
 
 def report(value: T, as_json: bool, show: Callable[[T], object], page: tuple[int | None, int] = (None, 0)) -> None:
@@ -58,11 +65,15 @@ def say(line: str, style: str = "") -> None:
     console.print(Text(printable(line), style), soft_wrap=True)
 
 
+def tinted(state: str) -> Text:
+    return Text(printable(state), _COLOURS.get(state, "cyan"))
+
+
 def cell(value: object) -> Text:
     if isinstance(value, Text):
         return value
     if isinstance(value, Enum):
-        return Text(str(value), _COLOURS.get(str(value), "cyan"))
+        return tinted(str(value))
     if isinstance(value, datetime):
         return Text(value.astimezone().strftime("%Y-%m-%d %H:%M:%S"))
     if isinstance(value, bool):
@@ -79,6 +90,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         made.add_row(*map(cell, row))
     return made
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
+    if rows:
+        console.print(table(headings, rows))
+    else:
+        say(if_empty)
 
 
 def facts(values: Mapping[str, object]) -> Table:

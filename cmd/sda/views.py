@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel
 
-from sda.output import console, facts, say, table
+from sda.output import console, facts, print_table, say, table
 from sda_common.operations.actions import Outcome
 from sda_common.operations.dead_letters import DeadLetter
 from sda_common.operations.diagnosis import FileReport, StuckGroup
@@ -14,13 +14,6 @@ from sda_common.operations.status import Job, Status
 from sda_common.operations.wording import duration, size, up_or_down
 
 _ARROWS = {"event": "", "received": "<- ", "sent": "-> "}
-
-
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    if rows:
-        console.print(table(headings, rows))
-    else:
-        say(if_empty)
 
 
 def _heading(field: str) -> str:

@@ -5,6 +5,7 @@ waiting. So has SHA-256, which then goes on while the calling thread waits for t
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sda_common.concurrency import Lane
@@ -26,7 +27,7 @@ class Plaintext:
     """Of the body that it came from."""
 
 
-def checksum(body: Chunks, header: OpenHeader) -> Plaintext:
+def checksum(body: Chunks, header: OpenHeader, inspect: Callable[[memoryview], object] = len) -> Plaintext:
     """Raises BadSegment unless every segment is authentic."""
     segmenter, sha256, md5 = Segmenter(), hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     size = 0
@@ -34,5 +35,6 @@ def checksum(body: Chunks, header: OpenHeader) -> Plaintext:
         for plaintext in Decryptor(header).decrypt(segmenter.segments(body)):
             to_md5.put(plaintext)
             to_sha256.put(plaintext)
+            inspect(plaintext)
             size += len(plaintext)
     return Plaintext(size, sha256.hexdigest(), md5.hexdigest(), segmenter.seal)

@@ -1,5 +1,6 @@
 """Decrypting a file's body from the archive, and telling whose fault it is if that fails."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sda_common.concurrency import in_thread
@@ -9,11 +10,13 @@ from sda_common.database import files
 from sda_common.database.claims import Claim
 from sda_common.database.connection import Database
 from sda_common.errors import Failure, NodeProblem, Rejection, UploadProblem
+from sda_common.findings import Finding
 from sda_common.storage import copies
 from sda_common.storage.base import Chunks, Storage
 from sda_common.storage.copies import Damage
 from verify.checksums import READ_SIZE, Plaintext, checksum
 from verify.decrypting import BadSegment
+from verify.inspecting import Inspection
 
 
 @dataclass(frozen=True)
@@ -22,21 +25,24 @@ class Prover:
     archive: Storage
     keyring: Keyring
 
-    async def prove(self, claim: Claim) -> Plaintext:
+    async def prove(
+        self, claim: Claim, inspect: Callable[[], Inspection] = Inspection
+    ) -> tuple[Plaintext, list[Finding]]:
         """Raises Damage if the archive is at fault, and Rejection if the upload was."""
         header = await self.database.run(lambda sql: files.header_of(sql, claim.file))
-        return await in_thread(self._prove, claim, header or b"")
+        return await in_thread(self._prove, claim, header or b"", inspect)
 
-    def _prove(self, claim: Claim, stored_header: bytes) -> Plaintext:
-        file, header = claim.file, self._open(stored_header)
+    def _prove(self, claim: Claim, stored: bytes, inspect: Callable[[], Inspection]) -> tuple[Plaintext, list[Finding]]:
+        file, header = claim.file, self._open(stored)
         with copies.opened(self.archive, file.body) as body:
             try:
-                plaintext = checksum(claim.track(body.chunks(size=READ_SIZE)), header)
+                plaintext = checksum(claim.track(body.chunks(size=READ_SIZE)), header, (inspection := inspect()).feed)
             except BadSegment:
-                plaintext = _look_closer(copies.proven(claim.track(body.chunks()), file.body), header)
+                proven = copies.proven(claim.track(body.chunks()), file.body)
+                plaintext = _look_closer(proven, header, inspection := inspect())
         if plaintext.seal != file.body_seal:
             raise Damage("its segments are not the same")
-        return plaintext
+        return plaintext, inspection.end()
 
     def _open(self, stored_header: bytes) -> OpenHeader:
         try:
@@ -45,10 +51,10 @@ class Prover:
             raise Failure(NodeProblem.KEY_MISSING) from rejection
 
 
-def _look_closer(proven_body: Chunks, header: OpenHeader) -> Plaintext:
+def _look_closer(proven_body: Chunks, header: OpenHeader, inspection: Inspection) -> Plaintext:
     """Decrypt again, with the body's SHA-256: only bytes that are provably the uploader's may be blamed on them."""
     try:
-        return checksum(proven_body, header)
+        return checksum(proven_body, header, inspection.feed)
     except BadSegment as segment:
         for _ in proven_body:
             pass

@@ -45,6 +45,8 @@ class File:
     decrypted_size: int | None
     decrypted_sha256: str | None
     decrypted_md5: str | None
+    findings: str | None
+    """As JSON."""
     accession_id: str | None
     archive_copy: Condition
     backup_copy: Condition | None

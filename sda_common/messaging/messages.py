@@ -32,6 +32,10 @@ def _text_of_at_most(limit: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def is_path(text: str) -> bool:
+    return is_storable(text) and 0 < len(text.encode()) <= MAX_PATH_BYTES
+
+
 User = Annotated[str, _text_of_at_most(MAX_USER_BYTES)]
 FilePath = Annotated[str, _text_of_at_most(MAX_PATH_BYTES)]
 FileAccession = Annotated[str, Field(pattern="^EGAF[0-9]{11,60}$")]
@@ -191,6 +195,10 @@ class Error(Message):
 
 class AboutFile(Message):
     file_id: UUID
+
+
+class Precheck(AboutFile):
+    routing_key = "precheck"
 
 
 class Archived(AboutFile):

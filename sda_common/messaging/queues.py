@@ -8,6 +8,7 @@ CANARY = "canary"
 CONSUMER_OF = {
     FROM_CENTRAL: "interceptor",
     "ingest": "ingest",
+    "precheck": "ingest",
     "cancel": "ingest",
     "rearchive": "ingest",
     "discard": "ingest",
@@ -27,7 +28,7 @@ ALL = list(dict.fromkeys([*CONSUMER_OF, *UNREPORTED, DOWNLOAD, CANARY]))
 
 SENDS = {
     "interceptor": ("ingest", "cancel", "accession", "mappings", DOWNLOAD, "files.error"),
-    "inbox": ("files.inbox",),
+    "inbox": ("files.inbox", "precheck"),
     "ingest": ("archived", "files.error", "files.verified", "files.completed"),
     "verify": ("rearchive", "discard", "files.error", "files.verified"),
     "finalize": ("rearchive", "files.completed"),

@@ -49,6 +49,7 @@ class FileRow(BaseModel):
     decrypted_size: int | None
     decrypted_sha256: str | None
     decrypted_md5: str | None
+    findings: str | None
     archive_copy: Condition
     backup_copy: Condition | None
     checked_at: datetime | None

@@ -120,6 +120,19 @@ async def report(database: Database, broker: Survey, patience: timedelta, file: 
     )
 
 
+async def report_for_uploader(database: Database, file: File) -> FileReport:
+    """Its states, without the node's workers, messages and troubles."""
+    moments = [
+        each for each in await lookup.timeline(database, file) if each.kind == "event" and each.what in list(State)
+    ]
+    return FileReport(
+        **dict(FileView.of(file).for_uploader()),
+        datasets=await database.run(lambda sql: files.datasets_of(sql, file)),
+        job=None,
+        timeline=[moment.model_copy(update={"detail": None, "actor": "the node"}) for moment in moments],
+    )
+
+
 async def _outages(database: Database) -> dict[str, str]:
     """What each daemon waits for, if none of its workers is ready."""
     workers = await status.workers(database)

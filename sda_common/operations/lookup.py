@@ -10,18 +10,17 @@ from pydantic import BaseModel, ConfigDict
 
 from sda_common.database.connection import Database
 from sda_common.database.files import COLUMNS, File
-from sda_common.errors import SdaError, is_storable
+from sda_common.errors import SdaError, UploadProblem, is_storable
+from sda_common.findings import Finding, findings_in
 from sda_common.states import Condition, State
 from sda_common.storage.layout import InboxLayout
 
-_NEWEST = f"SELECT {COLUMNS} FROM files WHERE {{}} ORDER BY created_at DESC LIMIT 1"
-_BY_ID = _NEWEST.format("id = $1")
-_BY_PATH = _NEWEST.format("inbox_path = $1")
-_BY_ACCESSION = f"""
-    SELECT {COLUMNS} FROM files WHERE accession_id = $1 ORDER BY state = 'ready' DESC, created_at DESC LIMIT 1
-"""
+_THEIRS = f"SELECT {COLUMNS} FROM files WHERE username = coalesce($2, username)"
+_BY_ID = f"{_THEIRS} AND id = $1"
+_BY_PATH = f"{_THEIRS} AND inbox_path = $1 ORDER BY created_at DESC LIMIT 1"
+_BY_ACCESSION = f"{_THEIRS} AND accession_id = $1 ORDER BY state = 'ready' DESC, created_at DESC LIMIT 1"
 _BY_CORRELATION = f"""
-    SELECT {COLUMNS} FROM files WHERE id IN (
+    {_THEIRS} AND id IN (
         SELECT file_id FROM events WHERE correlation_id = $1 UNION SELECT file_id FROM journal WHERE correlation_id = $1
     ) ORDER BY created_at DESC LIMIT 10
 """
@@ -71,6 +70,7 @@ class FileView(BaseModel):
     decrypted_size: int | None
     decrypted_sha256: str | None
     decrypted_md5: str | None
+    findings: list[Finding]
     archive_copy: Condition | None
     """Only for a ready file."""
     backup_copy: Condition | None
@@ -90,17 +90,29 @@ class FileView(BaseModel):
             "Plain size": self.decrypted_size,
             "Plain SHA-256": self.decrypted_sha256,
             "Plain MD5": self.decrypted_md5,
+            "Findings": " · ".join(finding.text for finding in self.findings) or None,
             "Archive copy": self.archive_copy,
             "Backup copy": self.backup_copy,
             "Last checked": self.checked_at,
             "Does not decrypt": self.decrypt_fault,
         }
 
+    def for_uploader(self) -> "FileView":
+        """Without the node's own troubles."""
+        hidden = dict.fromkeys(["archive_copy", "backup_copy", "checked_at", "decrypt_fault"])
+        return FileView(**dict(self) | hidden | {"reason": reason_for_uploader(self.error_code, self.reason)})
+
     @classmethod
     def of(cls, file: File) -> "FileView":
         archive_copy = file.archive_copy if file.state == State.READY else None
         shown = {"user": file.username, "encrypted_sha256": file.encrypted.sha256, "archive_copy": archive_copy}
-        return cls(**vars(file) | shown)
+        return cls(**vars(file) | shown | {"findings": findings_in(file.findings)})
+
+
+def reason_for_uploader(error_code: str | None, reason: str | None) -> str | None:
+    if error_code and error_code.upper() not in UploadProblem.__members__:
+        return "The node has a problem with this file. Its operators can see it, and you need do nothing."
+    return reason
 
 
 class Moment(BaseModel):
@@ -113,8 +125,11 @@ class Moment(BaseModel):
     message: Any
 
 
-async def find(database: Database, layout: InboxLayout, reference: str) -> File:
-    """The file with this UUID, accession ID or correlation ID, or the newest one at USER/PATH."""
+async def find(database: Database, layout: InboxLayout, reference: str, owner: str | None = None) -> File:
+    """The file with this UUID, accession ID or correlation ID, or the newest one at USER/PATH.
+
+    With an `owner`, other users' files do not exist.
+    """
     searches: list[tuple[str, object]] = []
     with suppress(ValueError):
         searches.append((_BY_ID, UUID(reference)))
@@ -123,7 +138,7 @@ async def find(database: Database, layout: InboxLayout, reference: str) -> File:
         searches.append((_BY_PATH, layout.path_of(user, filepath)))
     searches += [(_BY_ACCESSION, reference.upper()), (_BY_CORRELATION, reference)]
     for query, key in searches:
-        if is_storable(reference) and (rows := await database.fetch(query, key)):
+        if is_storable(reference) and (rows := await database.fetch(query, key, owner)):
             if len({row["inbox_path"] for row in rows}) > 1:
                 choice = ", ".join(str(row["id"]) for row in rows)
                 raise NotFound(f"Several files have the correlation ID {reference}. Name one: {choice}")

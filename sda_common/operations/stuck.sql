@@ -31,7 +31,7 @@ WITH messages AS (
         END AS cause
     FROM outbox LEFT JOIN journal ON journal.id = journal_id
     WHERE status IN ('unsent', 'sent', 'dead') AND num_nonnulls(outbox.file_id, journal.inbox_path, journal.dataset_id) > 0
-    AND {messages}
+    AND routing_key <> 'precheck' AND {messages}
 ), states AS (
     SELECT
         id AS file_id, inbox_path, NULL AS dataset_id, NULL::uuid AS message_id,

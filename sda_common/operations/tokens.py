@@ -9,18 +9,23 @@ from pydantic import BaseModel
 
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError, printable
+from sda_common.messaging.messages import is_path
 from sda_common.operations import audit
 from sda_common.operations.lookup import NotFound
 from sda_common.states import Role
 
-_CREATE = "INSERT INTO tokens (sha256, name, role) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING true"
+_CREATE = (
+    "INSERT INTO tokens (sha256, name, role, username) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true"
+)
 _REVOKE = "UPDATE tokens SET revoked_at = now() WHERE name = $1 AND revoked_at IS NULL RETURNING true"
-_SELECT = "SELECT name, role, created_at, revoked_at FROM tokens"
+_SELECT = "SELECT name, role, username AS user, created_at, revoked_at FROM tokens"
 
 
 class Token(BaseModel):
     name: str
     role: Role
+    user: str | None
+    """For a submitter, the only user whose files it sees."""
     created_at: datetime
     revoked_at: datetime | None
 
@@ -33,14 +38,16 @@ def digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
-async def create(database: Database, name: str, role: Role, actor: str) -> str:
+async def create(database: Database, name: str, role: Role, actor: str, user: str | None = None) -> str:
     """Return the secret, which cannot be shown again."""
     if not re.fullmatch(r"[\w.@ -]{1,64}", name):
         raise SdaError("A token's name has up to 64 letters, digits, spaces and . @ _ -")
+    if (role == Role.SUBMITTER) != (user is not None) or (user is not None and not is_path(user)):
+        raise SdaError("A submitter's token needs a user, and no other token takes one.")
     secret = f"sda_{secrets.token_hex(32)}"
 
     async def write(sql: Sql) -> None:
-        if not await sql.fetchval(_CREATE, digest(secret), name, role):
+        if not await sql.fetchval(_CREATE, digest(secret), name, role, user):
             raise SdaError(f"There is already a token named {name}. Revoke it, or choose another name.")
         await audit.record(sql, actor, f"create {role} token", name)
 

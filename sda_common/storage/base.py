@@ -31,6 +31,10 @@ class Changed(SdaError):
     """The object was written to, or replaced, while it was read."""
 
 
+class Taken(SdaError):
+    """There is an object under the key already."""
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     key: str
@@ -83,10 +87,13 @@ class Storage(ABC):
     def open(self, key: str) -> AbstractContextManager[Reader]: ...
 
     @abstractmethod
-    def write(self, key: str, size: int, chunks: Chunks, replay: Replay | None = None) -> None:
+    def write(
+        self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
+    ) -> None:
         """Store `size` bytes durably, all at once or not at all: if `chunks` raises, nothing appears.
 
         Clears what earlier writes to the key have left. With `replay`, a write survives a short outage.
+        An `exclusive` one raises Taken rather than replace an object.
         """
 
     @abstractmethod

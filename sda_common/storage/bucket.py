@@ -17,7 +17,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from sda_common.concurrency import result_of
 from sda_common.errors import Misconfigured, Outage, describe
-from sda_common.storage.base import Changed, Missing
+from sda_common.storage.base import Changed, Missing, Taken
 from sda_common.storage.settings import StorageSettings
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class Bucket:
                 raise Outage(f"s3://{self.name}: {error}") from error
             await self.check()
             if status == 412:
-                raise Changed(f"{key} changed while it was read") from error
+                raise (Taken(key) if operation in _WRITES else Changed(f"{key} changed while it was read")) from error
             if status == 404 or (status == 400 and operation == "head_object"):  # 400: a name that it cannot hold
                 raise Missing(f"{key} does not exist") from error
             raise

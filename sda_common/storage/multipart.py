@@ -31,11 +31,11 @@ class MultipartUpload:
         self._part_size = part_size(size)
         self._replay = replay
 
-    def run(self, chunks: Chunks) -> None:
+    def run(self, chunks: Chunks, condition: dict[str, str]) -> None:
         self._id = run(self._bucket.request("create_multipart_upload", self._key))["UploadId"]
         try:
             parts = {"Parts": self._send_parts(chunks)}
-            run(patiently(lambda: self._request("complete_multipart_upload", MultipartUpload=parts)))
+            run(patiently(lambda: self._request("complete_multipart_upload", MultipartUpload=parts, **condition)))
         except BaseException:
             with suppress(Exception):  # what stays is cleared by the next write, or by the janitor
                 start(asyncio.wait_for(self._request("abort_multipart_upload"), 5)).result()

@@ -22,6 +22,7 @@ from sda_common.storage.base import (
     Partial,
     Replay,
     Storage,
+    Taken,
     exactly,
 )
 from sda_common.storage.settings import StorageSettings
@@ -56,19 +57,21 @@ class PosixStorage(Storage):
 
     def stat(self, key: str) -> Entry:
         with self._volume.folder_of(key) as (folder, name):
-            return _entry(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
+            return entry_of(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
 
     @contextmanager
     def open(self, key: str) -> Iterator["_Reader"]:
         with ExitStack() as stack:
             with self._volume.folder_of(key) as (folder, name):
-                _entry(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
+                entry_of(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
                 file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
                 stack.callback(os.close, file)
-                entry = _entry(key, os.fstat(file))
+                entry = entry_of(key, os.fstat(file))
             yield _Reader(self._volume, file, entry)
 
-    def write(self, key: str, size: int, chunks: Chunks, replay: Replay | None = None) -> None:
+    def write(
+        self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
+    ) -> None:
         self._abort_writes(key)
         partial = self._volume.marker / f"{_partial_stem(key)}.{secrets.token_hex(8)}"
         try:
@@ -77,12 +80,14 @@ class PosixStorage(Storage):
                 with partial.open("xb") as file:
                     _write_durably(file, exactly(size, chunks))
             with self._volume.folder_of(key, create=True) as (folder, name):
-                os.rename(partial, name, dst_dir_fd=folder)
+                try:
+                    (os.link if exclusive else os.rename)(partial, name, dst_dir_fd=folder)
+                except FileExistsError as error:
+                    raise Taken(key) from error
                 os.fsync(folder)
-        except BaseException:
+        finally:
             with suppress(OSError):
                 partial.unlink()
-            raise
 
     def delete(self, key: str) -> None:
         self._abort_writes(key)
@@ -92,7 +97,7 @@ class PosixStorage(Storage):
 
     def remove(self, entry: Entry) -> None:
         with self._volume.folder_of(entry.key) as (folder, name):
-            if _entry(entry.key, os.stat(name, dir_fd=folder, follow_symlinks=False)).version != entry.version:
+            if entry_of(entry.key, os.stat(name, dir_fd=folder, follow_symlinks=False)).version != entry.version:
                 raise Changed(f"{entry.key} has been replaced")
             os.unlink(name, dir_fd=folder)
             os.fsync(folder)
@@ -123,7 +128,7 @@ class PosixStorage(Storage):
                     yield f"{key}/"
                 else:
                     with suppress(FileNotFoundError, NotAFile):
-                        entries.append(_entry(key, child.stat(follow_symlinks=False)))
+                        entries.append(entry_of(key, child.stat(follow_symlinks=False)))
 
 
 def _write_durably(file: BinaryIO, chunks: Chunks) -> None:
@@ -142,7 +147,7 @@ def _partial_stem(key: str) -> str:
     return stem if len(stem) < 200 else hashlib.sha256(stem.encode()).hexdigest()
 
 
-def _entry(key: str, status: os.stat_result) -> Entry:
+def entry_of(key: str, status: os.stat_result) -> Entry:
     if not stat.S_ISREG(status.st_mode):
         raise NotAFile(f"{key} is not a regular file")
     identity = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
@@ -171,7 +176,7 @@ class _Reader:
     def _look_up(self, offset: int, *, short: bool) -> None:
         """What is done every few megabytes and after the last, however small the reads are."""
         checkpoint()
-        if short or _entry(self.entry.key, os.fstat(self.descriptor)).identity != self.entry.identity:
+        if short or entry_of(self.entry.key, os.fstat(self.descriptor)).identity != self.entry.identity:
             raise Changed(f"{self.entry.key} changed while it was read")
         if offset < self.entry.size:  # the disk works while we compute
             os.posix_fadvise(self.descriptor, offset + 2 * CHUNK_SIZE, 2 * CHUNK_SIZE, os.POSIX_FADV_WILLNEED)

@@ -61,13 +61,16 @@ class S3Storage(Storage):
     def open(self, key: str) -> Iterator[Reader]:
         yield _Reader(self._bucket, self.stat(key))
 
-    def write(self, key: str, size: int, chunks: Chunks, replay: Replay | None = None) -> None:
+    def write(
+        self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
+    ) -> None:
+        condition = {"IfNoneMatch": "*"} if exclusive else {}
         if size > MIN_PART_SIZE:
             self._abort_writes(key)
-            MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks))
+            MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks), condition)
         else:
             body = b"".join(map(bytes, exactly(size, chunks)))
-            run(self._bucket.request("put_object", key, Body=body))
+            run(self._bucket.request("put_object", key, Body=body, **condition))
 
     def delete(self, key: str) -> None:
         self._abort_writes(key)

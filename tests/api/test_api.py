@@ -2,36 +2,15 @@ import io
 import re
 from uuid import uuid4
 
-import aiohttp
 import pytest
 
-from sda_common.operations import tokens
-from sda_common.states import Role
 from tests.harness.journey import Upload
-
-
-@pytest.fixture
-async def http(posix):
-    async with aiohttp.ClientSession(
-        posix.node.env["SDA_API_URL"], cookie_jar=aiohttp.CookieJar(unsafe=True)
-    ) as session:
-        yield session
 
 
 async def call(http, method, path, token=None, **options):
     headers = options.pop("headers", {}) | ({"Authorization": f"Bearer {token}"} if token else {})
     async with http.request(method, path, headers=headers, allow_redirects=False, **options) as response:
         return response.status, await (response.json() if "json" in response.content_type else response.text())
-
-
-@pytest.fixture
-async def viewer(posix):
-    return await tokens.create(posix.database, uuid4().hex, Role.VIEWER, "test")
-
-
-@pytest.fixture
-async def operator(posix, user):
-    return await tokens.create(posix.database, user, Role.OPERATOR, "test")
 
 
 async def test_nothing_but_health_answers_without_a_token_and_a_viewer_cannot_act(http, viewer):

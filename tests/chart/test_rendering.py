@@ -66,7 +66,7 @@ def test_storage_is_writable_only_for_those_that_write(releases):
         if not mount["readOnly"] and mount["name"] != "scratch"
     }
     writers = {
-        "inbox": ["mapper"],
+        "inbox": ["inbox", "mapper"],
         "archive": ["ingest", "janitor"],
         "backup": ["finalize", "janitor"],
         "catalog": ["janitor"],
@@ -87,7 +87,8 @@ def test_network_policies_open_only_what_is_needed(releases):
     assert beyond == {"interceptor": set(), "verify": {443}, "api": {15671}, "notify": {587}}
     assert all(rule["to"] for rule in release.of_kind("NetworkPolicy")["verify"]["spec"]["egress"])
     assert [name for name, each in releases["posix"].of_kind("NetworkPolicy").items() if each["spec"]["ingress"]] == [
-        "api"
+        "api",
+        "inbox",
     ]
 
 
@@ -152,6 +153,7 @@ def test_two_storages_can_share_a_claim(helm):
         ("posix", {"defaults": {"settings": {"SDA_SMTP_PASSWORD": "x"}}}, "'SDA_SMTP_PASSWORD' not allowed"),
         ("posix", {"ingress": {"enabled": True, "host": "a.org"}}, "missing property 'tlsSecret'"),
         ("posix", {"subscribers": {"desk": {"emial": "a@b"}}}, "'emial' not allowed"),
+        ("s3", {"sftp": {"enabled": True}}, "missing properties 'secret', 'directory'"),
         ("s3", {"storage": {"inbox": {"claim": "too"}}}, "'/storage/inbox'"),
     ],
 )

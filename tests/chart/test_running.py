@@ -7,14 +7,18 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import aiohttp
+import asyncssh
 import psutil
 import pytest
 import yaml
+from aiohttp.test_utils import TestServer
 from crypt4gh.keys import c4gh
+from yarl import URL
 
 from charts.schema import CHART
 from sda.local import installer
 from sda.local.certificates import Authority
+from sda.local.directory import LOGIN, add_user, application
 from sda.local.home import HOST, Home, write_private
 from sda.local.minio import Minio
 from sda.local.postgres import Postgres
@@ -27,6 +31,7 @@ from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage
 from sda_common.storage.settings import StorageSettings
 from tests.chart.kubelet import Kubelet
+from tests.harness import sftp
 from tests.harness.central import Central
 from tests.harness.journey import Upload
 from tests.harness.uploads import encrypt
@@ -59,9 +64,18 @@ async def site(tmp_path):
             bucket = StorageSettings.load("X_", ours | {f"X_{k}": v for k, v in minio.settings("archive").items()})
             await eventually(lambda: has_made(minio, bucket))
             link = {k.replace("X_", "SDA_CENTRAL_"): v for k, v in (ours | {"X_URL": rabbitmq.central_url}).items()}
-            async with Central(link) as central:
+            add_user(tmp_path / "users", "alice", "her password")
+            directory = TestServer(application(tmp_path / "users", "of the directory"), port=home.port("directory"))
+            host_key = asyncssh.generate_private_key("ssh-ed25519")
+            async with Central(link) as central, directory:
                 yield SimpleNamespace(
-                    home=home, supervisor=supervisor, rabbitmq=rabbitmq, bucket=bucket, client=client, central=central
+                    home=home,
+                    supervisor=supervisor,
+                    rabbitmq=rabbitmq,
+                    bucket=bucket,
+                    client=client,
+                    central=central,
+                    host_key=host_key,
                 )
         finally:
             for name in reversed(supervisor.running):
@@ -82,6 +96,8 @@ def values_for(site):
     for name in ("archive", "catalog"):
         values["storage"][name]["s3"] |= {"endpoint": str(site.bucket.s3_endpoint), "bucket": f"archive/{name}"}
         values["storage"][name]["s3"]["tls"] = values["database"]["tls"]
+    directory = {"url": f"http://{HOST}:{port('directory')}/username/{{user}}", "user": LOGIN}
+    values["sftp"] = {"enabled": True, "secret": "sda-sftp", "directory": directory}
     values["defaults"]["settings"] = {"SDA_WATCH_INTERVAL_SECONDS": 0.2, "SDA_WATCH_SETTLE_SECONDS": 0}
     values["daemons"]["notify"]["settings"] |= {"SDA_SMTP_HOST": HOST, "SDA_SMTP_PORT": port("mail")}
     return values
@@ -99,6 +115,7 @@ def secrets_for(site):
         "sda-logins": logins,
         "sda-keys": {"archive.key": (site.home.path / "archive.key").read_text(), "passphrase": "a phrase\n"},
         "sda-central": {"url": site.rabbitmq.link_url},
+        "sda-sftp": {"host-key": site.host_key.export_private_key().decode(), "directory-password": "of the directory"},
         "sda-mail": {"password": "unused"},
         "internal-ca": {"ca.crt": site.client.ca},
         **{
@@ -128,8 +145,9 @@ async def test_the_chart_installs_a_node_that_takes_a_file_to_ready(helm, site):
     upload = Upload(
         site, "alice", "a.c4gh", encrypt(plaintext, read_public_key(site.home.path / "archive.pub")), plaintext
     )
-    (folder := kubelet.claim("inbox") / "alice").mkdir()
-    (folder / "a.c4gh").write_bytes(upload.content)
+    address = URL(kubelet.url("inbox", "sftp"))
+    async with sftp.connected(address.port, "alice", "her password", [site.host_key], address.host) as client:
+        await sftp.put(client, "a.c4gh", upload.content)
     await upload.expect("inbox")
     await upload.verified()
 

@@ -97,7 +97,7 @@ async def test_cancel_stops_a_verification(s3, user):
 
 async def test_the_order_that_central_ega_sent_last_wins(posix, user):
     orders = ["ingest cancel", "cancel ingest", "ingest cancel ingest", "ingest ingest cancel", "ingest cancel cancel"]
-    uploads = [await posix.announced(user, f"{order}.part") for order in orders]
+    uploads = [await posix.upload(user, f"{order}.part") for order in orders]
     # While ingest is away, its two queues fill, and so lose the order between them.
     async with posix.without("ingest"):
         for upload, order in zip(uploads, orders, strict=True):

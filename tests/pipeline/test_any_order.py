@@ -34,6 +34,7 @@ from sda_common.storage.layout import InboxLayout, body_key
 from tests.harness import uploads
 from tests.harness.journey import read, stream
 from tests.harness.uploads import checksums
+from verify.inspecting import Inspectors, InspectSettings
 from verify.proving import Prover
 from verify.verifying import Verifier
 
@@ -52,7 +53,10 @@ def handlers_of(database, inbox, archive):
         "ingest": (messages.Ingest, ingest.ingest),
         "cancel": (messages.Cancel, ingest.cancel),
         "discard": (messages.Discard, ingest.discard),
-        "archived": (messages.Archived, Verifier(claims, Prover(database, archive, keyring)).verify),
+        "archived": (
+            messages.Archived,
+            Verifier(claims, Prover(database, archive, keyring), Inspectors(InspectSettings())).verify,
+        ),
         "accession": (messages.Accession, Finalizer(database, InboxLayout()).finalize),
     }
 

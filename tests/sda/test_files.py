@@ -17,6 +17,7 @@ async def test_a_file_is_found_by_any_reference(posix, user):
     ]
     assert [(moment["kind"], moment["what"]) for moment in shown["timeline"]] == [
         ("event", "uploaded"),
+        ("sent", "precheck"),
         ("sent", "files.inbox"),
         ("received", "ingest"),
         ("sent", "ingest"),

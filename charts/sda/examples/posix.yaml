@@ -14,3 +14,7 @@ storage:
   archive: {claim: sda-archive}
   backup: {claim: sda-backup}
   catalog: {claim: sda-catalog}
+sftp:
+  enabled: true
+  secret: sda-sftp
+  directory: {url: "https://users.example.org/username/{user}", user: fega}

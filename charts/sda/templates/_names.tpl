@@ -27,6 +27,7 @@ labels:
   {{- range $name, $needs := $all }}
     {{- $values := mergeOverwrite (deepCopy $.Values.defaults) (deepCopy (get $.Values.daemons $name | default dict)) }}
     {{- if and (eq $name "shell") $.Values.shell.withKey }}{{ $_ := set $needs "key" true }}{{ end }}
+    {{- if and ($needs.ports).sftp (not $.Values.sftp.enabled) }}{{ $_ := unset $needs "ports" }}{{ end }}
     {{- if or $values.enabled (eq $kind "tools") }}
       {{- $_ := set (get $workloads $kind) $name (dict "name" $name "needs" $needs "values" $values) }}
     {{- end }}

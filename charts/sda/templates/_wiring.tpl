@@ -6,7 +6,7 @@ The templates below add to these, which they get as `out`.
 {{- define "sda.wiring" }}
 {{- $out := dict "env" dict "files" dict "claims" dict "egress" list }}
 {{- $with := dict "root" .root "Values" .root.Values "needs" .needs "out" $out "login" (empty .needs.commands | ternary .name "owner") }}
-{{- range list "database" "broker" "storage" "keys" "provisioning" }}
+{{- range list "database" "broker" "storage" "keys" "sftp" "provisioning" }}
   {{- include (print "sda.wiring." .) $with }}
 {{- end }}
 {{- toJson $out }}
@@ -46,6 +46,12 @@ The templates below add to these, which they get as `out`.
 {{- include "sda.file" (list $with.out (printf "SDA_%s_PASSWORD_FILE" (upper $name)) $with.Values.logins.secret $key $key) }}
 {{- end }}
 
+{{/* Takes a URL. */}}
+{{- define "sda.port" }}
+{{- $url := urlParse . }}
+{{- regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default (eq $url.scheme "https" | ternary 443 80) }}
+{{- end }}
+
 {{- define "sda.wiring.database" }}
 {{- $database := .Values.database }}
 {{- $path := print (urlquery $database.name) (ternary "" "?sslmode=disable" $database.tls.enabled) }}
@@ -79,9 +85,7 @@ The templates below add to these, which they get as `out`.
     {{- $secret := get . (print $access "Secret") }}
     {{- include "sda.file" (list $.out (print $prefix "S3_ACCESS_KEY_FILE") $secret "access-key" (print $name "-access-key")) }}
     {{- include "sda.file" (list $.out (print $prefix "S3_SECRET_KEY_FILE") $secret "secret-key" (print $name "-secret-key")) }}
-    {{- $url := urlParse .endpoint }}
-    {{- $port := regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default (eq $url.scheme "https" | ternary 443 80) }}
-    {{- include "sda.server" (list $ $name . (list $port)) }}
+    {{- include "sda.server" (list $ $name . (list (include "sda.port" .endpoint))) }}
   {{- end }}
 {{- end }}
 {{- end }}
@@ -97,6 +101,17 @@ The templates below add to these, which they get as `out`.
   {{- with $keys.passphrase }}
     {{- include "sda.file" (list $.out "SDA_KEY_PASSPHRASE_FILE" $keys.secret . "key-passphrase") }}
   {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "sda.wiring.sftp" }}
+{{- if (.needs.ports).sftp }}
+  {{- $sftp := .Values.sftp }}
+  {{- if not .Values.storage.inbox.claim }}{{ fail "sftp needs storage.inbox.claim" }}{{ end }}
+  {{- include "sda.file" (list .out "SDA_SFTP_HOST_KEY" $sftp.secret "host-key" "host-key") }}
+  {{- include "sda.file" (list .out "SDA_DIRECTORY_PASSWORD_FILE" $sftp.secret "directory-password" "directory-password") }}
+  {{- $_ := merge .out.env (dict "SDA_DIRECTORY_URL" $sftp.directory.url "SDA_DIRECTORY_USER" $sftp.directory.user) }}
+  {{- include "sda.server" (list . "directory" $sftp.directory (list (include "sda.port" $sftp.directory.url))) }}
 {{- end }}
 {{- end }}
 

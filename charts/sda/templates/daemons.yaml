@@ -38,6 +38,9 @@ metadata:
   annotations: {{ toJson $service.annotations }}
 spec:
   type: {{ $service.type }}
+  {{- if ne $service.type "ClusterIP" }}
+  externalTrafficPolicy: Local  {{- /* keeps the client's address, by which failed logins are counted */}}
+  {{- end }}
   selector: {{- include "sda.selector" $daemon | nindent 4 }}
   ports:
     - {name: {{ $name }}, port: {{ int $service.port }}, targetPort: {{ $name }}}

@@ -52,6 +52,9 @@ def up(
                 print(
                     f"The dashboard is at {local.env['SDA_API_URL']}. Log in with the token in {local.path / 'token'}"
                 )
+            if "SDA_SFTP_PORT" in local.env and "inbox" not in options.without:
+                known = shlex.quote(f'UserKnownHostsFile="{local.path}/known_hosts"')
+                print(f"To upload, with $SDA_DEMO_PASSWORD: sftp -P $SDA_SFTP_PORT -o {known} $SDA_DEMO_USER@127.0.0.1")
             sys.stdout.flush()
             await asyncio.Event().wait()
 

@@ -13,15 +13,18 @@ Name = Annotated[str, typer.Argument(help="Whose it is. Actions are recorded und
 @app.command()
 def create(
     name: Name,
-    role: Annotated[Role, typer.Option(help="A viewer reads. An operator also acts.")] = Role.VIEWER,
+    role: Annotated[
+        Role, typer.Option(help="A viewer reads. An operator also acts. A submitter has one user.")
+    ] = Role.VIEWER,
+    user: Annotated[str | None, typer.Option(help="A submitter's user, as Central EGA spells it.")] = None,
     json: Json = False,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
     from sda import output, session
     from sda_common.operations import tokens
 
-    secret = session.with_database(lambda database: tokens.create(database, name, role, session.actor()))
-    output.report({"name": name, "role": role, "token": secret}, json, lambda _: print(secret))
+    secret = session.with_database(lambda database: tokens.create(database, name, role, session.actor(), user))
+    output.report({"name": name, "role": role, "user": user, "token": secret}, json, lambda _: print(secret))
 
 
 @app.command("list")

@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from sda import exporting, uploading, views
 from sda.local import node
+from sda.local.sftp import DEMO_USER as USER
 from sda.output import console, say
 from sda.public_keys import read_public_key
 from sda.session import Session
@@ -24,8 +25,6 @@ from sda_common.errors import SdaError, printable
 from sda_common.operations import lookup
 from sda_common.operations.lookup import FileView
 from sda_common.states import State
-
-USER = "demo@example.org"
 
 _JOURNEY = (State.UPLOADED, State.SUBMITTED, State.ARCHIVED, State.VERIFIED, State.READY)
 _HASTY = {"SDA_WATCH_INTERVAL_SECONDS": "0.1", "SDA_WATCH_SETTLE_SECONDS": "0.1"}

@@ -16,7 +16,7 @@ import aiohttp
 from crypt4gh.keys import c4gh
 
 from sda import topology
-from sda.local import installer
+from sda.local import installer, sftp
 from sda.local.certificates import Authority
 from sda.local.home import HOST, Home, write_private
 from sda.local.minio import Minio
@@ -31,6 +31,7 @@ from sda_common.operations import tokens
 from sda_common.operations.lookup import NotFound
 from sda_common.settings import Settings
 from sda_common.states import Role
+from sda_common.storage.layout import InboxLayout
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import MARKER
 
@@ -42,8 +43,10 @@ STORAGES = ("inbox", "archive", "catalog")
 
 _HOLDERS_OF_THE_KEY = ("ingest", "verify")
 _CHOSEN_BY_THE_NODE = re.compile(
-    "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|BACKUP|CATALOG|HTTP|KEY|PRIVATE|PUBLIC)_"
+    "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|BACKUP|CATALOG|DIRECTORY|DEMO|HTTP|KEY|PRIVATE|PUBLIC)_"
+    "|SDA_SFTP_(HOST|PORT)"
 )
+_FOR_PEOPLE = ("SDA_CENTRAL_", "SDA_DEMO_", "SDA_API_TOKEN")
 _SECONDS_TO_START = 120
 
 
@@ -85,7 +88,10 @@ class LocalNode:
         }
         if daemon == "api":
             own["SDA_API_PORT"] = str(self.home.port(f"{name}-front"))
-        kept_back = "SDA_CENTRAL_" if daemon in _HOLDERS_OF_THE_KEY else ("SDA_CENTRAL_", "SDA_PRIVATE_", "SDA_KEY_")
+        if daemon == "inbox" and "SDA_SFTP_PORT" in self.env:
+            own["SDA_SFTP_PORT"] = str(self.home.port(f"{name}-sftp"))
+            own["SDA_SFTP_HOST_KEY"] = str(self.path / "sftp_host_key")
+        kept_back = _FOR_PEOPLE if daemon in _HOLDERS_OF_THE_KEY else (*_FOR_PEOPLE, "SDA_PRIVATE_", "SDA_KEY_")
         shared = {key: value for key, value in self.env.items() if not key.startswith(kept_back)}
         return _python(daemon, shared | own | settings)
 
@@ -112,6 +118,10 @@ class LocalNode:
 
         if self.options.stand_in:
             await self.supervisor.start("central", _python("sda.local.central", self.env))
+        if "SDA_SFTP_PORT" in self.env:
+            await self.supervisor.start(
+                "directory", _python("sda.local.directory", self.env, *sftp.directory_arguments(self.home))
+            )
         suffixes = ["", *(f"-{number}" for number in range(2, self.options.replicas + 1))]
         names = [daemon + suffix for daemon in DAEMONS if daemon not in self.options.without for suffix in suffixes]
         for name in names:
@@ -169,9 +179,14 @@ class LocalNode:
             "SDA_HTTP_PORT": "0",
             "SDA_API_PORT": "0",
             "SDA_API_URL": self.address_of("api-front"),
+            "SDA_API_TOKEN_FILE": str(self.path / "token"),
+            **(sftp.prepare(self.home) if kinds["inbox"] == "posix" and self._has_default_layout() else {}),
             "AWS_EC2_METADATA_DISABLED": "true",
             **self.options.settings,
         }
+
+    def _has_default_layout(self) -> bool:
+        return InboxLayout.load(environment={**os.environ, **self.options.settings}).style == "localega"
 
     async def _prepare_servers(self, kinds: Mapping[str, str]) -> None:
         database = Database(self.load(DatabaseSettings), "sda", patient=False)
@@ -226,11 +241,11 @@ async def running(path: Path, options: Options) -> AsyncIterator[LocalNode]:
             await node.stop()
 
 
-def _python(module: str, settings: Mapping[str, str]) -> Program:
+def _python(module: str, settings: Mapping[str, str], *arguments: str) -> Program:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SDA_")}
-    return Program([sys.executable, "-P", "-m", module], inherited | dict(settings))
+    return Program([sys.executable, "-P", "-m", module, *arguments], inherited | dict(settings))
 
 
 def _quoted(value: str) -> str:
     """Bare wherever a shell allows it, so that simpler readers can use the file too."""
-    return value if re.fullmatch(r"[\w@%+=:,./?-]*", value) else shlex.quote(value)
+    return value if re.fullmatch(r"([\w@%+=:,./?-]|\{user\})*", value) else shlex.quote(value)

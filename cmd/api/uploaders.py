@@ -1,0 +1,82 @@
+"""The part of the JSON API that a submitter may use. To a submitter, nothing of any other user exists."""
+
+import asyncio
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+
+from api import access
+from api.node import TheNode
+from api.routes import Limit, Offset
+from sda_common.operations import diagnosis, jobs
+from sda_common.operations.lookup import FileView, Filter
+from sda_common.operations.submissions import Submission, Submitted
+from sda_common.operations.tokens import Token
+from sda_common.states import Role
+
+router = APIRouter(prefix="/api")
+
+Anybody = Annotated[Token, Depends(access.anybody)]
+
+JOBS = "/api/jobs"
+_SCHEMA = Submission.model_json_schema()
+_SCHEMA["properties"]["files"]["items"] = Submitted.model_json_schema()
+del _SCHEMA["$defs"]
+
+
+@router.get("/files")
+async def list_files(
+    node: TheNode, token: Anybody, wanted: Annotated[Filter, Depends()], limit: Limit = 100, offset: Offset = 0
+) -> list[FileView]:
+    return await node.files(token, wanted, limit, offset)
+
+
+@router.get("/files/{reference:path}")
+async def show_file(node: TheNode, token: Anybody, reference: str) -> diagnosis.FileReport:
+    """The reference is a UUID, an accession ID, a correlation ID or USER/PATH."""
+    return await node.report(token, reference)
+
+
+@router.post(
+    "/jobs", status_code=202, openapi_extra={"requestBody": {"content": {"application/json": {"schema": _SCHEMA}}}}
+)
+async def submit(
+    node: TheNode,
+    token: Anybody,
+    request: Request,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> jobs.Job:
+    """Submit files that are in the inbox. The same submission with the same key gives the same job."""
+    if token.role == Role.VIEWER:
+        raise HTTPException(403, "This needs a token with the role submitter or operator.")
+    body = await request.body()  # only now, since it may be large
+    submission = await asyncio.to_thread(Submission.parse, body)
+    if not (user := submission.user or token.user):
+        raise HTTPException(422, "An operator's submission has to name its user.")
+    if token.user not in (None, user):
+        raise HTTPException(403, f"This token can submit only for {token.user}.")
+    job = await jobs.submit(node.database, user, body, submission, idempotency_key, token.actor)
+    response.headers["Location"] = f"{JOBS}/{job.id}"
+    return job
+
+
+@router.get("/jobs")
+async def list_jobs(node: TheNode, token: Anybody, limit: Limit = 100, offset: Offset = 0) -> list[jobs.Job]:
+    return await jobs.list_jobs(node.database, token.user, limit, offset)
+
+
+@router.get("/jobs/{job_id}")
+async def show_job(
+    node: TheNode, token: Anybody, job_id: UUID, only_failed: bool = False, limit: Limit = 100, offset: Offset = 0
+) -> jobs.JobReport:
+    """The limit and offset apply to its files."""
+    return await jobs.report(node.database, job_id, token.user, limit, offset, only_failed=only_failed)
+
+
+@router.get("/jobs/{job_id}/failed", response_model=Submission)
+async def failed_entries(node: TheNode, token: Anybody, job_id: UUID) -> Response:
+    """As a submission, to send again once the causes are mended."""
+    again = await jobs.failed(node.database, job_id, token.user)
+    return Response(again.model_dump_json(exclude_none=True), media_type="application/json")

@@ -1,0 +1,1 @@
+"""The SFTP server in front of a POSIX inbox."""

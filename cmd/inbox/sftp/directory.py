@@ -1,0 +1,87 @@
+"""Central EGA's user directory."""
+
+import asyncio
+from contextlib import suppress
+from urllib.parse import quote
+
+import aiohttp
+import asyncssh
+import bcrypt
+from cachetools import TTLCache
+from pydantic import BaseModel, Field, SecretStr, ValidationError
+from pydantic_settings import SettingsConfigDict
+
+from sda_common.errors import Outage
+from sda_common.settings import TlsSettings
+
+_BCRYPT_BYTES = 72
+
+
+class DirectorySettings(TlsSettings):
+    model_config = SettingsConfigDict(env_prefix="SDA_DIRECTORY_")
+
+    url: str = Field(
+        pattern=r"^https?://[^/@]+/.*\{user\}",
+        description="A user's address, such as `https://HOST/username/{user}` or `https://HOST/{user}?idType=username`.",
+    )
+    user: str = Field(description="The node's login there.")
+    password: SecretStr = Field(description="Its password.")
+    cache_seconds: float = Field(60, gt=0, description="How long an answer is kept, and so a revoked login works.")
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.url.startswith("https:")
+
+
+class Account(BaseModel):
+    username: str
+    password_hash: SecretStr | None = Field(None, alias="passwordHash")
+    public_keys: list[str] | None = Field(None, alias="sshPublicKeys")
+
+    def has_password(self, password: str) -> bool:
+        """Blocks for as long as bcrypt is meant to."""
+        with suppress(ValueError):  # a locked account has no valid hash
+            hashed = self.password_hash.get_secret_value() if self.password_hash else ""
+            return bcrypt.checkpw(password.encode()[:_BCRYPT_BYTES], hashed.encode())
+        return False
+
+    def has_key(self, key: asyncssh.SSHKey) -> bool:
+        for text in self.public_keys or ():
+            with suppress(ValueError):  # one broken key must not lock out the others
+                if asyncssh.import_public_key(text.strip()).public_data == key.public_data:
+                    return True
+        return False
+
+
+class Directory:
+    def __init__(self, settings: DirectorySettings) -> None:
+        self._settings = settings
+        self._known: TTLCache[str, Account | None] = TTLCache(10_000, settings.cache_seconds)
+        self._asking = asyncio.Semaphore(4)
+
+    async def account_of(self, name: str) -> Account | None:
+        with suppress(KeyError):
+            return self._known[name]
+        async with self._asking:
+            self._known[name] = account = await self._ask(name)
+        return account
+
+    async def _ask(self, name: str) -> Account | None:
+        settings = self._settings
+        login = aiohttp.encode_basic_auth(settings.user, settings.password.get_secret_value())
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(10), headers={"Authorization": login}) as http,
+                http.get(
+                    settings.url.replace("{user}", quote(name, safe="")),
+                    ssl=settings.tls_context() or True,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                if response.status not in (200, 404):
+                    raise Outage(f"the user directory answered {response.status}")
+                return Account.model_validate_json(await response.read()) if response.ok else None
+        except ValidationError:  # its text would quote the password hash
+            raise Outage("the user directory's answer is not a user") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Outage(f"cannot reach the user directory: {type(error).__name__}") from error

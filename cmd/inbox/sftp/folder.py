@@ -1,0 +1,201 @@
+"""One user's folder. Every method blocks, and none follows a link.
+
+An upload lies in a hidden folder beside its place until it is closed, so that nothing takes it for finished. Its user
+sees it under its own name, which is how clients resume.
+"""
+
+import errno
+import fcntl
+import os
+import posixpath
+import stat
+from contextlib import ExitStack, suppress
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
+from sda_common.messaging.messages import AboutUpload
+from sda_common.storage.base import Entry, Missing
+from sda_common.storage.layout import InboxLayout
+from sda_common.storage.posix import entry_of
+from sda_common.storage.volume import Volume
+
+UNFINISHED = ".sda-unfinished"
+
+_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
+# Another upload may just have finished, and have taken the empty hidden folder away.
+_again_if_swept = retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(5), reraise=True)
+
+
+class Folder:
+    def __init__(self, volume: Volume, layout: InboxLayout, user: str) -> None:
+        self.user = user
+        self._volume = volume
+        self._root = posixpath.dirname(layout.path_of(user, "a"))
+
+    def key_of(self, path: bytes) -> str:
+        try:
+            filepath = absolute(path).decode().lstrip("/")
+            if filepath:
+                AboutUpload(user=self.user, filepath=filepath)
+        except ValueError:
+            raise OSError(errno.EINVAL, "A path must be UTF-8, and have at most 1,024 bytes.") from None
+        if UNFINISHED in filepath.split("/"):
+            raise PermissionError(errno.EACCES, f"The name {UNFINISHED} is reserved.")
+        return f"{self._root}/{filepath}".rstrip("/")
+
+    def create(self) -> None:
+        with self._volume.folder_of(f"{self._root}/a", create=True):
+            pass
+
+    def stat(self, key: str) -> os.stat_result:
+        for each in self._versions(key):
+            with suppress(Missing), self._volume.folder_of(each) as (folder, name):
+                if _is_plain(found := os.stat(name, dir_fd=folder, follow_symlinks=False)):
+                    return found
+        raise Missing(key)
+
+    def listing(self, key: str) -> dict[str, os.stat_result]:
+        found = self._children(key)
+        if found.pop(UNFINISHED, None):
+            with suppress(Missing):
+                found |= self._children(f"{key}/{UNFINISHED}")
+        return found
+
+    def usage(self) -> int:
+        total, keys = 0, [self._root]
+        while keys:
+            with suppress(Missing):
+                for name, found in self._children(key := keys.pop()).items():
+                    if stat.S_ISDIR(found.st_mode):
+                        keys.append(f"{key}/{name}")
+                    else:
+                        total += found.st_size
+        return total
+
+    def open(self, key: str) -> int:
+        """For reading."""
+        for each in self._versions(key):
+            with suppress(Missing), self._volume.folder_of(each) as (folder, name):
+                entry_of(each, os.stat(name, dir_fd=folder, follow_symlinks=False))
+                return os.open(name, os.O_RDONLY | _SAFELY, dir_fd=folder)
+        raise Missing(key)
+
+    @_again_if_swept
+    def begin(self, key: str, keep: int) -> int:
+        """Open an unfinished upload, with the first `keep` bytes of what was there."""
+        with self._volume.folder_of(hidden := _hidden(key), create=True) as (folder, name), ExitStack() as stack:
+            if keep and not self._exists(hidden):
+                self._move(key, hidden)
+            stack.callback(os.close, file := os.open(name, os.O_RDWR | os.O_CREAT | _SAFELY, 0o666, dir_fd=folder))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise OSError(errno.EBUSY, "Another connection is writing this file. Try again in a minute.") from None
+            self._require_same(hidden, file)  # the holder of the lock may have finished it meanwhile
+            if os.fstat(file).st_size < keep:
+                raise OSError(errno.EBUSY, "The file has changed since it was opened. Try again.")
+            os.ftruncate(file, keep)
+            os.lseek(file, keep, os.SEEK_SET)
+            stack.pop_all()
+            return file
+
+    def finish(self, key: str, file: int) -> Entry:
+        os.fsync(file)
+        self._require_same(_hidden(key), file)
+        self._move(_hidden(key), key)
+        self._sweep(posixpath.dirname(key))
+        return entry_of(key, os.fstat(file))
+
+    def abandon(self, key: str) -> None:
+        self._unlink(_hidden(key))
+
+    def remove(self, key: str) -> None:
+        self.stat(key)
+        for each in self._versions(key):
+            self._unlink(each)
+
+    def make_folder(self, key: str) -> None:
+        with self._volume.folder_of(key) as (folder, name):
+            os.mkdir(name, dir_fd=folder)
+            os.fsync(folder)
+
+    def remove_folder(self, key: str) -> None:
+        self._require_inside(key)
+        self._sweep(key)
+        with self._volume.folder_of(key) as (folder, name):
+            os.rmdir(name, dir_fd=folder)
+
+    def rename(self, old: str, new: str, *, replace: bool) -> None:
+        self._require_inside(old, new)
+        self.stat(old)
+        if old == new:
+            return
+        if not replace and any(map(self._exists, self._versions(new))):
+            raise FileExistsError(errno.EEXIST, "The new name is taken.")
+        if self._exists(old):
+            self._move(old, new)
+            self.abandon(new)
+        if self._exists(_hidden(old)):
+            self._move(_hidden(old), _hidden(new))
+            self._sweep(posixpath.dirname(old))
+
+    def require_room(self, size: int) -> None:
+        self._volume.require_room(size)
+
+    def _versions(self, key: str) -> list[str]:
+        return [key] if key == self._root else [_hidden(key), key]
+
+    def _require_inside(self, *keys: str) -> None:
+        if self._root in keys:
+            raise PermissionError(errno.EACCES, "Your own folder stays where it is.")
+
+    def _require_same(self, key: str, file: int) -> None:
+        with suppress(Missing), self._volume.folder_of(key) as (folder, name):
+            if os.path.samestat(os.fstat(file), os.stat(name, dir_fd=folder, follow_symlinks=False)):
+                return
+        raise FileNotFoundError(errno.ENOENT, "The file was renamed or removed while it was written.")
+
+    def _exists(self, key: str) -> bool:
+        with suppress(Missing), self._volume.folder_of(key) as (folder, name):
+            return bool(os.stat(name, dir_fd=folder, follow_symlinks=False))
+        return False
+
+    def _children(self, key: str) -> dict[str, os.stat_result]:
+        found = {}
+        with self._volume.folder_of(f"{key}/a") as (folder, _), os.scandir(folder) as children:
+            for child in children:
+                with suppress(FileNotFoundError):
+                    if _is_plain(status := child.stat(follow_symlinks=False)):
+                        found[child.name] = status
+        return found
+
+    def _move(self, old: str, new: str) -> None:
+        with (
+            self._volume.folder_of(old) as (old_folder, old_name),
+            self._volume.folder_of(new, create=True) as (new_folder, new_name),
+        ):
+            os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+            os.fsync(new_folder)
+
+    def _unlink(self, key: str) -> None:
+        with suppress(Missing), self._volume.folder_of(key) as (folder, name):
+            os.unlink(name, dir_fd=folder)
+        self._sweep(posixpath.dirname(key).removesuffix(f"/{UNFINISHED}"))
+
+    def _sweep(self, key: str) -> None:
+        with suppress(Missing, OSError), self._volume.folder_of(f"{key}/{UNFINISHED}") as (folder, name):
+            os.rmdir(name, dir_fd=folder)
+
+
+def absolute(path: bytes) -> bytes:
+    """A path as its user sees it, whose root is their own folder."""
+    return posixpath.normpath(b"/" + path.lstrip(b"/"))
+
+
+def _hidden(key: str) -> str:
+    folder, name = posixpath.split(key)
+    return f"{folder}/{UNFINISHED}/{name}"
+
+
+def _is_plain(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)

@@ -1,0 +1,66 @@
+"""Who may log in, and how often they may try."""
+
+import asyncio
+from contextlib import suppress
+
+import asyncssh
+from cachetools import TTLCache
+
+from inbox.sftp.directory import Account, Directory
+from sda_common.errors import SdaError
+from sda_common.messaging.messages import AboutUpload
+from sda_common.storage.layout import InboxLayout
+
+_SECONDS_TO_FORGET = 300
+_SECONDS_TO_REFUSE = 1  # whatever the reason, so that the time does not tell whether a user exists
+
+
+class Throttled(SdaError):
+    def __init__(self) -> None:
+        super().__init__("Too many failed logins. Try again in five minutes.")
+
+
+class Logins:
+    """A stranger's guesses can shut a user's password out for a while, but never their key."""
+
+    def __init__(self, directory: Directory, layout: InboxLayout) -> None:
+        self._directory = directory
+        self._layout = layout
+        self._failures: TTLCache[tuple[str | None, str | None], int] = TTLCache(100_000, _SECONDS_TO_FORGET)
+        self._hashing = asyncio.Semaphore(2)
+
+    async def by_password(self, name: str, address: str, password: str) -> Account | None:
+        refusal_time = asyncio.get_running_loop().time() + _SECONDS_TO_REFUSE
+        account = await self._account_of(name, address)
+        user = account.username if account else name
+        limits = {(user, address): 5, (user, None): 50, (None, address): 50}
+        async with self._hashing:  # inside it, so that guesses which come all at once are counted too
+            if any(self._failures.get(who, 0) >= limit for who, limit in limits.items()):
+                raise Throttled
+            if account is not None and await asyncio.to_thread(account.has_password, password):
+                self._failures.pop((user, address), None)
+                return account
+            for who in limits:
+                self._failures[who] = self._failures.get(who, 0) + 1
+        await asyncio.sleep(refusal_time - asyncio.get_running_loop().time())
+        return None
+
+    async def by_key(self, name: str, address: str, key: asyncssh.SSHKey) -> Account | None:
+        account = await self._account_of(name, address)
+        return account if account and account.has_key(key) else None
+
+    async def _account_of(self, name: str, address: str) -> Account | None:
+        """An address that keeps trying unknown names no longer gets the directory asked."""
+        strangers = ("", address)
+        if self._failures.get(strangers, 0) >= 200:
+            raise Throttled
+        account = await self._directory.account_of(name) if self._has_a_folder(name) else None
+        if account and self._has_a_folder(account.username):
+            return account
+        self._failures[strangers] = self._failures.get(strangers, 0) + 1
+        return None
+
+    def _has_a_folder(self, name: str) -> bool:
+        with suppress(ValueError):
+            return bool(self._layout.path_of(AboutUpload(user=name, filepath="a").user, "a")) and name.strip(".") != ""
+        return False

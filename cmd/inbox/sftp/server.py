@@ -1,0 +1,158 @@
+"""The SSH side: one subsystem after a login, and nothing else."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import asyncssh
+import structlog
+from asyncssh.sftp import SFTPServerHandler
+from asyncssh.stream import SSHServerStreamSession
+from prometheus_client import Counter
+
+from inbox.announcing import Announcer
+from inbox.sftp.directory import Account, Directory, DirectorySettings
+from inbox.sftp.folder import Folder
+from inbox.sftp.logins import Logins, Throttled
+from inbox.sftp.quota import Quota
+from inbox.sftp.session import Session
+from inbox.sftp.settings import SftpSettings
+from sda_common.errors import Outage, SettingError, describe
+from sda_common.runtime.listening import listen
+from sda_common.storage.settings import StorageSettings
+from sda_common.storage.volume import Volume
+
+log = structlog.get_logger()
+
+LOGINS = Counter("sda_sftp_logins", "Attempts to log in, by how they ended.", ["outcome"])
+
+_SFTP_VERSION = 3
+# A client takes its own favourite among these. OpenSSH's would be ChaCha20, which asyncssh is slow at.
+_CIPHERS = ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes256-ctr"]
+_MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac-sha2-256", "hmac-sha2-512"]
+
+
+class Server:
+    def __init__(self, settings: SftpSettings, announcer: Announcer) -> None:
+        inbox = StorageSettings.load("SDA_INBOX_")
+        if inbox.is_s3 or announcer.layout.style != "localega":  # in the other style, two users can have one folder
+            raise SettingError(settings.variable("host_key"), "SFTP needs a POSIX inbox with the layout localega")
+        try:
+            self._host_key = asyncssh.read_private_key(settings.host_key or "")
+        except (OSError, ValueError) as error:
+            raise SettingError(settings.variable("host_key"), describe(error)) from None
+        self._socket = listen(settings)
+        self._announcer = announcer
+        self._volume = Volume(inbox)
+        self._limit = int(settings.quota_gb * 1e9) if settings.quota_gb else None
+        self._quotas: dict[str, Quota] = {}
+        self.logins = Logins(Directory(DirectorySettings.load()), announcer.layout)
+
+    async def run(self) -> None:
+        async with asyncssh.listen(
+            sock=self._socket,
+            server_factory=partial(_Connection, self),
+            server_host_keys=[self._host_key],
+            encryption_algs=_CIPHERS,
+            mac_algs=_MACS,
+            compression_algs=None,
+            config=None,
+            gss_host=None,
+            allow_pty=False,
+            line_editor=False,
+            agent_forwarding=False,
+            encoding=None,
+            login_timeout=60,
+            keepalive_interval=15,  # a dead connection keeps its file locked until it is noticed
+            window=2**24,
+            max_pktsize=2**18,
+        ):
+            await asyncio.Event().wait()
+
+    def session_for(self, user: str, channel: asyncssh.SSHServerChannel[bytes]) -> Session:
+        folder = Folder(self._volume, self._announcer.layout, user)
+        return Session(channel, folder, self._quotas.setdefault(user, Quota(folder, self._limit)), self._announcer)
+
+
+class _Connection(asyncssh.SSHServer):
+    """Whatever is not allowed here, such as forwarding, asyncssh refuses."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._users: dict[str, str] = {}
+        """As the directory spells them, by the name that was typed."""
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+        self._address = (conn.get_extra_info("peername") or ["unknown"])[0]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc and not isinstance(exc, asyncssh.Error | OSError):  # asyncssh would keep our own bugs to itself
+            log.error("a connection crashed", exc_info=exc)
+
+    def password_auth_supported(self) -> bool:
+        return True
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    async def validate_password(self, username: str, password: str) -> bool:
+        accepted = await self._ask(username, self._server.logins.by_password(username, self._address, password))
+        if not accepted:
+            LOGINS.labels("refused").inc()
+            log.info("login refused", address=self._address)  # without the name, which may be a mistyped password
+        return accepted
+
+    async def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        return await self._ask(username, self._server.logins.by_key(username, self._address, key))
+
+    def auth_completed(self) -> None:
+        self._user = self._users[self._connection.get_extra_info("username")]
+        LOGINS.labels("accepted").inc()
+        log.info("logged in", user=self._user, address=self._address)
+
+    def session_requested(self) -> "_OnlySftp":
+        return _OnlySftp(partial(self._server.session_for, self._user))
+
+    async def _ask(self, name: str, check: Awaitable[Account | None]) -> bool:
+        try:
+            if account := await check:
+                self._users[name] = account.username
+                return True
+        except Throttled as throttled:
+            self._connection.disconnect(asyncssh.DISC_NO_MORE_AUTH_METHODS_AVAILABLE, str(throttled))
+        except Outage as outage:
+            LOGINS.labels("outage").inc()
+            log.warning("cannot check a login", reason=describe(outage))
+            self._connection.disconnect(asyncssh.DISC_SERVICE_NOT_AVAILABLE, "Logins cannot be checked now. Try later.")
+        return False
+
+
+class _OnlySftp(SSHServerStreamSession[bytes]):
+    def __init__(self, session_for: Callable[[asyncssh.SSHServerChannel[bytes]], Session]) -> None:
+        super().__init__(None)  # with no handler, it refuses shells and commands
+        self._session_for = session_for
+
+    def subsystem_requested(self, subsystem: str) -> bool:
+        return subsystem == "sftp"
+
+    def session_started(self) -> None:
+        channel = self._chan
+        assert isinstance(channel, asyncssh.SSHServerChannel)
+        reader, writer = asyncssh.SSHReader(self, channel), asyncssh.SSHWriter(self, channel)
+        handler = _Handler(self._session_for(channel), reader, writer, _SFTP_VERSION)
+        channel.get_connection().create_task(handler.run())
+
+
+class _Handler(SFTPServerHandler):
+    """At a session's end asyncssh closes its open files, just as if the client had asked to."""
+
+    _server: Session
+
+    async def run(self) -> None:
+        await self._server.begin()
+        await super().run()
+
+    async def _cleanup(self, exc: Exception | None) -> None:
+        self._server.has_ended = True
+        await super()._cleanup(exc)

@@ -1,0 +1,236 @@
+"""One user's SFTP requests."""
+
+import asyncio
+import errno
+import functools
+import os
+import stat
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import asyncssh
+import structlog
+from asyncssh import SFTPAttrs, SFTPName
+from cachetools import LRUCache
+
+from inbox.announcing import Announcer
+from inbox.sftp.folder import Folder, absolute
+from inbox.sftp.quota import Quota
+from inbox.sftp.receiving import Receiver
+from inbox.watching import is_temporary
+from sda_common.concurrency import in_thread
+from sda_common.errors import Outage, Rejection, describe, printable
+from sda_common.storage.base import Entry, Missing
+from sda_common.storage.posix import entry_of
+
+log = structlog.get_logger()
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MOST_OPEN_FILES = 32
+_SECONDS_TO_ANNOUNCE = 5
+
+
+@dataclass(frozen=True)
+class _Download:
+    file: int
+
+
+def _explained(
+    request: Callable[Concatenate["Session", P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Session", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(request)
+    async def explained(session: "Session", /, *arguments: P.args, **options: P.kwargs) -> T:
+        with session.explaining():
+            return await request(session, *arguments, **options)
+
+    return explained
+
+
+class Session(asyncssh.SFTPServer):
+    def __init__(
+        self, channel: asyncssh.SSHServerChannel[bytes], folder: Folder, quota: Quota, announcer: Announcer
+    ) -> None:
+        super().__init__(channel)
+        self.has_ended = False
+        self._folder, self._quota, self._announcer = folder, quota, announcer
+        self._open_files = 0
+        self._last_complaint = ""
+        self._hashed: LRUCache[str | None, str] = LRUCache(100)
+        """Uploads under a temporary name, by their identity, which the rename to come will keep."""
+
+    async def begin(self) -> None:
+        with suppress(Outage):  # each request then says so
+            await in_thread(self._folder.create)
+
+    def map_path(self, path: bytes) -> bytes:
+        """Every request that is left to the base class, such as those about links, comes through here."""
+        raise asyncssh.SFTPOpUnsupported("The inbox does not offer this.")
+
+    def format_user(self, uid: int | None) -> str:
+        return "you"
+
+    def format_group(self, gid: int | None) -> str:
+        return "you"
+
+    @_explained
+    async def realpath(self, path: bytes) -> bytes:
+        return absolute(path)
+
+    @_explained
+    async def stat(self, path: bytes) -> SFTPAttrs:
+        return _attributes(await in_thread(self._folder.stat, self._folder.key_of(path)))
+
+    lstat = stat
+
+    async def scandir(self, path: bytes) -> AsyncIterator[SFTPName[bytes]]:
+        with self.explaining():
+            found = await in_thread(self._folder.listing, self._folder.key_of(path))
+        for name, status in found.items():
+            yield SFTPName(os.fsencode(name), attrs=_attributes(status))
+
+    @_explained
+    async def mkdir(self, path: bytes, attrs: SFTPAttrs) -> None:
+        await in_thread(self._folder.make_folder, self._folder.key_of(path))
+
+    @_explained
+    async def rmdir(self, path: bytes) -> None:
+        await in_thread(self._folder.remove_folder, self._folder.key_of(path))
+
+    @_explained
+    async def remove(self, path: bytes) -> None:
+        await in_thread(self._folder.remove, self._folder.key_of(path))
+
+    @_explained
+    async def rename(self, oldpath: bytes, newpath: bytes, *, replace: bool = False) -> None:
+        old, new = self._folder.key_of(oldpath), self._folder.key_of(newpath)
+        await in_thread(functools.partial(self._folder.rename, old, new, replace=replace))
+        with suppress(Missing):
+            entry = entry_of(new, await in_thread(self._folder.stat, new))
+            if sha256 := self._hashed.pop(entry.identity, None):
+                await self._announce(entry, sha256)
+
+    async def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
+        await self.rename(oldpath, newpath, replace=True)
+
+    @_explained
+    async def setstat(self, path: bytes, attrs: SFTPAttrs) -> None:
+        """Modes and times are let pass without effect, since clients set them unasked."""
+        _require_same_size(attrs, (await self.stat(path)).size)
+
+    lsetstat = setstat
+
+    @_explained
+    async def fsetstat(self, file_obj: object, attrs: SFTPAttrs) -> None:
+        _require_same_size(attrs, (await self.fstat(file_obj)).size)
+        if isinstance(file_obj, Receiver) and attrs.mtime is not None:
+            file_obj.modified = attrs.mtime
+
+    @_explained
+    async def open(self, path: bytes, pflags: int, attrs: SFTPAttrs) -> object:
+        if self._open_files >= _MOST_OPEN_FILES:
+            raise OSError(errno.EMFILE, f"A session may have {_MOST_OPEN_FILES} files open.")
+        key = self._folder.key_of(path)
+        writing = pflags & asyncssh.FXF_WRITE
+        opened = await self._receive(key, pflags) if writing else _Download(await in_thread(self._folder.open, key))
+        self._open_files += 1
+        return opened
+
+    @_explained
+    async def fstat(self, file_obj: object) -> SFTPAttrs:
+        if isinstance(file_obj, Receiver):
+            return SFTPAttrs(size=file_obj.size, permissions=stat.S_IFREG | 0o600)
+        assert isinstance(file_obj, _Download)
+        return _attributes(await in_thread(os.fstat, file_obj.file))
+
+    @_explained
+    async def read(self, file_obj: object, offset: int, size: int) -> bytes:
+        if not isinstance(file_obj, _Download):
+            raise PermissionError(errno.EACCES, "The file is open for writing.")
+        return await in_thread(os.pread, file_obj.file, min(size, 2**22), offset)
+
+    @_explained
+    async def write(self, file_obj: object, offset: int, data: bytes) -> int:
+        if not isinstance(file_obj, Receiver):
+            raise PermissionError(errno.EACCES, "The file is open for reading.")
+        await file_obj.write(offset, data)
+        return len(data)
+
+    async def fsync(self, file_obj: object) -> None:
+        """The close does that."""
+
+    @_explained
+    async def close(self, file_obj: object) -> None:
+        self._open_files -= 1
+        if isinstance(file_obj, _Download):
+            return await in_thread(os.close, file_obj.file)
+        assert isinstance(file_obj, Receiver)
+        try:
+            received = None if self.has_ended else await file_obj.finish()
+        finally:
+            await file_obj.release()
+        if received and received.sha256:  # any other is announced by the watcher, which reads it for its checksum
+            await self._announce(received.entry, received.sha256)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Give the uploader a reason that is theirs to know. OpenSSH shows it only if it is also on standard error."""
+        try:
+            yield
+        except asyncssh.SFTPError:
+            raise
+        except Missing:
+            raise asyncssh.SFTPNoSuchFile("No such file or folder.") from None
+        except Exception as error:
+            if isinstance(error, Rejection) or (isinstance(error, OSError) and error.strerror):
+                complaint = printable(getattr(error, "strerror", str(error)))
+            else:
+                (log.warning if isinstance(error, Outage) else log.exception)(
+                    "a request failed", reason=describe(error)
+                )
+                complaint = "The inbox cannot be used just now. Try again later, and resume the upload."
+            if self.has_ended:  # nobody is left to tell
+                return
+            is_routine = isinstance(error, FileExistsError)  # as when a client makes sure of a folder
+            if complaint != self._last_complaint and not is_routine and not self.channel.is_closing():
+                self.channel.write_stderr(f"{complaint}\r\n".encode())
+                self._last_complaint = complaint
+            refusal = (
+                asyncssh.SFTPPermissionDenied
+                if isinstance(error, Rejection | PermissionError)
+                else asyncssh.SFTPFailure
+            )
+            raise refusal(complaint) from None
+
+    async def _receive(self, key: str, flags: int) -> Receiver:
+        size = 0
+        try:
+            found = await in_thread(self._folder.stat, key)
+            if stat.S_ISDIR(found.st_mode) or flags & asyncssh.FXF_EXCL:
+                raise FileExistsError(errno.EEXIST, "The name is taken.")
+            size = 0 if flags & asyncssh.FXF_TRUNC else found.st_size
+        except Missing:
+            if not flags & asyncssh.FXF_CREAT:
+                raise
+        return Receiver(self._folder, self._quota, key, size, appending=bool(flags & asyncssh.FXF_APPEND))
+
+    async def _announce(self, entry: Entry, sha256: str) -> None:
+        if is_temporary(entry.key):
+            self._hashed[entry.identity] = sha256
+        elif name := self._announcer.name_of(entry.key):
+            with suppress(TimeoutError):  # the file is safe, and the watcher finds it when the database is back
+                await asyncio.wait_for(self._announcer.upload(entry, name, sha256), _SECONDS_TO_ANNOUNCE)
+
+
+def _attributes(status: os.stat_result) -> SFTPAttrs:
+    mode = stat.S_IFDIR | 0o700 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG | 0o600
+    seconds = min(max(int(status.st_mtime), 0), 2**32 - 1)
+    return SFTPAttrs(size=status.st_size, permissions=mode, nlink=1, atime=seconds, mtime=seconds)
+
+
+def _require_same_size(attrs: SFTPAttrs, size: int | None) -> None:
+    if attrs.size not in (None, size):
+        raise OSError(errno.EINVAL, "A file's size cannot be set. Upload the file again.")

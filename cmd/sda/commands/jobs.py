@@ -1,0 +1,114 @@
+"""These talk to the API, so an uploader needs only SDA_API_URL and SDA_API_TOKEN."""
+
+from typing import TYPE_CHECKING, Annotated
+from uuid import UUID
+
+import typer
+
+from sda.commands.options import PAGE_SIZE, Json, Limit, Offset, page_size
+
+if TYPE_CHECKING:
+    from sda.client import Client
+
+app = typer.Typer(name="jobs", help="Submissions, through the API.")
+
+JobId = Annotated[UUID, typer.Argument(metavar="JOB", help="The ID that `sda submit` printed.")]
+Watch = Annotated[bool, typer.Option("--watch", help="First wait until every file is ready or has failed.")]
+
+_LARGEST_PAGE = 10_000
+
+
+def submit(
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[PATH]...", help="Files or bundles, by their paths in the inbox.")
+    ] = None,
+    listed: Annotated[
+        typer.FileBinaryRead | None,
+        typer.Option(
+            "--list", help="Paths, the output of sha256sum, a table with a column filepath, or JSON. - reads."
+        ),
+    ] = None,
+    user: Annotated[str | None, typer.Option(help="Whose files they are, if your token is an operator's.")] = None,
+    inspector: Annotated[list[str] | None, typer.Option(help="A further inspector to run. Repeatable.")] = None,
+    key: Annotated[str | None, typer.Option(help="Submitting again with the same key gives the same job.")] = None,
+    watch: Watch = False,
+    json: Json = False,
+) -> None:
+    """Submit files that are in the inbox, and print the job's ID."""
+    from json import dumps
+    from urllib.parse import quote
+    from uuid import uuid4
+
+    from sda import output
+    from sda.client import Client
+    from sda.lists import submission_in
+
+    if bool(paths) == bool(listed):
+        raise typer.BadParameter("give either paths or --list")
+    submission = submission_in(listed.read()) if listed else {"files": paths}
+    submission |= {name: value for name, value in {"user": user, "inspectors": inspector}.items() if value}
+    client = Client()
+    job = client.call("jobs", dumps(submission).encode(), quote(key, errors="replace") if key else str(uuid4()))
+    if watch:
+        return _show(client, job["id"], True, False, page_size(None, json), 0, json)
+    output.report(job, json, lambda _: print(job["id"]))
+
+
+@app.command("list")
+def list_jobs(limit: Limit = None, offset: Offset = 0, json: Json = False) -> None:
+    """List jobs, newest first."""
+    from sda import job_views, output
+    from sda.client import Client
+
+    limit = min(limit or PAGE_SIZE, _LARGEST_PAGE)
+    output.report(Client().call(f"jobs?limit={limit}&offset={offset}"), json, job_views.print_jobs, (limit, offset))
+
+
+@app.command()
+def show(
+    job: JobId,
+    watch: Watch = False,
+    only_failed: Annotated[bool, typer.Option("--failed", help="List only the files that have failed.")] = False,
+    limit: Limit = None,
+    offset: Offset = 0,
+    json: Json = False,
+) -> None:
+    """Show each file's stage, and the reason if it has failed. Exits with 1 if any has."""
+    from sda.client import Client
+
+    _show(Client(), str(job), watch, only_failed, page_size(limit, json), offset, json)
+
+
+@app.command()
+def failed(job: JobId, json: Json = True) -> None:
+    """Print a job's failed entries as JSON, for `sda submit --list`."""
+    from sda import output
+    from sda.client import Client
+
+    output.print_json(Client().call(f"jobs/{job}/failed"))
+
+
+def _show(
+    client: "Client", job_id: str, watch: bool, only_failed: bool, limit: int | None, offset: int, json: bool
+) -> None:
+    import time
+
+    from sda import job_views, output
+
+    with output.progress(f"Job {job_id}") as show_progress:
+        while watch and not (job := client.call(f"jobs/{job_id}?limit=1"))["done"]:
+            total = sum(job["stages"].values())
+            show_progress(job["failed"] + job["stages"].get("ready", 0), total)
+            time.sleep(0.5 + total / 20_000)
+
+    files: list[object] = []
+    while True:
+        size = min(limit - len(files) if limit else _LARGEST_PAGE, _LARGEST_PAGE)
+        job = client.call(f"jobs/{job_id}?only_failed={only_failed}&limit={size}&offset={offset + len(files)}")
+        files += job["files"]
+        if len(job["files"]) < size or len(files) == limit:
+            break
+    output.report(job | {"files": files}, json, job_views.print_job)
+    if not json:
+        output.hint_at_more(files, limit, offset)
+    raise typer.Exit(1 if job["failed"] else 0)

@@ -1,0 +1,130 @@
+"""Jobs: submissions that the node has taken, and how far their files have come."""
+
+import asyncio
+from datetime import datetime
+from uuid import UUID
+
+from asyncpg import Record
+from pydantic import BaseModel
+
+from sda_common.database.connection import Database
+from sda_common.errors import SdaError
+from sda_common.findings import Finding, findings_in
+from sda_common.operations.lookup import NotFound, reason_for_uploader
+from sda_common.operations.submissions import Submission, Submitted
+
+_STAGE = """coalesce(
+    files.state::text,
+    CASE WHEN due_at IS NOT NULL THEN 'pending' WHEN entries.error_code IS NULL THEN 'unpacked' ELSE 'refused' END
+)"""
+# An upload has a reason before its trigger if the early look at its header has found it wanting.
+_HAS_FAILED = """(
+    entries.error_code IS NOT NULL OR files.state IN ('rejected', 'failed', 'cancelled')
+    OR files.state = 'uploaded' AND files.error_code IS NOT NULL
+) IS TRUE"""
+_OF_JOB = "FROM job_entries AS entries LEFT JOIN files ON files.id = file_id WHERE job_id = $1"
+
+_CREATE = """
+    INSERT INTO jobs (username, actor, idempotency_key, body, size, inspectors) VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT DO NOTHING RETURNING id
+"""
+_EARLIER = "SELECT id, body FROM jobs WHERE username = $1 AND idempotency_key = $2"
+_SELECT = """
+    SELECT id, created_at, username AS user, actor, inspectors, size, fanned_out FROM jobs
+    WHERE username = coalesce($1, username)
+"""
+_ONE = f"{_SELECT} AND id = $2"
+_LIST = f"{_SELECT} ORDER BY created_at DESC LIMIT $2 OFFSET $3"
+_COUNTS = (
+    f"SELECT {_STAGE} AS stage, count(*) AS files, count(*) FILTER (WHERE {_HAS_FAILED}) AS failed {_OF_JOB} GROUP BY 1"
+)
+_ENTRIES = f"""
+    SELECT entries.filepath, {_STAGE} AS stage, file_id, accession_id, findings, state,
+        coalesce(entries.error_code, files.error_code) AS error_code, coalesce(entries.reason, files.reason) AS reason
+    {_OF_JOB} AND ({_HAS_FAILED} OR NOT $2) ORDER BY entries.id LIMIT $3 OFFSET $4
+"""
+_FAILED = f"SELECT entries.filepath, sha256, md5 {_OF_JOB} AND {_HAS_FAILED} ORDER BY entries.id"
+
+
+class KeyReused(SdaError):
+    pass
+
+
+class Job(BaseModel):
+    id: UUID
+    created_at: datetime
+    user: str
+    actor: str
+    inspectors: list[str]
+    stages: dict[str, int]
+    """How many entries are `pending`, `refused`, `unpacked`, or in each state of a file."""
+    failed: int
+    done: bool
+    """Every entry is ready, is unpacked, or has failed."""
+
+
+class JobEntry(BaseModel):
+    filepath: str
+    stage: str
+    file_id: UUID | None
+    accession_id: str | None
+    error_code: str | None
+    reason: str | None
+    findings: list[Finding]
+
+
+class JobReport(Job):
+    files: list[JobEntry]
+
+
+async def submit(
+    database: Database, user: str, body: bytes, submission: Submission, key: str | None, actor: str
+) -> Job:
+    """Store a submission for the inbox daemon to fan out. With a key that has been used, return that job."""
+    job_id = await database.fetchval(_CREATE, user, actor, key, body, len(submission.files), submission.inspectors)
+    if not job_id:
+        [(job_id, earlier)] = await database.fetch(_EARLIER, user, key)
+        if earlier != body and await asyncio.to_thread(Submission.parse, earlier) != submission:
+            raise KeyReused(f"The idempotency key has been used for another submission, the job {job_id}.")
+    return await get(database, job_id, user)
+
+
+async def get(database: Database, job_id: UUID, user: str | None) -> Job:
+    """With a user, other users' jobs do not exist. That holds for every function here."""
+    for row in await database.fetch(_ONE, user, job_id):
+        return await _with_counts(database, row)
+    raise NotFound(f"There is no job {job_id}.")
+
+
+async def list_jobs(database: Database, user: str | None, limit: int, offset: int) -> list[Job]:
+    return [await _with_counts(database, row) for row in await database.fetch(_LIST, user, limit, offset)]
+
+
+async def report(
+    database: Database, job_id: UUID, user: str | None, limit: int, offset: int, *, only_failed: bool = False
+) -> JobReport:
+    job = await get(database, job_id, user)
+    entries = [
+        JobEntry(
+            **dict(
+                row, findings=findings_in(row["findings"]), reason=reason_for_uploader(row["error_code"], row["reason"])
+            )
+        )
+        for row in await database.fetch(_ENTRIES, job_id, only_failed, limit, offset)
+    ]
+    return JobReport(**dict(job), files=entries)
+
+
+async def failed(database: Database, job_id: UUID, user: str | None) -> Submission:
+    """The failed entries, as a submission. Its list may be empty."""
+    job = await get(database, job_id, user)
+    files = [Submitted.model_construct(**row) for row in await database.fetch(_FAILED, job_id)]
+    return Submission.model_construct(user=job.user, files=files, inspectors=job.inspectors)
+
+
+async def _with_counts(database: Database, job: Record) -> Job:
+    counts = await database.fetch(_COUNTS, job["id"]) if job["fanned_out"] else []
+    stages = {row["stage"]: row["files"] for row in counts} or {"pending": job["size"]}
+    failures = sum(row["failed"] for row in counts)
+    ended = failures + stages.get("ready", 0) + stages.get("unpacked", 0)
+    return Job(**job, stages=stages, failed=failures, done=ended == sum(stages.values()))
