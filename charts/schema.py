@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from notify.subscribers import Subscriber
+from sda_common.sources import Source
 
 CHART = Path(__file__).parent / "sda"
 NEEDS = yaml.safe_load((CHART / "needs.yaml").read_text())
@@ -14,7 +15,7 @@ NEEDS = yaml.safe_load((CHART / "needs.yaml").read_text())
 # The chart has values for these, and a second way to set them would leave the mounts and policies behind.
 _SET_BY_THE_CHART = re.compile(
     r"SDA_(DATABASE|BROKER|CENTRAL|DIRECTORY(?!_CACHE)|DEMO|LINK|LOGINS|HTTP|API|DRAIN|MEMORY|PRIVATE|KEY|PUBLIC|CACHE|NOTIFY_SUBSCRIBERS)_"
-    r"|SDA_SFTP_(HOST|PORT)|SDA_\w+_(LOCATION|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
+    r"|SDA_SFTP_(HOST|PORT)|SDA_SOURCES_FILE|SDA_\w+_(LOCATION|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
 )
 
 TEXT, SWITCH, ANY_MAP = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
@@ -95,6 +96,7 @@ def daemon(variables):
         autoscaling=fields(enabled=SWITCH, maxReplicas=whole(1), messagesPerReplica=whole(1)),
         settings=fields(**dict.fromkeys(settings, defined("setting"))),
         secret=TEXT,
+        claims=TEXTS | {"propertyNames": {"pattern": "^[a-z0-9-]+$"}},
         egress=list_of(fields(to=PEERS, ports=list_of(ANY_MAP))),
         nodeSelector=TEXTS,
         tolerations=list_of(ANY_MAP),
@@ -139,6 +141,7 @@ def values():
         keda=fields(secret=NAME),
         shell=fields(withKey=SWITCH),
         monitoring=fields(serviceMonitor=SWITCH, rules=SWITCH, dashboard=SWITCH, labels=TEXTS),
+        sources=each_like(Source),
         subscribers=each_like(Subscriber),
         **{"global": ANY_MAP},
     )

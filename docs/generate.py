@@ -26,6 +26,7 @@ from sda_common.messaging.broker import BrokerSettings
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.settings import DaemonSettings
 from sda_common.settings import TlsSettings, is_secret
+from sda_common.sources import SourcesSettings
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.settings import StorageSettings
 from verify.inspecting import InspectSettings
@@ -38,7 +39,7 @@ SETTINGS = [
     ("Database", "Every daemon, and `sda`.", DatabaseSettings, None),
     ("Broker", "Every daemon, and `sda`.", BrokerSettings, None),
     ("Daemons", "Every daemon.", DaemonSettings, None),
-    ("Inbox", "inbox, ingest, mapper and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
+    ("Inbox", "inbox, ingest, mapper, collector and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
     ("Archive", "ingest, verify, janitor, `sda`, and finalize if there is a backup.", StorageSettings, "SDA_ARCHIVE_"),
     ("Backup", "finalize, janitor and `sda audit`. Without a location there is none.", StorageSettings, "SDA_BACKUP_"),
     (
@@ -47,7 +48,12 @@ SETTINGS = [
         StorageSettings,
         "SDA_CATALOG_",
     ),
-    ("Inbox layout", "inbox, interceptor, finalize and `sda`. Give them all the same.", InboxLayout, None),
+    (
+        "Inbox layout",
+        "inbox, interceptor, finalize, api, collector and `sda`. Give them all the same.",
+        InboxLayout,
+        None,
+    ),
     ("Keys", "ingest, verify, `sda export` and `sda keys`.", KeySettings, None),
     ("Watching the inbox", "inbox. The local node lists every 0.5 s and waits 3 s.", WatchSettings, None),
     ("SFTP", "inbox.", SftpSettings, None),
@@ -59,6 +65,7 @@ SETTINGS = [
     ("Fixity", "janitor.", FixitySettings, None),
     ("Diagnosis", "api, janitor and `sda`.", DiagnosisSettings, None),
     ("API", "api.", ApiSettings, None),
+    ("Sources", "collector and `sda sources`. The local node waits 3 s.", SourcesSettings, None),
     ("Notifications", "notify.", NotifySettings, None),
     ("E-mail", "notify, if a subscriber has an e-mail address.", SmtpSettings, None),
     ("Setting up logins", "`sda db migrate` and `sda broker apply`.", LoginSettings, None),

@@ -17,7 +17,7 @@ CREATE INDEX jobs_to_fan_out ON jobs (created_at) WHERE NOT fanned_out;
 -- An entry is pending while it is due. Then it has a file or a reason, or with neither is a bundle that is unpacked.
 CREATE TABLE job_entries (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    job_id     uuid NOT NULL REFERENCES jobs,
+    job_id     uuid NOT NULL REFERENCES jobs ON DELETE CASCADE,
     bundle_id  bigint,  -- the entry that it was a member of
     filepath   text NOT NULL,
     inbox_path text,
@@ -33,4 +33,4 @@ CREATE TABLE job_entries (
 CREATE INDEX job_entries_by_job ON job_entries (job_id, id);
 CREATE INDEX job_entries_by_path ON job_entries (inbox_path);
 CREATE INDEX job_entries_by_bundle ON job_entries (bundle_id) WHERE bundle_id IS NOT NULL;
-CREATE INDEX job_entries_due ON job_entries (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX job_entries_due ON job_entries (job_id, due_at) WHERE due_at IS NOT NULL;

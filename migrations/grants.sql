@@ -5,7 +5,8 @@ DECLARE
     role text;
 BEGIN
     FOREACH role IN ARRAY '{
-        sda_interceptor, sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_api, sda_notify
+        sda_interceptor, sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_api, sda_notify,
+        sda_collector
     }'::text[] LOOP
         IF to_regrole(role) IS NULL THEN
             EXECUTE format('CREATE ROLE %I', role);
@@ -27,7 +28,7 @@ GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_ren
     ON files TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT SELECT ON dataset_files TO sda_ingest, sda_janitor, sda_api;
 GRANT SELECT, UPDATE (daemon, error), DELETE ON wanted_checks TO sda_verify, sda_janitor;
-GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify;
+GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify, sda_collector;
 
 GRANT SELECT (id), INSERT (body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
 
@@ -57,7 +58,7 @@ GRANT UPDATE (inbox_cleared) ON files TO sda_mapper;
 GRANT SELECT, UPDATE (cleared) ON inbox_entries TO sda_mapper;
 
 GRANT UPDATE (archive_copy, backup_copy, checked_at, check_failed_at) ON files TO sda_janitor;
-GRANT SELECT ON headers, datasets, rotations TO sda_janitor;
+GRANT SELECT ON headers, datasets, rotations, sources, runs TO sda_janitor;
 GRANT SELECT, INSERT, DELETE ON catalogs TO sda_janitor;
 GRANT DELETE ON journal, outbox TO sda_janitor;
 GRANT SELECT, DELETE ON suspects TO sda_janitor;
@@ -65,10 +66,17 @@ GRANT SELECT, DELETE ON suspects TO sda_janitor;
 GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
 GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
 GRANT UPDATE (applied) ON journal TO sda_api;
-GRANT SELECT, INSERT ON actions, jobs TO sda_api;
+GRANT SELECT, INSERT ON actions, jobs, runs TO sda_api;
+GRANT SELECT ON sources, manifests, run_manifests TO sda_api;
 GRANT SELECT ON tokens, datasets, catalogs, job_entries TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;
 GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify;
-REVOKE ALL ON outbox FROM sda_notify;
+
+GRANT SELECT, INSERT, DELETE ON jobs, job_entries, run_manifests TO sda_collector;
+GRANT SELECT, INSERT, UPDATE ON runs, collected TO sda_collector;
+GRANT SELECT, INSERT, UPDATE, DELETE ON sources TO sda_collector;
+GRANT SELECT, INSERT, UPDATE (sha256), DELETE ON manifests TO sda_collector;
+
+REVOKE ALL ON outbox FROM sda_notify, sda_collector;

@@ -3,16 +3,18 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent import futures
 from contextlib import asynccontextmanager
 from contextvars import ContextVar, copy_context
+from functools import cache
 from typing import Any, Generic, Self, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _cancelled: ContextVar[threading.Event] = ContextVar("cancelled")
+_starting = threading.Lock()
 
 
 class Interrupted(BaseException):
@@ -47,6 +49,23 @@ def result_of(future: futures.Future[T]) -> T:
     finally:
         future.cancel()
     return future.result()
+
+
+@cache
+def _loop_aside() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def start_aside(request: Coroutine[Any, Any, T]) -> futures.Future[T]:
+    """For blocking code that needs an async client. It has a loop of its own, so moving bytes delays no heartbeat."""
+    with _starting:
+        return asyncio.run_coroutine_threadsafe(request, _loop_aside())
+
+
+def run_aside(request: Coroutine[Any, Any, T]) -> T:
+    return result_of(start_aside(request))
 
 
 def abandon(future: asyncio.Future[Any]) -> None:

@@ -2,6 +2,10 @@
 
 import re
 from enum import Enum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class Problem(Enum):
@@ -69,6 +73,10 @@ class UploadProblem(Problem):
     UNREADABLE = (
         "The node cannot read or unpack the file. Submit it again later, or contact the helpdesk.",
         "The log of the inbox daemon has the error.",
+    )
+    NOT_FETCHED = (
+        "The file could not be fetched from the partner. The next run tries again.",
+        "If it goes on failing, take the reason up with the partner.",
     )
     BAD_REQUEST = (
         "The node could not use the request for this file. Check the file's name, or contact the helpdesk.",
@@ -170,6 +178,12 @@ def describe(error: BaseException) -> str:
     """One printable line about an error, fit for a log or a database column."""
     text = str(error) if isinstance(error, SdaError) else f"{type(error).__name__}: {error}".removesuffix(": ")
     return printable(text[:2000])
+
+
+def complaint(error: "ValidationError") -> str:
+    """What is wrong with a message or a document, without quoting it."""
+    first = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]))
 
 
 def printable(text: str) -> str:

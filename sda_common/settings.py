@@ -5,12 +5,15 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self, get_args
+from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, PrivateAttr, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from sda_common.errors import SettingError, describe
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Settings(BaseSettings):
@@ -63,6 +66,12 @@ class Settings(BaseSettings):
 
 def read_secret(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig").rstrip("\n")
+
+
+def is_private(url: str) -> bool:
+    """Whether what is sent there stays out of others' sight."""
+    parts = urlsplit(url)
+    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK)
 
 
 def is_secret(field: FieldInfo) -> bool:

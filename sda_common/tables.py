@@ -13,12 +13,12 @@ def heading(text: str) -> str:
     return re.sub(r"[\s_-]", "", text).casefold()
 
 
-def rows_of(text: str, column: str) -> list[dict[str, str]] | None:
-    """The rows below the first one that names the column, by their headings. None if no row does."""
+def rows_of(text: str, *columns: str) -> list[dict[str, str]] | None:
+    """The rows below the first one that names the columns, by their headings. None if no row does."""
     for separator in _SEPARATORS:
         rows = _rows(text, separator)
         for cells in rows:
-            if heading(column) in (headings := [heading(cell) for cell in cells]):
+            if set(map(heading, columns)) <= set(headings := [heading(cell) for cell in cells]):
                 return [dict(zip(headings, row, strict=False)) for row in rows]
     return None
 

@@ -25,12 +25,13 @@ IMPATIENT = {
     "SDA_RETRY_SECONDS": "0.1",
     "SDA_WATCH_INTERVAL_SECONDS": "0.1",
     "SDA_WATCH_SETTLE_SECONDS": "0.2",
+    "SDA_SOURCES_SETTLE_SECONDS": "0",
     "SDA_JANITOR_INTERVAL_SECONDS": "2",
 }
 
 
 # Tests of these folders get a second POSIX node, in another process.
-ON_THE_SECOND_NODE = {"api", "faults", "janitor", "mapper", "notify", "preservation", "security"}
+ON_THE_SECOND_NODE = {"api", "collector", "faults", "janitor", "mapper", "notify", "preservation", "security"}
 
 
 @pytest.hookimpl(tryfirst=True)

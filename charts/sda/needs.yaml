@@ -3,13 +3,16 @@
 #   key: it holds the private key    scratch: it has a writable /tmp
 #   queue: what KEDA scales it by    management: it uses RabbitMQ's management API
 #   provisions: it has every daemon's passwords and Central EGA's address
-#   document: a top-level value that it reads as a file, and the setting that names the file
+#   document: a top-level value that it reads as a file, the setting that names the file, and whether it sees changes
 #   ports: what it serves beside health and metrics, and the prefix of the settings for that
 daemons:
   api:
     readyAt: /live  # it has most to show while a server is away
     management: true
     ports: {api: {number: 8000, settings: SDA_API}}
+  collector:
+    storage: {inbox: write}
+    document: {value: sources, setting: SDA_SOURCES_FILE, reread: true}
   finalize:
     queue: accession
     storage: {backup: write}

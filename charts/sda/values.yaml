@@ -85,12 +85,15 @@ defaults:
     messagesPerReplica: 4
   settings: {}  # any of docs/settings.md that the chart does not set itself
   secret: ""  # a further Secret, whose keys appear as files in /run/secrets/extra
-  egress: []  # further NetworkPolicy rules, such as for a mail server
+  claims: {}  # further claims by name, each read-only at /mnt/NAME, such as for a source's file:// URL
+  egress: []  # further NetworkPolicy rules, such as for a mail server or a partner
   nodeSelector: {}
   tolerations: []
   podAnnotations: {}
 
 daemons:
+  inbox:
+    resources: {limits: {memory: 1Gi}}  # room for 41 SFTP sessions
   ingest:
     resources: &for-moving-bytes
       requests: {cpu: "1", memory: 512Mi}
@@ -101,6 +104,7 @@ daemons:
 shell:  # a Deployment with no replicas, to run `sda` in with the owner's logins
   withKey: false
 
+sources: {}  # what the collector fetches: see docs/sources.md
 subscribers: {}  # whom notify tells: see docs/monitoring.md
 
 podSecurityContext:  # this user, or one of its groups, must be able to use the claims

@@ -38,6 +38,12 @@ async def viewer(token: Annotated[Token, Depends(anybody)]) -> Token:
     return token
 
 
+async def submitter(token: Annotated[Token, Depends(anybody)]) -> Token:
+    if token.role not in (Role.SUBMITTER, Role.OPERATOR):
+        raise HTTPException(403, "This needs a token with the role submitter or operator.")
+    return token
+
+
 async def operator(token: Annotated[Token, Depends(anybody)]) -> Token:
     if token.role != Role.OPERATOR:
         raise HTTPException(403, "This needs a token with the role operator.")

@@ -14,9 +14,10 @@ from fastapi.responses import RedirectResponse
 from api import access
 from api.node import TheNode
 from api.rendering import page
-from sda_common.operations import actions, datasets, dead_letters, diagnosis, health, jobs, lookup, status
+from sda_common.operations import actions, datasets, dead_letters, diagnosis, health, jobs, lookup, sources, status
 from sda_common.operations.survey import survey
 from sda_common.operations.tokens import Token
+from sda_common.settings import LOOPBACK
 from sda_common.states import State
 
 router = APIRouter(include_in_schema=False)
@@ -28,7 +29,6 @@ Offset = Annotated[int, Query(ge=0, le=10**9)]
 
 PAGE_SIZE = 50
 _SPANS = {"hour": (timedelta(minutes=1), 60), "day": (timedelta(minutes=30), 48), "month": (timedelta(days=1), 30)}
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def _see(path: str) -> Response:
@@ -50,7 +50,7 @@ async def log_in(node: TheNode, request: Request, token: Annotated[str, Form()] 
     if not (secret := await access.log_in(node.database, token.strip())):
         return page("login", 401, refused=True)
     response, seconds = _see("/"), int(access.SESSION_LENGTH.total_seconds())
-    over_tls_only = request.url.hostname not in _LOOPBACK or request.headers.get("origin", "").startswith("https:")
+    over_tls_only = request.url.hostname not in LOOPBACK or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(access.COOKIE, secret, seconds, httponly=True, samesite="lax", secure=over_tls_only)
     return response
 
@@ -71,7 +71,10 @@ async def overview(node: TheNode, visit: Anybody, span: Literal["hour", "day", "
         diagnosis.stuck(node.database, seen, node.patience, limit=3),
         status.throughput(node.database, *_SPANS[span]),
     )
-    return page("overview", visit=visit, status=now, stuck=stuck, periods=periods, span=span, spans=_SPANS)
+    partners = await sources.list_sources(node.database)
+    return page(
+        "overview", visit=visit, sources=partners, status=now, stuck=stuck, periods=periods, span=span, spans=_SPANS
+    )
 
 
 @router.get("/stuck")
@@ -123,7 +126,8 @@ def _after(outcomes: list[actions.Outcome]) -> Response:
 @router.get("/jobs")
 async def list_jobs(node: TheNode, visit: Anybody, offset: Offset = 0) -> Response:
     found = await jobs.list_jobs(node.database, visit.token.user, PAGE_SIZE + 1, offset)
-    return page("jobs", visit=visit, jobs=found[:PAGE_SIZE], more=_more(found, offset))
+    partners = await sources.list_sources(node.database, visit.token.user)
+    return page("jobs", visit=visit, sources=partners, jobs=found[:PAGE_SIZE], more=_more(found, offset))
 
 
 @router.get("/jobs/{job_id}")

@@ -4,20 +4,21 @@ import asyncio
 from typing import Annotated
 from uuid import UUID
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
+from pydantic import BaseModel, ConfigDict
 
 from api import access
 from api.node import TheNode
 from api.routes import Limit, Offset
-from sda_common.operations import diagnosis, jobs
+from sda_common.operations import diagnosis, jobs, sources
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.operations.submissions import Submission, Submitted
 from sda_common.operations.tokens import Token
-from sda_common.states import Role
 
 router = APIRouter(prefix="/api")
 
 Anybody = Annotated[Token, Depends(access.anybody)]
+Submitter = Annotated[Token, Depends(access.submitter)]
 
 JOBS = "/api/jobs"
 _SCHEMA = Submission.model_json_schema()
@@ -43,14 +44,12 @@ async def show_file(node: TheNode, token: Anybody, reference: str) -> diagnosis.
 )
 async def submit(
     node: TheNode,
-    token: Anybody,
+    token: Submitter,
     request: Request,
     response: Response,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> jobs.Job:
     """Submit files that are in the inbox. The same submission with the same key gives the same job."""
-    if token.role == Role.VIEWER:
-        raise HTTPException(403, "This needs a token with the role submitter or operator.")
     body = await request.body()  # only now, since it may be large
     submission = await asyncio.to_thread(Submission.parse, body)
     if not (user := submission.user or token.user):
@@ -80,3 +79,35 @@ async def failed_entries(node: TheNode, token: Anybody, job_id: UUID) -> Respons
     """As a submission, to send again once the causes are mended."""
     again = await jobs.failed(node.database, job_id, token.user)
     return Response(again.model_dump_json(exclude_none=True), media_type="application/json")
+
+
+@router.get("/jobs/{job_id}/manifest", response_class=Response)
+async def get_manifest(
+    node: TheNode, token: Anybody, job_id: UUID, page: Annotated[int, Query(ge=1, le=10**9)] = 1
+) -> Response:
+    """The manifest that a run of the collector read, as it came."""
+    return Response(
+        await sources.manifest(node.database, job_id, page, token.user), media_type="application/octet-stream"
+    )
+
+
+class RunRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    filter: str | None = None
+
+
+@router.get("/sources")
+async def list_sources(node: TheNode, token: Anybody) -> list[sources.SourceView]:
+    return await sources.list_sources(node.database, token.user)
+
+
+@router.get("/sources/{name}")
+async def show_source(node: TheNode, token: Anybody, name: str) -> sources.SourceReport:
+    return await sources.report(node.database, name, token.user)
+
+
+@router.post("/sources/{name}/runs", status_code=202)
+async def run_source(node: TheNode, token: Submitter, name: str, wanted: RunRequest | None = None) -> jobs.Job:
+    """Fetch what is new now, with the filter in place of the source's own. The schedule stays as it is."""
+    return await sources.request_run(node.database, name, wanted.filter if wanted else None, token.user, token.actor)

@@ -11,7 +11,7 @@ from sda_common.storage.layout import InboxLayout
 
 def build(daemon: Daemon) -> None:
     inbox, settings = daemon.storage("inbox"), WatchSettings.load()
-    announcer = Announcer(daemon.database, daemon.relay, InboxLayout.load())
+    announcer = Announcer(daemon.database, daemon.relay, inbox, InboxLayout.load())
     submissions = Submissions(daemon.database, inbox, announcer, Unpacker(inbox, BundleSettings.load()))
 
     async def work() -> None:
@@ -23,7 +23,7 @@ def build(daemon: Daemon) -> None:
     if (sftp := SftpSettings.load()).host_key:
         from inbox.sftp.server import Server  # asyncssh costs time and memory that other nodes can spare
 
-        daemon.keep_running(Server(sftp, announcer).run)
+        daemon.keep_running(Server(sftp, announcer, daemon.settings.memory_mib).run)
 
 
 def main() -> None:

@@ -6,13 +6,14 @@ from uuid import UUID, uuid4
 import structlog
 from pydantic import ValidationError
 
+from sda_common.concurrency import in_thread
 from sda_common.database import files, outbox
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
 from sda_common.messaging.messages import AboutUpload, Checksums, Precheck, Removed, Renamed, Uploaded
 from sda_common.runtime.relay import Relay
 from sda_common.states import State
-from sda_common.storage.base import Entry
+from sda_common.storage.base import Changed, Entry, Storage
 from sda_common.storage.layout import InboxLayout
 
 log = structlog.get_logger()
@@ -38,6 +39,7 @@ class Announcer:
 
     database: Database
     relay: Relay
+    inbox: Storage
     layout: InboxLayout
 
     async def announced(self) -> dict[str, Announced]:
@@ -63,6 +65,8 @@ class Announcer:
 
         async def write(sql: Sql) -> UUID | None:
             at_path = await files.lock_path(sql, entry.key)
+            if (await in_thread(self.inbox.stat, entry.key)).version != entry.version:
+                raise Changed(f"{entry.key} has been replaced since it was hashed")
             earlier = await _forget(sql, entry.key)
             await sql.execute(_REMEMBER, entry.key, entry.version, entry.identity, sha256)
             file = next((file for file in at_path if _stands_for(file, entry, sha256)), None)
@@ -81,13 +85,16 @@ class Announcer:
         self._told("upload", entry.key)
         return file_id
 
-    async def rename(self, old_path: str, old_name: AboutUpload, entry: Entry, name: AboutUpload) -> None:
+    async def rename(
+        self, old_path: str, old: Announced, old_name: AboutUpload, entry: Entry, name: AboutUpload
+    ) -> None:
         correlation_id = str(uuid4())
 
         async def write(sql: Sql) -> None:
             at_old, at_new = await files.lock_path(sql, old_path), await files.lock_path(sql, entry.key)
-            if not (sha256 := await sql.fetchval(_FORGET, old_path)):
+            if not await sql.fetchval(_STILL_ANNOUNCED, old_path, old.version):  # a new upload has just come by SFTP
                 return
+            sha256 = await sql.fetchval(_FORGET, old_path)
             await sql.execute(_FORGET, entry.key)
             await sql.execute(_REMEMBER, entry.key, entry.version, entry.identity, sha256)
             await _withdraw(sql, at_new, "Another file was renamed to this path.")

@@ -19,6 +19,7 @@ from sda_common.storage.base import CHUNK_SIZE, Reader
 ZIP_MAGIC = b"PK\3\4"
 TAR_MAGIC, TAR_MAGIC_AT = b"ustar", 257
 
+_ZIP_INDEX_MAGIC = b"PK\1\2"
 _LARGEST_INDEX = 64 * 2**20
 _CLUTTER = re.compile(r"(^|/)(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini|)$")
 
@@ -45,9 +46,9 @@ class Member:
 
 
 @contextmanager
-def members_of(bundle: Reader) -> Iterator[Iterator[Member]]:
+def members_of(bundle: Reader, most: int) -> Iterator[Iterator[Member]]:
     """The members can be opened, again and again, within the block."""
-    file = _Seekable(bundle)
+    file = _Seekable(bundle, 3 * most + 100)  # with their folders and clutter
     is_zip = file.read(len(ZIP_MAGIC)) == ZIP_MAGIC
     file.seek(0)
     try:
@@ -84,7 +85,8 @@ class _Seekable(io.RawIOBase):
 
     _BUFFER_SIZE = CHUNK_SIZE // 16
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, most_in_index: int = 0) -> None:
+        self._most_in_index = most_in_index
         self._reader = reader
         self._at = self._buffer_at = 0
         self._buffer = b""
@@ -107,5 +109,8 @@ class _Seekable(io.RawIOBase):
         if not self._buffer_at <= self._at <= self._buffer_at + len(self._buffer) - size:
             end = self._at + min(max(size, self._BUFFER_SIZE), left)
             self._buffer, self._buffer_at = b"".join(map(bytes, self._reader.chunks(self._at, end))), self._at
+            if self._most_in_index and self._buffer.count(_ZIP_INDEX_MAGIC) > self._most_in_index:
+                # zipfile would hold them all in memory before we saw the first.
+                raise Rejection(UploadProblem.BAD_BUNDLE, "it holds far more than the limit of files")
         self._at += size
         return self._buffer[self._at - size - self._buffer_at : self._at - self._buffer_at]

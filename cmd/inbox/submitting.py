@@ -13,7 +13,6 @@ import structlog
 from inbox.announcing import Announcer
 from inbox.bundles import is_bundle
 from inbox.unpacking import Unpacker
-from inbox.watching import is_temporary
 from sda_common.concurrency import in_thread
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
@@ -21,6 +20,7 @@ from sda_common.errors import Outage, Postponed, Rejection, UploadProblem, descr
 from sda_common.messaging.messages import AboutUpload
 from sda_common.operations.submissions import Submission
 from sda_common.storage.base import Changed, Entry, Missing, NotAFile, Reader, Storage
+from sda_common.storage.layout import is_temporary
 
 log = structlog.get_logger()
 
@@ -31,19 +31,29 @@ _MAX_ATTEMPTS = 5
 
 _NEW_JOB = "SELECT id, username, body FROM jobs WHERE NOT fanned_out ORDER BY created_at LIMIT 1"
 _FAN_OUT = "UPDATE jobs SET fanned_out = true WHERE id = $1 AND NOT fanned_out RETURNING true"
-# A large job's entries fall due over time, so that a small one which comes later is not last in line.
 # A bundle's members are not due until they are all out.
 _ADD = """
-    INSERT INTO job_entries (job_id, bundle_id, filepath, inbox_path, sha256, md5, due_at)
-    SELECT $1, $2, filepath, path, sha256, md5,
-        CASE WHEN $2::bigint IS NULL THEN now() + number * '1 ms'::interval ELSE 'infinity' END
+    INSERT INTO job_entries (job_id, bundle_id, due_at, filepath, inbox_path, sha256, md5)
+    SELECT $1, $2, CASE WHEN $2::bigint IS NULL THEN now() ELSE 'infinity' END, *
     FROM unnest($3::text[], $4::text[], $5::text[], $6::text[])
-    WITH ORDINALITY AS given (filepath, path, sha256, md5, number)
 """
+# Each job with pending entries gets its share, however large the others are. The recursion hops through the index.
 _DUE = """
-    SELECT job_entries.id, job_id, username, filepath, inbox_path, sha256, md5
-    FROM job_entries JOIN jobs ON jobs.id = job_id
-    WHERE due_at <= now() AND job_entries.id <> ALL($1) ORDER BY due_at LIMIT $2
+    WITH RECURSIVE open (id) AS (
+        VALUES ('00000000-0000-0000-0000-000000000000'::uuid)
+        UNION ALL
+        SELECT (SELECT job_id FROM job_entries WHERE due_at IS NOT NULL AND job_id > open.id ORDER BY job_id LIMIT 1)
+        FROM open WHERE id IS NOT NULL
+    )
+    SELECT due.* FROM open, LATERAL (
+        SELECT id, job_id, filepath, inbox_path, sha256, md5 FROM job_entries
+        WHERE job_id = open.id AND due_at <= now() AND id <> ALL($1) ORDER BY due_at LIMIT $2
+    ) AS due ORDER BY random() LIMIT $2
+"""
+# The longer a job has waited, the less often its entries are looked at.
+_POSTPONE = """
+    UPDATE job_entries SET due_at = now() + least((now() - created_at) / 10 + '1 second', '10 minutes')
+    FROM jobs WHERE jobs.id = job_id AND job_entries.id = $1
 """
 _ANNOUNCED = "SELECT sha256 FROM inbox_entries WHERE inbox_path = $1 AND version = $2"
 _LATER = "UPDATE job_entries SET due_at = now() + $2, attempts = attempts + $3 WHERE id = $1 RETURNING attempts"
@@ -56,7 +66,6 @@ _RELEASE_MEMBERS = "UPDATE job_entries SET due_at = now() WHERE bundle_id = $1 A
 class _Entry:
     id: int
     job_id: UUID
-    username: str
     filepath: str
     inbox_path: str | None
     """None if the filepath leads to no file of its user's."""
@@ -115,7 +124,7 @@ class Submissions:
         try:
             await self._look_at(entry)
         except (Postponed, Outage, Changed):
-            await self.database.execute(_LATER, entry.id, timedelta(seconds=5), 0)
+            await self.database.execute(_POSTPONE, entry.id)
         except Rejection as rejection:
             await self._refuse(entry, rejection)
         except Missing as error:
@@ -140,9 +149,9 @@ class Submissions:
             bundle = await in_thread(is_bundle, upload)
             if not (bundle or entry.md5):  # the watcher or the SFTP server has the SHA-256, or soon will
                 return await self._link(entry, upload.entry, name)
-            if upload.entry.size > _LARGE and self._large.locked():
+            if (is_large := bundle or upload.entry.size > _LARGE) and self._large.locked():
                 raise Postponed("large files take turns")
-            async with self._large if upload.entry.size > _LARGE else nullcontext():
+            async with self._large if is_large else nullcontext():
                 if not bundle and not await self._is_announced(entry, upload.entry):
                     return None
                 await in_thread(_compare, upload, {"md5": entry.md5, "sha256": entry.sha256 if bundle else None})

@@ -9,13 +9,13 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from inbox.bundles import Member, members_of
-from inbox.watching import is_temporary
 from sda_common.crypt4gh.header import MAGIC
 from sda_common.errors import Rejection, UploadProblem
 from sda_common.messaging.messages import MAX_PATH_BYTES, is_path
 from sda_common.settings import Settings
 from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, NotAFile, Reader, Storage, Taken
 from sda_common.storage.copies import sha256_of
+from sda_common.storage.layout import is_temporary
 
 
 class BundleSettings(Settings):
@@ -36,7 +36,7 @@ class Unpacker:
         # Ciphertext does not shrink, so a bundle that is much smaller than its members is not what it claims to be.
         room = min(self.limits.max_gb * 1e9, 2 * bundle.entry.size)
         planned: dict[str, Member] = {}
-        with members_of(bundle) as members:
+        with members_of(bundle, self.limits.max_files) as members:
             for member in members:
                 if (key := _key_of(member, bundle.entry.key)) in planned:
                     raise _bad(f"it holds {member.name} twice")

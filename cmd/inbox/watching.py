@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 import time
 from contextlib import suppress
 
@@ -18,21 +17,12 @@ from sda_common.errors import Outage, describe
 from sda_common.messaging.messages import AboutUpload
 from sda_common.settings import Settings
 from sda_common.storage.base import Changed, Entry, Listing, Missing, Storage
+from sda_common.storage.layout import is_temporary
 
 log = structlog.get_logger()
 
 HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hashed.")
 
-_TEMPORARY = re.compile(
-    r"""
-      /\.[^/]+\.[a-zA-Z0-9]{6}$       # rsync
-    | /\.(~tmp~|rsync-partial)/       # rsync --delay-updates and --partial-dir
-    | \.(filepart|part|partial)$      # WinSCP, FileZilla, rclone
-    | /\.sda-unfinished/              # our SFTP server
-    | /\.nfs[0-9a-f]+$                # NFS, for a removed file that is still open
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
 _LARGE = 64 * 2**20
 _AT_ONCE = {"small": 8, "large": 2}
 _SECONDS_AFTER_FAILURE = 30
@@ -45,10 +35,6 @@ class WatchSettings(Settings):
         5, gt=0, description="The pause between two listings. It grows to ten times what a listing takes."
     )
     settle_seconds: float = Field(30, ge=0, description="How long a file must stay unchanged, or gone, to count.")
-
-
-def is_temporary(path: str) -> bool:
-    return bool(_TEMPORARY.search(path))
 
 
 class Watcher:
@@ -118,7 +104,7 @@ class Watcher:
         for entry, name in list(new.values()):
             old_path = by_identity.pop(entry.identity or "", None)
             if old_path and (old_name := self._announcer.name_of(old_path)) and old_name.user == name.user:
-                await self._announcer.rename(old_path, old_name, entry, name)
+                await self._announcer.rename(old_path, self._announced[old_path], old_name, entry, name)
                 del new[entry.key]
                 gone.remove(old_path)
 

@@ -16,13 +16,12 @@ from sda_common.database.claims import Claim, Claims
 from sda_common.database.connection import Sql
 from sda_common.database.files import File
 from sda_common.errors import Failure, NodeProblem, Rejection, UploadProblem
+from sda_common.messaging.messages import MAX_FILE_SIZE
 from sda_common.states import State
 from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Storage
 from sda_common.storage.layout import body_key
 
 log = structlog.get_logger()
-
-MAX_FILE_SIZE = 5 * 2**40
 
 _DROP_HEADER = "DELETE FROM headers WHERE file_id = $1"
 _STORE_HEADER = "INSERT INTO headers (file_id, header, key_id, resealed) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"

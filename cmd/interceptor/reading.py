@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sda_common.errors import Rejection, UploadProblem
+from sda_common.errors import Rejection, UploadProblem, complaint
 from sda_common.messaging import confidential
 from sda_common.messaging.messages import (
     MAX_MESSAGE_BYTES,
@@ -18,7 +18,6 @@ from sda_common.messaging.messages import (
     Error,
     Ingest,
     Message,
-    complaint,
 )
 from sda_common.storage.layout import InboxLayout
 

@@ -1,5 +1,6 @@
 """Metrics of the node as a whole. Only the janitor that leads exports them."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -8,7 +9,7 @@ from prometheus_client import Gauge
 
 from sda_common.database.connection import Database
 from sda_common.messaging.broker import Broker
-from sda_common.operations import diagnosis, status
+from sda_common.operations import diagnosis, sources, status
 from sda_common.operations.causes import Cause
 from sda_common.operations.health import Health
 from sda_common.operations.survey import survey
@@ -19,6 +20,7 @@ STUCK = Gauge("sda_stuck_files", "Stuck files, by cause.", ["cause"])
 WAITING = Gauge("sda_queue_messages", "Messages waiting in each queue.", ["queue"])
 CONSUMERS = Gauge("sda_queue_consumers", "Consumers of each queue that a daemon should consume.", ["queue"])
 WORKERS = Gauge("sda_workers", "Live workers of each daemon that has any.", ["daemon"])
+SOURCES = Gauge("sda_source_failed_runs", "Scheduled runs in a row that have failed. Infinite if invalid.", ["source"])
 LINK = Gauge("sda_link_up", "Whether the link to Central EGA works, where that is known.", ["direction"])
 ARCHIVE = Gauge(
     "sda_archive_files", "Ready files that are damaged, unreadable, unchecked or without a backup.", ["condition"]
@@ -41,8 +43,10 @@ async def measure(database: Database, broker: Broker, patience: timedelta) -> in
     seen = await survey(broker)
     node = await status.status(database, seen)
     stuck = {group.cause: group.count for group in await diagnosis.stuck(database, seen, patience, limit=1)}
+    partners = await sources.list_sources(database)
 
     _clear()
+    _measure_sources(partners)
     for each in node.states:
         FILES.labels(each.state).set(each.files)
         OLDEST.labels(each.state).set(each.oldest_seconds or 0)
@@ -63,6 +67,11 @@ async def measure(database: Database, broker: Broker, patience: timedelta) -> in
     return 0
 
 
+def _measure_sources(partners: list[sources.SourceView]) -> None:
+    for source in partners:
+        SOURCES.labels(source.name).set(source.failed_runs * source.enabled if source.is_valid else math.inf)
+
+
 def _measure_archive(health: Health) -> None:
     for condition in ("damaged", "unreadable", "unchecked", "without_backup"):
         ARCHIVE.labels(condition).set(getattr(health, condition))
@@ -72,5 +81,5 @@ def _measure_archive(health: Health) -> None:
 
 
 def _clear() -> None:
-    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, WORKERS, LINK, ARCHIVE, AGE, LAG, DEAD):
+    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, WORKERS, SOURCES, LINK, ARCHIVE, AGE, LAG, DEAD):
         gauge.clear()

@@ -1,9 +1,7 @@
 """Who is told of what, and the settings for telling them."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -12,13 +10,11 @@ from pydantic import (
     FilePath,
     HttpUrl,
     SecretStr,
-    ValidationError,
     model_validator,
 )
 from pydantic_settings import SettingsConfigDict
 
-from sda_common.errors import SettingError
-from sda_common.messaging.messages import complaint
+from sda_common.documents import read_document
 from sda_common.settings import Settings, TlsSettings, read_secret
 
 Address = Annotated[str, Field(pattern=r"^[^@\s,<>]+@[^@\s,<>]+$")]
@@ -55,15 +51,6 @@ class _Document(BaseModel):
     """Required, so that an emptied file does not drop every subscriber's queue."""
 
 
-class _NoRepeatedKeys(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for number, (key, _) in enumerate(node.value):
-            if key.value in names[:number]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
 class NotifySettings(Settings):
     model_config = SettingsConfigDict(env_prefix="SDA_NOTIFY_")
 
@@ -73,21 +60,11 @@ class NotifySettings(Settings):
     give_up_hours: float = Field(72, gt=0, le=10**5, description="How long a notification is tried.")
 
     def read_subscribers(self) -> dict[str, Subscriber]:
-        subscribers = self._parse(self.subscribers_file) if self.subscribers_file else {}
+        path, setting = self.subscribers_file, self.variable("subscribers_file")
+        subscribers = (read_document(_Document, path, setting).subscribers if path else None) or {}
         if any(each.email for each in subscribers.values()):
             SmtpSettings.load()
         return subscribers
-
-    def _parse(self, path: Path) -> dict[str, Subscriber]:
-        try:
-            return _Document.model_validate(yaml.load(path.read_bytes(), _NoRepeatedKeys) or {}).subscribers or {}
-        except yaml.MarkedYAMLError as error:
-            trouble = f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}"
-        except ValidationError as error:
-            trouble = complaint(error)
-        except (OSError, yaml.YAMLError) as error:
-            trouble = str(error)
-        raise SettingError(self.variable("subscribers_file"), f"{path}: {trouble}")
 
 
 class SmtpSettings(TlsSettings):

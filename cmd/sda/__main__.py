@@ -22,6 +22,7 @@ from sda.commands import (
     jobs,
     keys,
     node,
+    sources,
     status,
     storage,
     stuck,
@@ -35,33 +36,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show local variables, and those hold keys
     rich_markup_mode=None,
 )
-for command in (
-    demo.demo,
-    status.status,
-    stuck.stuck,
-    doctor.doctor,
-    audit.audit,
-    export.export,
-    actions.actions,
-    jobs.submit,
-):
+for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, audit.audit, export.export, actions.actions):
     app.command()(command)
-for group in (
-    files,
-    jobs,
-    dead_letters,
-    datasets,
-    fixity,
-    keys,
-    catalog,
-    inbox,
-    node,
-    central,
-    db,
-    broker,
-    storage,
-    tokens,
-):
+app.command()(jobs.submit)
+for group in (files, dead_letters, jobs, sources, datasets, fixity, keys, catalog):
+    app.add_typer(group.app, no_args_is_help=True)
+for group in (inbox, node, central, db, broker, storage, tokens):
     app.add_typer(group.app, no_args_is_help=True)
 
 

@@ -11,7 +11,7 @@ from pydantic_settings import SettingsConfigDict
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from sda_common.errors import Outage, SdaError, SettingError, describe
-from sda_common.settings import TlsSettings
+from sda_common.settings import TlsSettings, is_private
 
 
 class ClientSettings(TlsSettings):
@@ -25,7 +25,7 @@ class ClientSettings(TlsSettings):
         return self.url.scheme == "https"
 
     def check(self) -> None:
-        if not self.uses_tls and self.url.host not in ("127.0.0.1", "localhost", "[::1]"):
+        if not is_private(str(self.url)):
             raise SettingError(self.variable("url"), "must be https://, or the token would travel in the clear")
         super().check()
 

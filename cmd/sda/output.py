@@ -21,14 +21,11 @@ console = Console(highlight=False, markup=False, emoji=False)
 if not console.is_terminal:
     console.width = 10_000  # a pipe gets whole lines
 
-_COLOURS = {"ready": "green", "rejected": "yellow", "failed": "red", "cancelled": "dim"}
-_COLOURS |= {
-    "good": "green",
-    "released": "green",
-    "damaged": "red",
-    "missing": "red",
-    "deprecated": "dim",
-    "refused": "yellow",
+_COLOURS = {
+    **dict.fromkeys(["ready", "good", "released", "ok"], "green"),
+    **dict.fromkeys(["rejected", "refused"], "yellow"),
+    **dict.fromkeys(["failed", "damaged", "missing", "failing", "invalid"], "red"),
+    **dict.fromkeys(["cancelled", "deprecated", "disabled"], "dim"),
 }
 
 
@@ -47,14 +44,17 @@ def hint_at_more(shown: Sized, limit: int | None, offset: int) -> None:
 
 
 @contextmanager
-def progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, apart from the command's output. It takes what is done, and the total."""
+def progress(what: str) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, apart from the command's output. It takes what is done, the total, and maybe a new label."""
+    from rich.markup import escape
     from rich.progress import Progress
 
     aside = Console(stderr=True)
     with Progress(console=aside, transient=True, disable=not aside.is_terminal) as bars:
-        bar = bars.add_task(what, total=None)
-        yield lambda done, total: bars.update(bar, completed=done, total=total)
+        bar = bars.add_task(escape(what), total=None)
+        yield lambda done, total, label=what: bars.update(
+            bar, completed=done, total=total or None, description=escape(label)
+        )
 
 
 def print_json(value: object) -> None:

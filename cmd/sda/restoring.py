@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from sda.migrating import migrate
 from sda_common.database import outbox
 from sda_common.database.connection import Database, Sql, own_file_errors
-from sda_common.errors import SdaError
-from sda_common.messaging.messages import Discard, complaint
+from sda_common.errors import SdaError, complaint
+from sda_common.messaging.messages import Discard
 from sda_common.operations import audit
 from sda_common.operations.catalog import VERSION, DatasetLine, End, FileLine, FileRow, Line, Start, Summary
 from sda_common.states import State

@@ -18,21 +18,29 @@ _HOLD = """
 _RELEASE = "DELETE FROM leases WHERE name = $1 AND token = $2"
 
 
-async def lead(database: Database, name: str, lease: timedelta, work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` whenever this replica holds the lease, and stand by while another does."""
+async def if_free(database: Database, name: str, lease: timedelta, work: Callable[[], Awaitable[None]]) -> None:
+    """Run `work` unless another replica holds the lease. It is cancelled if the lease is lost."""
     token = uuid4()
 
     async def keep() -> None:
-        while await database.fetchval(_HOLD, name, token, lease):
+        held = True
+        while held:
             await asyncio.sleep(lease.total_seconds() / 4)
+            held = await database.fetchval(_HOLD, name, token, lease)
 
+    if not await database.fetchval(_HOLD, name, token, lease):
+        return
     try:
-        while True:
-            if await database.fetchval(_HOLD, name, token, lease):
-                with suppress(Obsolete):
-                    async with interrupted_by(keep, Obsolete("another replica has taken over")):
-                        await work()
-            await asyncio.sleep(min(1, lease.total_seconds() / 4))
+        with suppress(Obsolete):
+            async with interrupted_by(keep, Obsolete("another replica has taken over")):
+                await work()
     finally:
         with suppress(Outage):  # then the lease runs out by itself
             await database.run_once(lambda sql: sql.execute(_RELEASE, name, token))
+
+
+async def lead(database: Database, name: str, lease: timedelta, work: Callable[[], Awaitable[None]]) -> None:
+    """Run endless work whenever this replica holds the lease, and stand by while another does."""
+    while True:
+        await if_free(database, name, lease, work)
+        await asyncio.sleep(min(1, lease.total_seconds() / 4))

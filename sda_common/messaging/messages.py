@@ -9,13 +9,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
     model_serializer,
     model_validator,
 )
 
 from sda_common.errors import is_storable
 
+MAX_FILE_SIZE = 5 * 2**40
 MAX_PATH_BYTES = 1024
 MAX_USER_BYTES = 255
 MAX_MESSAGE_BYTES = 16 * 2**20
@@ -91,12 +91,6 @@ class Message(BaseModel):
 
     def encode(self) -> bytes:
         return self.model_dump_json(exclude_none=True).encode()
-
-
-def complaint(error: ValidationError) -> str:
-    """What is wrong with a message, without quoting it."""
-    first = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]))
 
 
 class AboutUpload(Message):

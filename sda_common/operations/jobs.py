@@ -30,7 +30,11 @@ _CREATE = """
 """
 _EARLIER = "SELECT id, body FROM jobs WHERE username = $1 AND idempotency_key = $2"
 _SELECT = """
-    SELECT id, created_at, username AS user, actor, inspectors, size, fanned_out FROM jobs
+    SELECT id, created_at, username AS user, actor, inspectors, size, fanned_out, (
+        SELECT to_jsonb(runs)
+            || jsonb_build_object('manifest_pages', (SELECT count(*) FROM run_manifests WHERE job_id = id))
+        FROM runs WHERE job_id = id
+    ) AS run FROM jobs
     WHERE username = coalesce($1, username)
 """
 _ONE = f"{_SELECT} AND id = $2"
@@ -50,12 +54,28 @@ class KeyReused(SdaError):
     pass
 
 
+class SourceRun(BaseModel):
+    source: str
+    on_demand: bool
+    filter: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: str | None
+    wanted: int
+    """How many files it has set out to fetch."""
+    tried: int
+    bytes: int
+    manifest_pages: int
+
+
 class Job(BaseModel):
     id: UUID
     created_at: datetime
     user: str
     actor: str
     inspectors: list[str]
+    run: SourceRun | None
+    """If it is a run of the collector."""
     stages: dict[str, int]
     """How many entries are `pending`, `refused`, `unpacked`, or in each state of a file."""
     failed: int
@@ -101,18 +121,20 @@ async def list_jobs(database: Database, user: str | None, limit: int, offset: in
 
 
 async def report(
-    database: Database, job_id: UUID, user: str | None, limit: int, offset: int, *, only_failed: bool = False
+    database: Database, job_id: UUID, user: str | None, limit: int | None, offset: int, *, only_failed: bool = False
 ) -> JobReport:
     job = await get(database, job_id, user)
-    entries = [
-        JobEntry(
-            **dict(
-                row, findings=findings_in(row["findings"]), reason=reason_for_uploader(row["error_code"], row["reason"])
-            )
-        )
-        for row in await database.fetch(_ENTRIES, job_id, only_failed, limit, offset)
-    ]
-    return JobReport(**dict(job), files=entries)
+    return JobReport(**dict(job), files=await entries(database, job_id, limit, offset, only_failed=only_failed))
+
+
+async def entries(
+    database: Database, job_id: UUID | None, limit: int | None, offset: int, *, only_failed: bool
+) -> list[JobEntry]:
+    def entry(row: Record) -> JobEntry:
+        reason = reason_for_uploader(row["error_code"], row["reason"])
+        return JobEntry(**dict(row, findings=findings_in(row["findings"]), reason=reason))
+
+    return [entry(row) for row in await database.fetch(_ENTRIES, job_id, only_failed, limit, offset)]
 
 
 async def failed(database: Database, job_id: UUID, user: str | None) -> Submission:
@@ -124,7 +146,9 @@ async def failed(database: Database, job_id: UUID, user: str | None) -> Submissi
 
 async def _with_counts(database: Database, job: Record) -> Job:
     counts = await database.fetch(_COUNTS, job["id"]) if job["fanned_out"] else []
-    stages = {row["stage"]: row["files"] for row in counts} or {"pending": job["size"]}
+    stages = {row["stage"]: row["files"] for row in counts} if job["fanned_out"] else {"pending": job["size"]}
     failures = sum(row["failed"] for row in counts)
     ended = failures + stages.get("ready", 0) + stages.get("unpacked", 0)
-    return Job(**job, stages=stages, failed=failures, done=ended == sum(stages.values()))
+    run = job["run"] and SourceRun.model_validate_json(job["run"])
+    done = ended == sum(stages.values()) and not (run and not run.finished_at)
+    return Job(**dict(job, run=run), stages=stages, failed=failures, done=done)

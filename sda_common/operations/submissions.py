@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from sda_common.errors import SdaError
-from sda_common.messaging.messages import FilePath, User, complaint
+from sda_common.errors import SdaError, complaint
+from sda_common.messaging.messages import FilePath, User
 
 MAX_FILES = 100_000
 MAX_BYTES = 64 * 2**20

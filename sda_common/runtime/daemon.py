@@ -20,11 +20,11 @@ from sda_common import logs
 from sda_common.database import leases, schema
 from sda_common.database.claims import Claims
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.errors import NodeProblem, Refusal, SettingError, describe
+from sda_common.errors import NodeProblem, Refusal, SettingError, complaint, describe
 from sda_common.messaging import queues
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.envelope import Envelope
-from sda_common.messaging.messages import Message, complaint
+from sda_common.messaging.messages import Message
 from sda_common.runtime import capacity, health, presence
 from sda_common.runtime.consumer import Consumer, Handler
 from sda_common.runtime.health import Dependency

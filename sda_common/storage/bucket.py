@@ -4,18 +4,16 @@ s3fs only builds the client. Its file layer commits half-written objects and rea
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import aiohttp
 from botocore import exceptions as sdk
-from fsspec.asyn import get_loop
 from s3fs import S3FileSystem
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
-from sda_common.concurrency import result_of
+from sda_common.concurrency import run_aside
 from sda_common.errors import Misconfigured, Outage, describe
 from sda_common.storage.base import Changed, Missing, Taken
 from sda_common.storage.settings import StorageSettings
@@ -101,7 +99,7 @@ class Bucket:
 
     def close(self) -> None:
         if self._client:
-            run(self._client.close())
+            run_aside(self._client.close())
 
     async def _send(self, operation: str, **parameters: Any) -> Any:
         with self._reaching():
@@ -120,15 +118,6 @@ class Bucket:
             raise Misconfigured(self._settings.variable("tls_ca"), str(error)) from error
         except _UNREACHABLE as error:
             raise Outage(f"s3://{self.name}: {describe(error)}") from error
-
-
-def start(request: Coroutine[Any, Any, T]) -> Future[T]:
-    """Requests run on an event loop of their own, so that moving bytes never delays a heartbeat."""
-    return asyncio.run_coroutine_threadsafe(request, get_loop())
-
-
-def run(request: Coroutine[Any, Any, T]) -> T:
-    return result_of(start(request))
 
 
 def status_of(error: sdk.ClientError) -> int:

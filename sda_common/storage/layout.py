@@ -1,5 +1,6 @@
 """Where things are kept: a user's upload in the inbox, and a file's body in the archive."""
 
+import re
 from contextlib import suppress
 from typing import Literal
 from uuid import UUID
@@ -8,6 +9,17 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from sda_common.settings import Settings
+
+_TEMPORARY = re.compile(
+    r"""
+      /\.[^/]+\.[a-zA-Z0-9]{6}$       # rsync
+    | /\.(~tmp~|rsync-partial)/       # rsync --delay-updates and --partial-dir
+    | \.(filepart|part|partial)$      # WinSCP, FileZilla, rclone
+    | /\.sda-unfinished/              # our SFTP server
+    | /\.nfs[0-9a-f]+$                # NFS, for a removed file that is still open
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class InboxLayout(Settings):
@@ -44,6 +56,11 @@ class InboxLayout(Settings):
             except ValueError:
                 break
         return None
+
+
+def is_temporary(path: str) -> bool:
+    """Whether a client is still to give the file its real name."""
+    return bool(_TEMPORARY.search(path))
 
 
 def body_key(file_id: UUID) -> str:

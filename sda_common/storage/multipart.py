@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from sda_common.concurrency import in_thread, result_of
+from sda_common.concurrency import in_thread, result_of, run_aside, start_aside
 from sda_common.errors import Outage
 from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Replay
-from sda_common.storage.bucket import Bucket, patiently, run, start
+from sda_common.storage.bucket import Bucket, patiently
 
 MIN_PART_SIZE = 16 * 2**20
 MAX_PARTS = 10_000
@@ -32,13 +32,13 @@ class MultipartUpload:
         self._replay = replay
 
     def run(self, chunks: Chunks, condition: dict[str, str]) -> None:
-        self._id = run(self._bucket.request("create_multipart_upload", self._key))["UploadId"]
+        self._id = run_aside(self._bucket.request("create_multipart_upload", self._key))["UploadId"]
         try:
             parts = {"Parts": self._send_parts(chunks)}
-            run(patiently(lambda: self._request("complete_multipart_upload", MultipartUpload=parts, **condition)))
+            run_aside(patiently(lambda: self._request("complete_multipart_upload", MultipartUpload=parts, **condition)))
         except BaseException:
             with suppress(Exception):  # what stays is cleared by the next write, or by the janitor
-                start(asyncio.wait_for(self._request("abort_multipart_upload"), 5)).result()
+                start_aside(asyncio.wait_for(self._request("abort_multipart_upload"), 5)).result()
             raise
 
     def _send_parts(self, chunks: Chunks) -> list[dict[str, Any]]:
@@ -52,10 +52,10 @@ class MultipartUpload:
                         if len(sending) == _PARTS_AT_ONCE:
                             sent.append(result_of(sending.popleft()))
                         feed = _Feed(min(self._part_size, self._size - offset))
-                        sending.append(start(self._send_part(offset, feed)))
+                        sending.append(start_aside(self._send_part(offset, feed)))
                     room = self._part_size - offset % self._part_size
                     piece, chunk = chunk[:room], chunk[room:]
-                    run(feed.put(piece))
+                    run_aside(feed.put(piece))
                     offset += len(piece)
             return sent + [result_of(part) for part in sending]
         finally:

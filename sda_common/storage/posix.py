@@ -34,8 +34,8 @@ _CHUNKS_PER_SYNC = 16
 class PosixStorage(Storage):
     buffer_mib = 20
 
-    def __init__(self, settings: StorageSettings) -> None:
-        self._volume = Volume(settings)
+    def __init__(self, settings: StorageSettings, *, marked: bool = True) -> None:
+        self._volume = Volume(settings, marked=marked)
 
     def check(self, *, writing: bool = False) -> None:
         self._volume.check(writing)

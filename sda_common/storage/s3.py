@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
-from sda_common.concurrency import checkpoint, result_of
+from sda_common.concurrency import checkpoint, result_of, run_aside, start_aside
 from sda_common.storage.base import (
     CHUNK_SIZE,
     Changed,
@@ -20,7 +20,7 @@ from sda_common.storage.base import (
     Storage,
     exactly,
 )
-from sda_common.storage.bucket import Bucket, patiently, run, start
+from sda_common.storage.bucket import Bucket, patiently
 from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
 from sda_common.storage.settings import StorageSettings
 
@@ -35,15 +35,15 @@ class S3Storage(Storage):
         self._bucket = Bucket(settings)
 
     def check(self, *, writing: bool = False) -> None:
-        run(self._bucket.check())
+        run_aside(self._bucket.check())
         if writing:
-            run(self._bucket.check_writing())
+            run_aside(self._bucket.check_writing())
 
     def scan(self) -> Listing:
         listing = Listing()
         cursor: dict[str, str] = {}
         while True:
-            page = run(self._bucket.request("list_objects_v2", Prefix=self._bucket.prefix, **cursor))
+            page = run_aside(self._bucket.request("list_objects_v2", Prefix=self._bucket.prefix, **cursor))
             listing.entries += [
                 _entry(self._key_of(item), item["Size"], item)
                 for item in page.get("Contents", ())
@@ -54,7 +54,7 @@ class S3Storage(Storage):
             cursor = {"ContinuationToken": page["NextContinuationToken"]}
 
     def stat(self, key: str) -> Entry:
-        head = run(self._bucket.request("head_object", key))
+        head = run_aside(self._bucket.request("head_object", key))
         return _entry(key, head["ContentLength"], head)
 
     @contextmanager
@@ -70,17 +70,17 @@ class S3Storage(Storage):
             MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks), condition)
         else:
             body = b"".join(map(bytes, exactly(size, chunks)))
-            run(self._bucket.request("put_object", key, Body=body, **condition))
+            run_aside(self._bucket.request("put_object", key, Body=body, **condition))
 
     def delete(self, key: str) -> None:
         self._abort_writes(key)
         with suppress(Missing):
-            run(self._bucket.request("delete_object", key))
+            run_aside(self._bucket.request("delete_object", key))
 
     def remove(self, entry: Entry) -> None:
         if self.stat(entry.key).version != entry.version:
             raise Changed(f"{entry.key} has been replaced")
-        run(self._bucket.request("delete_object", entry.key))
+        run_aside(self._bucket.request("delete_object", entry.key))
 
     def uncache(self, key: str) -> None:
         """Every read goes to the server."""
@@ -89,7 +89,7 @@ class S3Storage(Storage):
         found = []
         query = {"Prefix": self._bucket.prefix + key} if key else {}  # MinIO takes a whole key here, or nothing
         while True:
-            page = run(self._bucket.request("list_multipart_uploads", **query))
+            page = run_aside(self._bucket.request("list_multipart_uploads", **query))
             found += [
                 Partial(self._key_of(upload), upload["UploadId"])
                 for upload in page.get("Uploads", ())
@@ -101,7 +101,7 @@ class S3Storage(Storage):
 
     def abort(self, partial: Partial) -> None:
         with suppress(Missing):
-            run(self._bucket.request("abort_multipart_upload", partial.key, UploadId=partial.handle))
+            run_aside(self._bucket.request("abort_multipart_upload", partial.key, UploadId=partial.handle))
 
     def close(self) -> None:
         self._bucket.close()
@@ -121,7 +121,7 @@ class _Reader:
 
     def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
         end = self.entry.size if end is None else end
-        reads = (start(self._read(at, min(at + _RANGE_SIZE, end))) for at in range(begin, end, _RANGE_SIZE))
+        reads = (start_aside(self._read(at, min(at + _RANGE_SIZE, end))) for at in range(begin, end, _RANGE_SIZE))
         ahead = deque(islice(reads, _RANGES_AHEAD))
         try:
             while ahead:

@@ -19,7 +19,9 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class Volume:
-    def __init__(self, settings: StorageSettings) -> None:
+    def __init__(self, settings: StorageSettings, *, marked: bool = True) -> None:
+        """Somebody else's folder is not `marked`, and can only be read."""
+        self._marked = marked
         self.root = Path(settings.location)
         self.marker = self.root / MARKER
         self._setting = settings.variable("location")
@@ -46,7 +48,7 @@ class Volume:
         root = os.open(self.root, _FOLDER)
         try:
             try:
-                os.stat(MARKER, dir_fd=root)
+                os.stat(MARKER if self._marked else ".", dir_fd=root)
             except FileNotFoundError:
                 hint = f"If it is a new volume, create the folder {MARKER} in it."
                 raise Outage(f"{self.root} seems not to be mounted. {hint}") from None

@@ -122,7 +122,7 @@ async def test_to_a_submitter_nothing_of_another_user_exists(posix, http, submit
 
     _, schema = await call(http, "GET", "/api/openapi.json", submitter)
     for path, item in schema["paths"].items():
-        for method in item if not re.match("/(live|ready|api/jobs|api/files($|/{))", path) else ():
+        for method in item if not re.match("/(live|ready|api/jobs|api/sources|api/files($|/{))", path) else ():
             assert (await call(http, method, re.sub("{.*}", str(uuid4()), path), submitter))[0] == 403, path
     for path in ("/stuck", "/datasets", "/datasets/EGAD1", "/archive", "/dead-letters"):
         assert (await call(http, "GET", path))[0] == 403

@@ -66,7 +66,7 @@ def test_storage_is_writable_only_for_those_that_write(releases):
         if not mount["readOnly"] and mount["name"] != "scratch"
     }
     writers = {
-        "inbox": ["inbox", "mapper"],
+        "inbox": ["collector", "inbox", "mapper"],
         "archive": ["ingest", "janitor"],
         "backup": ["finalize", "janitor"],
         "catalog": ["janitor"],

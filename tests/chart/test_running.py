@@ -98,7 +98,9 @@ def values_for(site):
         values["storage"][name]["s3"]["tls"] = values["database"]["tls"]
     directory = {"url": f"http://{HOST}:{port('directory')}/username/{{user}}", "user": LOGIN}
     values["sftp"] = {"enabled": True, "secret": "sda-sftp", "directory": directory}
+    values["sources"]["in-house"]["url"] = f"file://{site.home.path}/claims/sequencing-deliveries"
     values["defaults"]["settings"] = {"SDA_WATCH_INTERVAL_SECONDS": 0.2, "SDA_WATCH_SETTLE_SECONDS": 0}
+    values["sources"]["in-house"]["settle"] = "0s"
     values["daemons"]["notify"]["settings"] |= {"SDA_SMTP_HOST": HOST, "SDA_SMTP_PORT": port("mail")}
     return values
 
@@ -139,7 +141,9 @@ async def test_the_chart_installs_a_node_that_takes_a_file_to_ready(helm, site):
     kubelet = Kubelet(site.home.path, site.supervisor, release, secrets_for(site))
 
     await asyncio.gather(kubelet.run_to_end("install"), kubelet.run_to_end("install", "-at-once"))
+    (kubelet.claim("sequencing-deliveries") / "delivered").write_bytes(b"crypt4gh")
     await asyncio.gather(*map(kubelet.start, DAEMONS))
+    await site.central.expect("lab@example.org", "delivered", "files.inbox")
 
     plaintext = os.urandom(100_000)
     upload = Upload(

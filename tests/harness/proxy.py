@@ -11,6 +11,7 @@ class Proxy:
     def __init__(self, target_port):
         self._target_port = target_port
         self._tasks = set()
+        self.passed = 0
         self._released = asyncio.Event()
         self.holding = asyncio.Event()
         self.release()
@@ -49,6 +50,7 @@ class Proxy:
         with suppress(OSError), closing(sink):
             while data := await source.read(2**18):
                 await self._hold(data)
+                self.passed += len(data)
                 sink.write(data)
                 await sink.drain()
 

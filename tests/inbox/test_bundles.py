@@ -66,6 +66,7 @@ BAD = {
     "where door/a would go": zipped({"door/a": A}),
     "not a Crypt4GH file": zipped({"a": A, "plain": b"ACGT" * 10}),
     "limit of 3 files": zipped(dict.fromkeys("abcd", A)),
+    "far more than": zipped(dict.fromkeys(map(str, range(200)), b"")),
     "twice its size": zipped({"a": A + bytes(10**6)}),
     "holds no files": zipped({".DS_Store": b""}),
     "temporary name": zipped({"a.part": A}),

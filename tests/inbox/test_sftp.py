@@ -8,7 +8,7 @@ import asyncssh
 import psutil
 import pytest
 
-from inbox.sftp.gate import Gate
+from inbox.sftp.gate import LOOK_BACK, Gate
 from sda.local.directory import add_user
 from sda_common.errors import Rejection
 from tests.harness import sftp
@@ -219,3 +219,46 @@ def test_a_bundle_passes_the_gate_only_while_its_members_are_encrypted(pack, pie
     assert admit(pack({"a": ENCRYPTED, "__MACOSX/._a": b"fork", "d/" + "long" * 40: ENCRYPTED}))
     with pytest.raises(Rejection, match=r"reads\.fq"):
         admit(pack({"a": ENCRYPTED, "reads.fq": PLAIN}))
+
+
+def test_a_bundle_can_be_resumed_at_any_point():
+    bundle = tarred({f"{number}": ENCRYPTED[:600] for number in range(30)})
+    for at in range(300, len(bundle), 101):
+        (gate := Gate()).resume(bundle[: min(at, LOOK_BACK)], bundle[max(at - LOOK_BACK, 0) : at])
+        gate.admit(bundle[at:])
+        assert gate.is_bundle
+
+
+async def test_resuming_with_the_original_is_refused(posix, openssh, user, tmp_path):
+    (tmp_path / "a").write_bytes(ENCRYPTED)
+    (tmp_path / "plain").write_bytes(PLAIN * 100)
+    assert "not a Crypt4GH file" in (await openssh.sftp("put a", "reput plain a")).err
+    assert on_disk(posix, user) == {"a": ENCRYPTED}
+
+
+async def test_scp_replaces_a_file_with_a_shorter_one_and_says_that_it_worked(posix, openssh, user, tmp_path):
+    for content in (ENCRYPTED, ENCRYPTED[:100]):
+        (tmp_path / "a").write_bytes(content)
+        result = await openssh.run("scp", "a", "127.0.0.1:")
+        assert (result.status, result.err, on_disk(posix, user)) == (0, "", {"a": content})
+
+
+async def test_a_time_that_is_set_afterwards_is_kept_and_costs_no_second_read(posix, login, user):
+    await caught_up(posix)
+    async with sftp.connected(*login) as client:
+        assert client.limits.max_write_len < 2**18  # what older OpenSSH clients can send
+        await sftp.put(client, "a", ENCRYPTED)
+        await client.utime("a", (1000, 1000))
+        assert (await client.stat("a")).mtime == 1000
+    announced = await posix.database.fetchval("SELECT version FROM inbox_entries WHERE inbox_path = $1", f"{user}/a")
+    assert announced == posix.inbox.stat(f"{user}/a").version
+
+
+async def test_a_user_has_only_so_many_sessions(login):
+    async with sftp.connection(*login) as first, sftp.connection(*login) as second:
+        sessions = [await ssh.start_sftp_client() for ssh in (first, second) for _ in range(6)]
+        with pytest.raises(asyncssh.ChannelOpenError, match="Too many sessions"):
+            await first.start_sftp_client()
+        sessions[0].exit()
+        await sessions[0].wait_closed()
+        assert await (await first.start_sftp_client()).listdir("/") == []

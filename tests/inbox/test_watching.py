@@ -1,11 +1,15 @@
 import asyncio
 import os
 import signal
+from dataclasses import replace
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 
-from inbox.watching import is_temporary
+from inbox.announcing import Announced, Announcer
+from sda_common.storage.base import Changed
+from sda_common.storage.layout import InboxLayout, is_temporary
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
@@ -162,3 +166,18 @@ async def test_files_that_cannot_be_announced_hold_up_no_others(posix, user, hom
     await Upload(posix, user, "fine", b"x").put()
     await caught_up(posix)
     assert changes(posix, user) == [("upload", "fine")]
+
+
+async def test_what_was_seen_of_a_path_does_not_undo_a_newer_upload_to_it(posix, user):
+    announcer = Announcer(posix.database, SimpleNamespace(wake=lambda: None), posix.inbox, InboxLayout())
+    older = await posix.announced(user)
+    seen, name = posix.inbox.stat(older.key), announcer.name_of(older.key)
+    newer = await posix.upload(user)
+    await newer.expect("inbox", count=2)
+
+    with pytest.raises(Changed):
+        await announcer.upload(seen, name, "0" * 64)
+    await announcer.rename(seen.key, Announced(seen.version, seen.identity), name, replace(seen, key=f"{user}/b"), name)
+    await announcer.remove(seen.key, seen.version)
+
+    assert (await newer.in_state("uploaded"))["announced_sha256"] == checksums(newer.content)[0]["value"]

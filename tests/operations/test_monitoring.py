@@ -4,6 +4,7 @@ import re
 import yaml
 
 from sda.local.node import DAEMONS
+from tests.collector.sources import configured
 from tests.harness.commands import ROOT
 from tests.harness.waiting import eventually
 from tests.notify.test_notify import subscribed
@@ -22,7 +23,8 @@ def test_each_alert_has_its_section_in_the_runbook():
 async def test_every_metric_and_label_that_is_queried_is_exported(posix, user, tmp_path):
     await (await posix.upload(user, "private-name")).ready()
     hook = {"webhook": "http://127.0.0.1/", "secret_file": str(tmp_path / "secret"), "user": "nobody at all"}
-    async with subscribed(posix, tmp_path, {"quiet": hook}):
+    async with subscribed(posix, tmp_path, {"quiet": hook}), configured(posix, invalid={}):
+        await eventually(lambda: posix.metric("janitor", "sda_source_failed_runs", source="invalid"))
         await eventually(lambda: posix.metric("janitor", "sda_files", state="ready"))
         exported = "".join([(await posix.get(daemon, "/metrics"))[1] for daemon in DAEMONS])
 

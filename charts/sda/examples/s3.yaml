@@ -1,4 +1,4 @@
-# A larger node on S3, with client certificates, autoscaling, monitoring, notifications and tight network policies.
+# A larger node on S3, with client certificates, autoscaling, monitoring, e-mail, a source and tight network policies.
 image: {repository: registry.example.org/fega-sda}
 logins: {secret: sda-logins}
 keys: {secret: sda-keys}
@@ -44,6 +44,10 @@ daemons:
       SDA_SMTP_PASSWORD_FILE: /run/secrets/extra/password
     egress:
       - ports: [{port: 587}]
+  collector:
+    claims: {deliveries: sequencing-deliveries}
+sources:
+  in-house: {user: lab@example.org, url: "file:///mnt/deliveries", every: 10m}
 subscribers:
   helpdesk: {email: helpdesk@example.org, outcomes: [rejected, failed]}
 keda: {secret: sda-keda}

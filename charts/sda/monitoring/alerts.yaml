@@ -103,3 +103,10 @@ groups:
         annotations:
           summary: "No recent catalog holds the headers, so the database has the only copy of some"
           runbook: docs/runbook.md#checks-or-catalogs-are-overdue
+      - alert: SdaSourceFailing
+        expr: max by (source) (sda_source_failed_runs) >= 3
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The source {{ $labels.source }} keeps failing, or is invalid"
+          runbook: docs/runbook.md#a-source-keeps-failing

@@ -9,8 +9,8 @@ metadata:
     {{- range $name, $text := .values.podAnnotations }}
     {{ quote $name }}: {{ quote $text }}
     {{- end }}
-    {{- with .needs.document }}
-    checksum/document: {{ get $.root.Values .value | toJson | sha256sum | quote }}
+    {{- if and .needs.document (not .needs.document.reread) }}
+    checksum/document: {{ get .root.Values .needs.document.value | toJson | sha256sum | quote }}
     {{- end }}
 spec:
   automountServiceAccountToken: false
@@ -102,7 +102,7 @@ volumeMounts:
   {{- end }}
   {{- range $name, $volume := .wiring.claims }}
   - name: claim-{{ sha256sum $volume.claim | trunc 8 }}
-    mountPath: /storage/{{ $name }}
+    mountPath: {{ $volume.at | default "/storage" }}/{{ $name | trimPrefix "extra-" }}
     readOnly: {{ $volume.readOnly | default false }}
     {{- with $volume.subPath }}
     subPath: {{ quote . }}

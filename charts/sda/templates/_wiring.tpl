@@ -9,6 +9,9 @@ The templates below add to these, which they get as `out`.
 {{- range list "database" "broker" "storage" "keys" "sftp" "provisioning" }}
   {{- include (print "sda.wiring." .) $with }}
 {{- end }}
+{{- range $name, $claim := .values.claims }}
+  {{- $_ := set $out.claims (print "extra-" $name) (dict "claim" $claim "readOnly" true "at" "/mnt") }}
+{{- end }}
 {{- toJson $out }}
 {{- end }}
 

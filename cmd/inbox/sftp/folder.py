@@ -100,11 +100,23 @@ class Folder:
             return file
 
     def finish(self, key: str, file: int) -> Entry:
-        os.fsync(file)
-        self._require_same(_hidden(key), file)
-        self._move(_hidden(key), key)
+        try:
+            os.fsync(file)
+            self._require_same(_hidden(key), file)
+            self._move(_hidden(key), key)
+        except Exception:
+            if not self._is(key, file):
+                os.ftruncate(file, os.fstat(file).st_size - 1)  # so that it can be resumed
+            raise
         self._sweep(posixpath.dirname(key))
         return entry_of(key, os.fstat(file))
+
+    def touch(self, key: str, modified: int) -> tuple[Entry, Entry]:
+        """Set a finished file's time, and return it as it was and as it is."""
+        with self._volume.folder_of(key) as (folder, name):
+            before = entry_of(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
+            os.utime(name, (modified, modified), dir_fd=folder, follow_symlinks=False)
+            return before, entry_of(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
 
     def abandon(self, key: str) -> None:
         self._unlink(_hidden(key))
@@ -150,10 +162,13 @@ class Folder:
             raise PermissionError(errno.EACCES, "Your own folder stays where it is.")
 
     def _require_same(self, key: str, file: int) -> None:
+        if not self._is(key, file):
+            raise FileNotFoundError(errno.ENOENT, "The file was renamed or removed while it was written.")
+
+    def _is(self, key: str, file: int) -> bool:
         with suppress(Missing), self._volume.folder_of(key) as (folder, name):
-            if os.path.samestat(os.fstat(file), os.stat(name, dir_fd=folder, follow_symlinks=False)):
-                return
-        raise FileNotFoundError(errno.ENOENT, "The file was renamed or removed while it was written.")
+            return os.path.samestat(os.fstat(file), os.stat(name, dir_fd=folder, follow_symlinks=False))
+        return False
 
     def _exists(self, key: str) -> bool:
         with suppress(Missing), self._volume.folder_of(key) as (folder, name):

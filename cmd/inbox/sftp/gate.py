@@ -14,6 +14,7 @@ from sda_common.errors import Rejection, UploadProblem
 LOOK_BACK = 8192
 """More than a member's header and first bytes take."""
 
+_BGZF_BLOCK = b"\0\xff\6\0BC\2\0"
 _ZIP_HEADER = struct.Struct("<4sHHH8xI4xHH")
 _ZIP_METHODS = {0, 8, 9, 12, 14, 93, 95, 98, 99}
 _SIZES_COME_LATER = 8
@@ -26,8 +27,17 @@ class Gate:
         self.is_open = False
         self.is_bundle = False
         self._recent = b""
+        self._has_resumed = False
+
+    def resume(self, head: bytes, tail: bytes) -> None:
+        """Go on from the two ends of what is there."""
+        self.admit(head)
+        self._recent, self._has_resumed = tail, not self.is_bundle
 
     def admit(self, data: bytes) -> None:
+        if self._has_resumed and _looks_plain(data[: 2**17]):  # such as the original of the file that was begun
+            raise Rejection(UploadProblem.NOT_CRYPT4GH)
+        self._has_resumed = False
         if self.is_open and not self.is_bundle:
             return
         window = self._recent + data
@@ -40,6 +50,11 @@ class Gate:
             if not (MAGIC.startswith(start) or is_clutter(name)):
                 raise Rejection(UploadProblem.NOT_CRYPT4GH, name)
         self._recent = window[-LOOK_BACK:]
+
+
+def _looks_plain(data: bytes) -> bool:
+    """The middle of a file has no magic, but ciphertext does not shrink and has no BGZF blocks."""
+    return _BGZF_BLOCK in data or len(zlib.compress(data, 1)) < 0.9 * len(data)
 
 
 # Members are found by their signatures, which needs no state but the last bytes, and so survives a resumed upload.

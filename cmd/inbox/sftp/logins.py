@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 import asyncssh
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from inbox.sftp.directory import Account, Directory
 from sda_common.errors import SdaError
@@ -27,6 +27,7 @@ class Logins:
         self._directory = directory
         self._layout = layout
         self._failures: TTLCache[tuple[str | None, str | None], int] = TTLCache(100_000, _SECONDS_TO_FORGET)
+        self._real_names: LRUCache[str, bool] = LRUCache(100_000)
         self._hashing = asyncio.Semaphore(2)
 
     async def by_password(self, name: str, address: str, password: str) -> Account | None:
@@ -50,12 +51,13 @@ class Logins:
         return account if account and account.has_key(key) else None
 
     async def _account_of(self, name: str, address: str) -> Account | None:
-        """An address that keeps trying unknown names no longer gets the directory asked."""
+        """An address that keeps trying unknown names gets the directory asked only for known ones."""
         strangers = ("", address)
-        if self._failures.get(strangers, 0) >= 200:
+        if self._failures.get(strangers, 0) >= 200 and name not in self._real_names:
             raise Throttled
         account = await self._directory.account_of(name) if self._has_a_folder(name) else None
         if account and self._has_a_folder(account.username):
+            self._real_names[name] = True
             return account
         self._failures[strangers] = self._failures.get(strangers, 0) + 1
         return None

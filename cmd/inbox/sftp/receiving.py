@@ -65,6 +65,10 @@ class Receiver:
             raise OSError(errno.EINVAL, "The upload has a gap. Send a file in order, over one connection.")
         if self._file is None:
             raise Rejection(UploadProblem.NOT_CRYPT4GH if self.size else UploadProblem.EMPTY)
+        if self.size > CHUNK_SIZE:  # the long wait for the disk comes while the file still looks incomplete
+            await self._flush(hold_back=1)
+            await self._wait_for_the_disk()
+            await in_thread(os.fdatasync, self._file)
         await self._flush(hold_back=0)
         await self._wait_for_the_disk()
         if self.modified is not None:
@@ -90,7 +94,7 @@ class Receiver:
         if self._kept is None:
             self._kept = self.size = self.size if self._appending else min(offset, self.size)
             if self._kept:
-                self._gate.admit(await in_thread(self._ends_of_what_is_kept))
+                self._gate.resume(*await in_thread(self._ends_of_what_is_kept))
         if (offset := self.size if self._appending else offset) < self.size:
             raise OSError(errno.EINVAL, "What has been written cannot be changed. Upload the file again.")
         self._early[offset] = data
@@ -138,9 +142,9 @@ class Receiver:
         while data:
             data = data[os.write(file, data) :]
 
-    def _ends_of_what_is_kept(self) -> bytes:
+    def _ends_of_what_is_kept(self) -> tuple[bytes, bytes]:
         """Enough for the gate to go on where it was."""
         with open(self._folder.open(self.key), "rb") as file:
             head = file.read(min(self.size, LOOK_BACK))
-            file.seek(tail_at := max(len(head), self.size - LOOK_BACK))
-            return head + file.read(self.size - tail_at)
+            file.seek(tail_at := max(self.size - LOOK_BACK, 0))
+            return head, file.read(self.size - tail_at)

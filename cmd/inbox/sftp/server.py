@@ -27,13 +27,14 @@ log = structlog.get_logger()
 LOGINS = Counter("sda_sftp_logins", "Attempts to log in, by how they ended.", ["outcome"])
 
 _SFTP_VERSION = 3
+_SESSIONS_PER_USER, _MIB_PER_SESSION, _MIB_BESIDE_SESSIONS = 12, 20, 200
 # A client takes its own favourite among these. OpenSSH's would be ChaCha20, which asyncssh is slow at.
 _CIPHERS = ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes256-ctr"]
 _MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac-sha2-256", "hmac-sha2-512"]
 
 
 class Server:
-    def __init__(self, settings: SftpSettings, announcer: Announcer) -> None:
+    def __init__(self, settings: SftpSettings, announcer: Announcer, memory_mib: int) -> None:
         inbox = StorageSettings.load("SDA_INBOX_")
         if inbox.is_s3 or announcer.layout.style != "localega":  # in the other style, two users can have one folder
             raise SettingError(settings.variable("host_key"), "SFTP needs a POSIX inbox with the layout localega")
@@ -45,6 +46,8 @@ class Server:
         self._announcer = announcer
         self._volume = Volume(inbox)
         self._limit = int(settings.quota_gb * 1e9) if settings.quota_gb else None
+        self._most_sessions = max((memory_mib - _MIB_BESIDE_SESSIONS) // _MIB_PER_SESSION, _SESSIONS_PER_USER)
+        self._sessions: dict[_OnlySftp, str] = {}
         self._quotas: dict[str, Quota] = {}
         self.logins = Logins(Directory(DirectorySettings.load()), announcer.layout)
 
@@ -64,12 +67,19 @@ class Server:
             encoding=None,
             login_timeout=60,
             keepalive_interval=15,  # a dead connection keeps its file locked until it is noticed
-            window=2**24,
+            window=2**22,
             max_pktsize=2**18,
         ):
             await asyncio.Event().wait()
 
-    def session_for(self, user: str, channel: asyncssh.SSHServerChannel[bytes]) -> Session:
+    def open_session(self, user: str) -> "_OnlySftp":
+        users = list(self._sessions.values())
+        if len(users) >= self._most_sessions or users.count(user) >= _SESSIONS_PER_USER:
+            raise asyncssh.ChannelOpenError(asyncssh.OPEN_RESOURCE_SHORTAGE, "Too many sessions are open. Try later.")
+        self._sessions[session := _OnlySftp(partial(self._session_for, user), self._sessions.pop)] = user
+        return session
+
+    def _session_for(self, user: str, channel: asyncssh.SSHServerChannel[bytes]) -> Session:
         folder = Folder(self._volume, self._announcer.layout, user)
         return Session(channel, folder, self._quotas.setdefault(user, Quota(folder, self._limit)), self._announcer)
 
@@ -112,7 +122,7 @@ class _Connection(asyncssh.SSHServer):
         log.info("logged in", user=self._user, address=self._address)
 
     def session_requested(self) -> "_OnlySftp":
-        return _OnlySftp(partial(self._server.session_for, self._user))
+        return self._server.open_session(self._user)
 
     async def _ask(self, name: str, check: Awaitable[Account | None]) -> bool:
         try:
@@ -129,9 +139,15 @@ class _Connection(asyncssh.SSHServer):
 
 
 class _OnlySftp(SSHServerStreamSession[bytes]):
-    def __init__(self, session_for: Callable[[asyncssh.SSHServerChannel[bytes]], Session]) -> None:
+    def __init__(
+        self, session_for: Callable[[asyncssh.SSHServerChannel[bytes]], Session], ended: Callable[["_OnlySftp"], object]
+    ) -> None:
         super().__init__(None)  # with no handler, it refuses shells and commands
-        self._session_for = session_for
+        self._session_for, self._ended = session_for, ended
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended(self)
+        super().connection_lost(exc)
 
     def subsystem_requested(self, subsystem: str) -> bool:
         return subsystem == "sftp"
@@ -145,8 +161,6 @@ class _OnlySftp(SSHServerStreamSession[bytes]):
 
 
 class _Handler(SFTPServerHandler):
-    """At a session's end asyncssh closes its open files, just as if the client had asked to."""
-
     _server: Session
 
     async def run(self) -> None:
@@ -154,5 +168,14 @@ class _Handler(SFTPServerHandler):
         await super().run()
 
     async def _cleanup(self, exc: Exception | None) -> None:
+        """At a session's end asyncssh closes its open files, just as if the client had asked to."""
         self._server.has_ended = True
+        if not exc and not self._server.channel.is_closing():
+            self._server.channel.exit(0)  # or scp reports a failure
         await super()._cleanup(exc)
+
+    async def _tell_limits(self, _: object) -> asyncssh.SFTPLimits:
+        """Those of OpenSSH's server, whose older clients fail on the 4 MiB that asyncssh would offer."""
+        return asyncssh.SFTPLimits(2**18, 2**18 - 1024, 2**18 - 1024, 0)
+
+    _packet_handlers = SFTPServerHandler._packet_handlers | {b"limits@openssh.com": _tell_limits}  # type: ignore[assignment]

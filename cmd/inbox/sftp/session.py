@@ -19,10 +19,10 @@ from inbox.announcing import Announcer
 from inbox.sftp.folder import Folder, absolute
 from inbox.sftp.quota import Quota
 from inbox.sftp.receiving import Receiver
-from inbox.watching import is_temporary
 from sda_common.concurrency import in_thread
 from sda_common.errors import Outage, Rejection, describe, printable
-from sda_common.storage.base import Entry, Missing
+from sda_common.storage.base import Changed, Entry, Missing
+from sda_common.storage.layout import is_temporary
 from sda_common.storage.posix import entry_of
 
 log = structlog.get_logger()
@@ -60,7 +60,7 @@ class Session(asyncssh.SFTPServer):
         self._open_files = 0
         self._last_complaint = ""
         self._hashed: LRUCache[str | None, str] = LRUCache(100)
-        """Uploads under a temporary name, by their identity, which the rename to come will keep."""
+        """The latest uploads, by their identity, which a rename keeps."""
 
     async def begin(self) -> None:
         with suppress(Outage):  # each request then says so
@@ -88,9 +88,14 @@ class Session(asyncssh.SFTPServer):
 
     async def scandir(self, path: bytes) -> AsyncIterator[SFTPName[bytes]]:
         with self.explaining():
-            found = await in_thread(self._folder.listing, self._folder.key_of(path))
-        for name, status in found.items():
-            yield SFTPName(os.fsencode(name), attrs=_attributes(status))
+            self._count_open()
+        try:
+            with self.explaining():
+                found = await in_thread(self._folder.listing, self._folder.key_of(path))
+            for name, status in found.items():
+                yield SFTPName(os.fsencode(name), attrs=_attributes(status))
+        finally:
+            self._open_files -= 1
 
     @_explained
     async def mkdir(self, path: bytes, attrs: SFTPAttrs) -> None:
@@ -110,7 +115,7 @@ class Session(asyncssh.SFTPServer):
         await in_thread(functools.partial(self._folder.rename, old, new, replace=replace))
         with suppress(Missing):
             entry = entry_of(new, await in_thread(self._folder.stat, new))
-            if sha256 := self._hashed.pop(entry.identity, None):
+            if is_temporary(old) and (sha256 := self._hashed.get(entry.identity)):
                 await self._announce(entry, sha256)
 
     async def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
@@ -118,8 +123,13 @@ class Session(asyncssh.SFTPServer):
 
     @_explained
     async def setstat(self, path: bytes, attrs: SFTPAttrs) -> None:
-        """Modes and times are let pass without effect, since clients set them unasked."""
+        """Modes are let pass without effect, since clients set them unasked. Those that synchronise need the time."""
         _require_same_size(attrs, (await self.stat(path)).size)
+        if attrs.mtime is not None:
+            with suppress(Missing):  # a folder, or an unfinished upload
+                before, after = await in_thread(self._folder.touch, self._folder.key_of(path), attrs.mtime)
+                if sha256 := self._hashed.get(before.identity):  # so that the watcher does not read it all again
+                    await self._announce(after, sha256)
 
     lsetstat = setstat
 
@@ -131,13 +141,14 @@ class Session(asyncssh.SFTPServer):
 
     @_explained
     async def open(self, path: bytes, pflags: int, attrs: SFTPAttrs) -> object:
-        if self._open_files >= _MOST_OPEN_FILES:
-            raise OSError(errno.EMFILE, f"A session may have {_MOST_OPEN_FILES} files open.")
         key = self._folder.key_of(path)
         writing = pflags & asyncssh.FXF_WRITE
-        opened = await self._receive(key, pflags) if writing else _Download(await in_thread(self._folder.open, key))
-        self._open_files += 1
-        return opened
+        self._count_open()
+        try:
+            return await self._receive(key, pflags) if writing else _Download(await in_thread(self._folder.open, key))
+        except Exception:
+            self._open_files -= 1
+            raise
 
     @_explained
     async def fstat(self, file_obj: object) -> SFTPAttrs:
@@ -205,6 +216,11 @@ class Session(asyncssh.SFTPServer):
             )
             raise refusal(complaint) from None
 
+    def _count_open(self) -> None:
+        if self._open_files >= _MOST_OPEN_FILES:
+            raise OSError(errno.EMFILE, f"A session may have {_MOST_OPEN_FILES} files and folders open.")
+        self._open_files += 1
+
     async def _receive(self, key: str, flags: int) -> Receiver:
         size = 0
         try:
@@ -218,10 +234,9 @@ class Session(asyncssh.SFTPServer):
         return Receiver(self._folder, self._quota, key, size, appending=bool(flags & asyncssh.FXF_APPEND))
 
     async def _announce(self, entry: Entry, sha256: str) -> None:
-        if is_temporary(entry.key):
-            self._hashed[entry.identity] = sha256
-        elif name := self._announcer.name_of(entry.key):
-            with suppress(TimeoutError):  # the file is safe, and the watcher finds it when the database is back
+        self._hashed[entry.identity] = sha256
+        if not is_temporary(entry.key) and (name := self._announcer.name_of(entry.key)):
+            with suppress(TimeoutError, Changed, Missing):  # the watcher finds whatever is there
                 await asyncio.wait_for(self._announcer.upload(entry, name, sha256), _SECONDS_TO_ANNOUNCE)
 
 

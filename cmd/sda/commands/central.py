@@ -36,8 +36,8 @@ def _send(
 
     from sda import output, session
     from sda.local import central
-    from sda_common.errors import SdaError
-    from sda_common.messaging.messages import DatasetOrder, complaint
+    from sda_common.errors import SdaError, complaint
+    from sda_common.messaging.messages import DatasetOrder
     from sda_common.operations import lookup
 
     async def accession_id(node: session.Session, reference: str) -> str:

@@ -21,8 +21,8 @@ def put(
     from sda import output, session, uploading
     from sda.public_keys import PublicKeySettings, read_public_key
     from sda_common.concurrency import in_thread
-    from sda_common.errors import SdaError
-    from sda_common.messaging.messages import AboutUpload, complaint
+    from sda_common.errors import SdaError, complaint
+    from sda_common.messaging.messages import AboutUpload
 
     filepath = path or f"{file.name.removesuffix('.c4gh')}.c4gh"
 

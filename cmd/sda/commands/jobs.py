@@ -91,16 +91,10 @@ def failed(job: JobId, json: Json = True) -> None:
 def _show(
     client: "Client", job_id: str, watch: bool, only_failed: bool, limit: int | None, offset: int, json: bool
 ) -> None:
-    import time
-
     from sda import job_views, output
 
-    with output.progress(f"Job {job_id}") as show_progress:
-        while watch and not (job := client.call(f"jobs/{job_id}?limit=1"))["done"]:
-            total = sum(job["stages"].values())
-            show_progress(job["failed"] + job["stages"].get("ready", 0), total)
-            time.sleep(0.5 + total / 20_000)
-
+    if watch:
+        job_views.watch(client, job_id)
     files: list[object] = []
     while True:
         size = min(limit - len(files) if limit else _LARGEST_PAGE, _LARGEST_PAGE)
@@ -111,4 +105,4 @@ def _show(
     output.report(job | {"files": files}, json, job_views.print_job)
     if not json:
         output.hint_at_more(files, limit, offset)
-    raise typer.Exit(1 if job["failed"] else 0)
+    raise typer.Exit(1 if job["failed"] or (job["run"] or {}).get("error") else 0)

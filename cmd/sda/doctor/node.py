@@ -21,7 +21,7 @@ from sda_common.storage import OPTIONAL, has_storage
 from sda_common.storage.base import Missing
 from sda_common.storage.layout import InboxLayout, body_key
 
-_OPTIONAL_DAEMONS = ("inbox", "api", "notify")
+_OPTIONAL_DAEMONS = ("inbox", "api", "notify", "collector")
 _FINE = (None, "daemon: draining")  # as old workers are after an upgrade
 _OLDEST_AND_NEWEST = """
     (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
+from sda_common.concurrency import run_aside
 from sda_common.errors import Misconfigured
 from sda_common.storage.settings import StorageSettings
 
@@ -48,10 +49,10 @@ class Minio:
             )
 
     def create_bucket(self, settings: StorageSettings) -> None:
-        from sda_common.storage.bucket import Bucket, run
+        from sda_common.storage.bucket import Bucket
 
         with closing(Bucket(settings)) as bucket:
             try:
-                run(bucket.check())
+                run_aside(bucket.check())
             except Misconfigured:
-                run(bucket.request("create_bucket"))
+                run_aside(bucket.request("create_bucket"))

@@ -156,6 +156,8 @@ class LocalNode:
         public_key, private_key = self.path / "archive.pub", self.path / "archive.key"
         if not private_key.exists():
             c4gh.generate(private_key, public_key, self.home.password("archive key").encode(), None)
+        if not (sources := self.path / "sources.yaml").exists():
+            sources.write_text("sources:\n")
         groups = {
             "DATABASE": {"URL": self.postgres.url()},
             "BROKER": {"URL": self.rabbitmq.url(), "MANAGEMENT_URL": self.rabbitmq.management_url},
@@ -171,6 +173,8 @@ class LocalNode:
         return {
             "SDA_WATCH_INTERVAL_SECONDS": "0.5",
             "SDA_WATCH_SETTLE_SECONDS": "3",
+            "SDA_SOURCES_SETTLE_SECONDS": "3",
+            "SDA_SOURCES_FILE": str(sources),
             **{k: v for k, v in os.environ.items() if k.startswith("SDA_") and not _CHOSEN_BY_THE_NODE.match(k)},
             **{f"SDA_{name}_{key}": value for name, group in groups.items() for key, value in group.items()},
             "SDA_PUBLIC_KEY": str(public_key),

@@ -1,0 +1,154 @@
+"""Bringing one file from the partner into the inbox, where it appears whole and checked or not at all."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
+
+from collector.partners import Offer, Partner, fingerprint_of
+from sda_common.concurrency import checkpoint
+from sda_common.crypt4gh.header import MAGIC
+from sda_common.errors import Outage, Rejection, UploadProblem, describe
+from sda_common.messaging.messages import MAX_FILE_SIZE, Checksums
+from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Storage, Taken
+from sda_common.storage.copies import sha256_of
+
+_PAUSES = (0, 0.5, 2)
+"""Before each new try at a transfer that has been cut. Any progress earns them all again."""
+
+
+@dataclass(frozen=True)
+class Fetched:
+    fingerprint: str
+    sha256: str
+    inbox_version: str | None
+
+
+class StillChanging(Exception):
+    pass
+
+
+class Unreachable(Rejection):
+    pass
+
+
+class _Needless(Exception):
+    """Ends a write so that nothing appears, because these bytes have been delivered already."""
+
+
+@dataclass
+class Fetcher:
+    partner: Partner
+    inbox: Storage
+    bytes: int = 0
+
+    def look(self, offer: Offer) -> str | None:
+        """For an offer that says nothing of its version. If this fails, so will the fetch, which says why."""
+        with suppress(Exception), self.partner.open(offer.location) as remote:
+            return fingerprint_of(remote.entry)
+        return None
+
+    def fetch(self, offer: Offer, key: str, known: Fetched | None) -> Fetched:
+        entry, size = self._settled(offer)
+        is_ours, others = self._what_is_at(key, known, size)
+        digests = {
+            kind: hashlib.new(kind, usedforsecurity=False) for kind in ("sha256", *["md5"] * bool(offer.checksums.md5))
+        }
+
+        def checked(chunks: Chunks) -> Chunks:
+            for chunk in chunks:
+                for digest in digests.values():
+                    digest.update(chunk)
+                self.bytes += len(chunk)
+                yield chunk
+            found = Checksums(**{kind: digest.hexdigest() for kind, digest in digests.items()})
+            if offer.checksums.contradicts(found):
+                raise Rejection(UploadProblem.NOT_FETCHED, "it does not have the partner's checksum")
+            if found.sha256 in (others, known and known.sha256):
+                raise _Needless
+
+        try:
+            self.inbox.write(key, size, checked(_encrypted(self._read(offer, entry, size))), exclusive=not is_ours)
+            version: str | None = self.inbox.stat(key).version
+        except _Needless:
+            version = None
+        except Taken:
+            raise _in_the_way() from None
+        return Fetched(offer.fingerprint or fingerprint_of(entry), digests["sha256"].hexdigest(), version)
+
+    def _settled(self, offer: Offer) -> tuple[Entry, int]:
+        """The partner's file and its size, if it is still as it was offered."""
+        with _the_partners_fault(), self.partner.open(offer.location) as remote:
+            entry = remote.entry
+        if not offer.checksums and offer.fingerprint not in (None, fingerprint_of(entry)):
+            raise StillChanging
+        if (size := offer.size if entry.size < 0 else entry.size) is None:
+            raise Rejection(UploadProblem.NOT_FETCHED, "neither the server nor the manifest tells its size")
+        if size > MAX_FILE_SIZE:
+            raise Rejection(UploadProblem.TOO_LARGE)
+        return entry, size
+
+    def _what_is_at(self, key: str, known: Fetched | None, size: int) -> tuple[bool, str | None]:
+        """Whether the inbox has what we fetched last time, to be replaced. If it has another file, its SHA-256."""
+        try:
+            with self.inbox.open(key) as there:
+                if known and there.entry.version == known.inbox_version:
+                    return True, None
+                sha256 = sha256_of(there.chunks()) if known or there.entry.size == size else None
+        except NotAFile:
+            raise _in_the_way() from None
+        except Missing:
+            return False, None
+        if known and sha256 == known.sha256:
+            return True, None
+        if there.entry.size != size:
+            raise _in_the_way()
+        return False, sha256  # it may be this very file, from a run that died before it could say so
+
+    def _read(self, offer: Offer, entry: Entry, size: int) -> Chunks:
+        at, pauses = 0, iter(_PAUSES)
+        with _the_partners_fault():
+            while True:
+                try:
+                    with self.partner.open(offer.location) as remote:
+                        if fingerprint_of(remote.entry) != fingerprint_of(entry):
+                            raise Changed(offer.path)
+                        for chunk in remote.chunks(at):
+                            at, pauses = at + len(chunk), iter(_PAUSES)
+                            yield chunk
+                    if at < size:
+                        raise Outage(f"the transfer ended after {at:,} of {size:,} bytes")
+                    return
+                except Outage:
+                    if (pause := next(pauses, None)) is None:
+                        raise
+                    time.sleep(pause)
+                    checkpoint()
+
+
+def _encrypted(chunks: Chunks) -> Chunks:
+    """Reads the first bytes at once, so that nothing of a file that is not Crypt4GH is ever written."""
+    start = b""
+    while len(start) < len(MAGIC) and (chunk := next(chunks, None)) is not None:
+        start += chunk
+    if not start.startswith(MAGIC):
+        raise Rejection(UploadProblem.NOT_CRYPT4GH if start else UploadProblem.EMPTY)
+    return chain([memoryview(start)], chunks)
+
+
+@contextmanager
+def _the_partners_fault() -> Iterator[None]:
+    try:
+        yield
+    except Changed:
+        raise StillChanging from None
+    except Exception as error:
+        raise (Unreachable if isinstance(error, Outage) else Rejection)(
+            UploadProblem.NOT_FETCHED, describe(error)
+        ) from error
+
+
+def _in_the_way() -> Rejection:
+    return Rejection(UploadProblem.NOT_FETCHED, "another file is at its place in the inbox")
