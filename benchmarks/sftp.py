@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import pwd
 import time
 from dataclasses import replace
 
@@ -11,32 +12,40 @@ from benchmarks.bench import node
 from benchmarks.figures import Figure
 from sda.local.directory import add_user
 from sda.local.home import HOST, write_private
+from sda.local.supervisor import Program
 from tests.harness.sftp import OpenSsh, openssh
 from tests.harness.waiting import eventually
 
 SIZE = 2**30
+OTHER_USER = pwd.getpwnam("daemon") if os.geteuid() == 0 else None  # sshd counts `nobody` as locked
 UPLOAD = Figure("Upload 1 GiB by SFTP", yardstick="The same client to OpenSSH's server", at_least=0.5)
 
 
 async def start_sshd(rig, client_key):
-    """Without root, so that it can let in only the user that it runs as. It has the node's host key."""
-    folder, prefix, port = rig.node.home.server_folder("sshd"), (await openssh()).parent, rig.node.home.port("sshd")
-    os.chmod(rig.node.path, 0o711)  # sshd closes the descriptor that other servers reach their folders by
+    """With the node's host key, and without root, so that it can let in only the user that it runs as."""
+    folder, port = rig.node.path / "sshd", rig.node.home.port("sshd")
     options = {
         "ListenAddress": f"{HOST}:{port}",
-        "HostKey": folder.path / folder.put("host_key", (rig.node.path / "sftp_host_key").read_text()).name,
-        "AuthorizedKeysFile": folder.path / folder.put("authorized", client_key).name,
-        "Subsystem": f"sftp internal-sftp -d {folder.path}",
+        "HostKey": folder / "host_key",
+        "AuthorizedKeysFile": folder / "authorized",
+        "ForceCommand": f"internal-sftp -d {folder}",
+        "Subsystem": "sftp internal-sftp",
         "PidFile": "none",
         "StrictModes": "no",
-        "PasswordAuthentication": "no",
+        "AuthenticationMethods": "publickey",
         "DisableForwarding": "yes",
     }
-    folder.put("config", "".join(f"{name} {value}\n" for name, value in options.items()))
-    command = [prefix / "bin/sshd", "-D", "-e", "-f", folder.path / "config"]
-    await rig.supervisor.start("sshd", folder.program(prefix, command, {}))
+    write_private(folder / "host_key", (rig.node.path / "sftp_host_key").read_text())
+    write_private(folder / "authorized", client_key)
+    write_private(folder / "config", "".join(f"{name} {value}\n" for name, value in options.items()))
+    if OTHER_USER:
+        rig.node.path.chmod(0o711)
+        for path in (folder, *folder.iterdir()):
+            os.chown(path, OTHER_USER.pw_uid, -1)
+    command = [await openssh() / "sshd", "-D", "-e", "-f", folder / "config"]
+    await rig.supervisor.start("sshd", Program(command, {}, user=OTHER_USER))
     await eventually(lambda: "listening" in rig.supervisor.log_of("sshd").read_text())
-    return port, folder.path
+    return port, folder
 
 
 async def upload(bench):
@@ -48,7 +57,7 @@ async def upload(bench):
         known = (home / "known_hosts").read_text()
         write_private(home / "known_hosts", f"{known}[{HOST}]:{port} {known.partition(' ')[2]}")
         ours = OpenSsh(int(rig.node.env["SDA_SFTP_PORT"]), home / "known_hosts", "bench", home, key=home / "client_key")
-        theirs = replace(ours, port=port, user="nobody" if os.geteuid() == 0 else getpass.getuser())
+        theirs = replace(ours, port=port, user=OTHER_USER.pw_name if OTHER_USER else getpass.getuser())
         (home / "large").write_bytes(b"crypt4gh" + os.urandom(2**24) * (SIZE // 2**24))
 
         async def rate(client, lands_in):
@@ -56,7 +65,7 @@ async def upload(bench):
             started = time.perf_counter()
             result = await client.sftp("put large")
             seconds = time.perf_counter() - started
-            assert result.status == 0, result.err
+            assert result.status == 0, result.err + rig.supervisor.log_of("sshd").read_text()
             (lands_in / "large").unlink()
             return SIZE / seconds
 
