@@ -15,19 +15,22 @@ CREATE TABLE sources (
 
 -- A run is a job whose entries the collector adds.
 CREATE TABLE runs (
-    job_id      uuid PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
-    source      text NOT NULL,
-    on_demand   boolean NOT NULL,
-    filter      text,  -- in place of the source's
-    started_at  timestamptz,
-    finished_at timestamptz,
-    error       text,
-    wanted      integer NOT NULL DEFAULT 0,  -- files that it has set out to fetch
-    tried       integer NOT NULL DEFAULT 0,
-    bytes       bigint NOT NULL DEFAULT 0
+    job_id         uuid PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    source         text NOT NULL,
+    on_demand      boolean NOT NULL,
+    filter         text,  -- in place of the source's
+    started_at     timestamptz,
+    starts         smallint NOT NULL DEFAULT 0,
+    finished_at    timestamptz,
+    error          text,
+    wanted         integer NOT NULL DEFAULT 0,  -- files that it has set out to fetch
+    tried          integer NOT NULL DEFAULT 0,
+    still_changing integer NOT NULL DEFAULT 0,
+    bytes          bigint NOT NULL DEFAULT 0
 );
 
-CREATE INDEX runs_by_source ON runs (source, finished_at);
+CREATE INDEX runs_by_source ON runs (source);
+CREATE INDEX runs_unfinished ON runs (source) WHERE finished_at IS NULL;
 
 -- As they came. Most runs read the same one as the run before.
 CREATE TABLE manifests (

@@ -75,6 +75,7 @@ GRANT SELECT ON events, files TO sda_notify;
 GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify;
 
 GRANT SELECT, INSERT, DELETE ON jobs, job_entries, run_manifests TO sda_collector;
+GRANT SELECT (inbox_path, state, accession_id, announced_sha256) ON files TO sda_collector;
 GRANT SELECT, INSERT, UPDATE ON runs, collected TO sda_collector;
 GRANT SELECT, INSERT, UPDATE, DELETE ON sources TO sda_collector;
 GRANT SELECT, INSERT, UPDATE (sha256), DELETE ON manifests TO sda_collector;

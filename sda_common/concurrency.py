@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent import futures
@@ -39,6 +40,14 @@ async def in_thread(call: Callable[[*Args], T], *args: *Args) -> T:
 def checkpoint() -> None:
     if (cancelled := _cancelled.get(None)) and cancelled.is_set():
         raise Interrupted
+
+
+def sleep(seconds: float) -> None:
+    """From blocking code, with checkpoints."""
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0:
+        checkpoint()
+        time.sleep(min(left, 0.2))
 
 
 def result_of(future: futures.Future[T]) -> T:

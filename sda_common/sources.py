@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -38,15 +39,20 @@ def valid_filter(pattern: str) -> str:
     return pattern.removeprefix("./")
 
 
-def matches(pattern: str, path: str) -> bool:
-    """`*`, `?` and `[...]` stay within one name, and `**` stands for any number of folders."""
+def matches(pattern: str, path: str, *, or_below: bool = False) -> bool:
+    """`*`, `?` and `[...]` stay within one name, and `**` stands for any number of folders.
+
+    With `or_below`, the path is a folder, and it is enough that something in it could match.
+    """
     names, reached = path.split("/"), {0}
     for part in pattern.split("/"):
+        if or_below and len(names) in reached:
+            return True
         if part == "**":
             reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
         else:
             reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}
-    return len(names) in reached
+    return len(names) in reached and (not or_below or part == "**")
 
 
 def _address(text: str) -> str:
@@ -107,7 +113,7 @@ class Manifest(_Strict):
         for name in ("files", "path", "url", "checksum", "size", "next") if self.files else ():
             try:
                 jsonpath.compile(getattr(self, name) or "$")
-            except jsonpath.JSONPathError:
+            except (jsonpath.JSONPathError, re.error):
                 raise ValueError(f"{name} is not a JSONPath") from None
         if self.signer and not self.checksum:
             raise ValueError("a signature vouches for no file without checksum")
@@ -118,7 +124,7 @@ class Manifest(_Strict):
         if self.signed_by is None:
             return None
         text, key = self.signed_by.strip().encode(), None
-        with suppress(ValueError):
+        with suppress(ValueError, UnsupportedAlgorithm):
             if text.startswith((b"-----", b"ssh-")):
                 key = (serialization.load_ssh_public_key if text[:1] == b"s" else serialization.load_pem_public_key)(
                     text
@@ -208,4 +214,6 @@ class SourcesSettings(Settings):
                 sources[name] = Source.model_validate(fields)
             except ValidationError as error:
                 sources[name] = f"sources.{name}: {complaint(error)}"
+            except Exception as error:  # a library's own, whose text may quote a value
+                sources[name] = f"sources.{name}: cannot be read: {type(error).__name__}"
         return sources

@@ -92,6 +92,8 @@ defaults:
   podAnnotations: {}
 
 daemons:
+  collector:
+    resources: {limits: {memory: 1Gi}}
   inbox:
     resources: {limits: {memory: 1Gi}}  # room for 41 SFTP sessions
   ingest:

@@ -1,22 +1,21 @@
 """Bringing one file from the partner into the inbox, where it appears whole and checked or not at all."""
 
 import hashlib
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from collector.partners import Offer, Partner, fingerprint_of
-from sda_common.concurrency import checkpoint
+from sda_common.concurrency import sleep
 from sda_common.crypt4gh.header import MAGIC
 from sda_common.errors import Outage, Rejection, UploadProblem, describe
 from sda_common.messaging.messages import MAX_FILE_SIZE, Checksums
 from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Storage, Taken
 from sda_common.storage.copies import sha256_of
 
-_PAUSES = (0, 0.5, 2)
-"""Before each new try at a transfer that has been cut. Any progress earns them all again."""
+# Before each new try at a transfer. Once it has made progress there is more to lose, and each bit earns them all again.
+_FIRST_PAUSES, _PAUSES = (0, 1), (0, 1, 2, 5, 10, 30, 60, 120)
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,13 @@ class Fetcher:
     inbox: Storage
     bytes: int = 0
 
-    def look(self, offer: Offer) -> str | None:
-        """For an offer that says nothing of its version. If this fails, so will the fetch, which says why."""
-        with suppress(Exception), self.partner.open(offer.location) as remote:
-            return fingerprint_of(remote.entry)
-        return None
+    def look(self, offer: Offer) -> str:
+        """The fingerprint, for an offer that has none."""
+        return _fingerprint(offer, self._entry_of(offer))
 
     def fetch(self, offer: Offer, key: str, known: Fetched | None) -> Fetched:
         entry, size = self._settled(offer)
-        is_ours, others = self._what_is_at(key, known, size)
+        ours, others = self._what_is_at(key, known, size)
         digests = {
             kind: hashlib.new(kind, usedforsecurity=False) for kind in ("sha256", *["md5"] * bool(offer.checksums.md5))
         }
@@ -68,9 +65,12 @@ class Fetcher:
                 raise Rejection(UploadProblem.NOT_FETCHED, "it does not have the partner's checksum")
             if found.sha256 in (others, known and known.sha256):
                 raise _Needless
+            with suppress(Missing):
+                if ours and self.inbox.stat(key).version != ours:  # its user has uploaded there meanwhile
+                    raise _in_the_way()
 
         try:
-            self.inbox.write(key, size, checked(_encrypted(self._read(offer, entry, size))), exclusive=not is_ours)
+            self.inbox.write(key, size, checked(_encrypted(self._read(offer, entry, size))), exclusive=not ours)
             version: str | None = self.inbox.stat(key).version
         except _Needless:
             version = None
@@ -78,45 +78,51 @@ class Fetcher:
             raise _in_the_way() from None
         return Fetched(offer.fingerprint or fingerprint_of(entry), digests["sha256"].hexdigest(), version)
 
+    def _entry_of(self, offer: Offer) -> Entry:
+        with _the_partners_fault(), self.partner.open(offer.location) as remote:
+            return remote.entry
+
     def _settled(self, offer: Offer) -> tuple[Entry, int]:
         """The partner's file and its size, if it is still as it was offered."""
-        with _the_partners_fault(), self.partner.open(offer.location) as remote:
-            entry = remote.entry
-        if not offer.checksums and offer.fingerprint not in (None, fingerprint_of(entry)):
+        entry = self._entry_of(offer)
+        if not offer.checksums and offer.fingerprint != _fingerprint(offer, entry):
             raise StillChanging
         if (size := offer.size if entry.size < 0 else entry.size) is None:
             raise Rejection(UploadProblem.NOT_FETCHED, "neither the server nor the manifest tells its size")
+        if offer.size not in (None, size):
+            raise Rejection(UploadProblem.NOT_FETCHED, f"it has {size:,} bytes, and the manifest says {offer.size:,}")
         if size > MAX_FILE_SIZE:
             raise Rejection(UploadProblem.TOO_LARGE)
         return entry, size
 
-    def _what_is_at(self, key: str, known: Fetched | None, size: int) -> tuple[bool, str | None]:
-        """Whether the inbox has what we fetched last time, to be replaced. If it has another file, its SHA-256."""
+    def _what_is_at(self, key: str, known: Fetched | None, size: int) -> tuple[str | None, str | None]:
+        """The version of what we fetched last time, if the inbox has that. Or the SHA-256 of another file there."""
         try:
             with self.inbox.open(key) as there:
                 if known and there.entry.version == known.inbox_version:
-                    return True, None
+                    return there.entry.version, None
                 sha256 = sha256_of(there.chunks()) if known or there.entry.size == size else None
         except NotAFile:
             raise _in_the_way() from None
         except Missing:
-            return False, None
+            return None, None
         if known and sha256 == known.sha256:
-            return True, None
+            return there.entry.version, None
         if there.entry.size != size:
             raise _in_the_way()
-        return False, sha256  # it may be this very file, from a run that died before it could say so
+        return None, sha256  # it may be this very file, from a run that died before it could say so
 
     def _read(self, offer: Offer, entry: Entry, size: int) -> Chunks:
-        at, pauses = 0, iter(_PAUSES)
+        can_resume = bool(offer.checksums or entry.version)  # or two versions could be joined unnoticed
+        at, pauses = 0, iter(_FIRST_PAUSES)
         with _the_partners_fault():
             while True:
                 try:
                     with self.partner.open(offer.location) as remote:
-                        if fingerprint_of(remote.entry) != fingerprint_of(entry):
+                        if not offer.checksums and fingerprint_of(remote.entry) != fingerprint_of(entry):
                             raise Changed(offer.path)
                         for chunk in remote.chunks(at):
-                            at, pauses = at + len(chunk), iter(_PAUSES)
+                            at, pauses = at + len(chunk), iter(_PAUSES if can_resume else ())
                             yield chunk
                     if at < size:
                         raise Outage(f"the transfer ended after {at:,} of {size:,} bytes")
@@ -124,8 +130,11 @@ class Fetcher:
                 except Outage:
                     if (pause := next(pauses, None)) is None:
                         raise
-                    time.sleep(pause)
-                    checkpoint()
+                    sleep(pause)
+
+
+def _fingerprint(offer: Offer, entry: Entry) -> str:
+    return fingerprint_of(replace(entry, size=offer.size) if entry.size < 0 and offer.size else entry)
 
 
 def _encrypted(chunks: Chunks) -> Chunks:

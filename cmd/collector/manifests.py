@@ -36,6 +36,7 @@ class Pages:
         self._partner, self._manifest = partner, manifest
         self._next: str | None = partner.locate(manifest.at, "")
         self._seen: set[str] = set()
+        self._size = 0
         self._where = {
             name: where for name in ("path", "url", "checksum", "size") if (where := getattr(manifest, name))
         }
@@ -69,7 +70,8 @@ class Pages:
         with self._partner.open(location) as remote:
             for chunk in remote.chunks(0):
                 body += chunk
-                if len(body) > _LARGEST:
+                self._size += len(chunk)
+                if self._size > _LARGEST:
                     raise SdaError("The manifest is larger than the limit of 64 MiB.")
         return bytes(body)
 

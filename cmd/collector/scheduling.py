@@ -1,17 +1,19 @@
 """The one loop. A replica runs a source while it holds that source's lease, beside whatever else it is running."""
 
 import asyncio
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from uuid import UUID
 
 import structlog
 
+from collector import runs
+from collector.ledger import Ledger
 from collector.running import Run
-from sda_common.concurrency import in_thread
+from sda_common.concurrency import in_thread, interrupted_by
 from sda_common.database import leases
-from sda_common.database.connection import Database, Sql
+from sda_common.database.connection import Database
 from sda_common.errors import SdaError, describe
 from sda_common.operations import sources
 from sda_common.sources import Source, SourcesSettings
@@ -21,35 +23,8 @@ from sda_common.storage.layout import InboxLayout
 log = structlog.get_logger()
 
 _SECONDS = 0.5
-
-_IS_DUE = "enabled AND complaint IS NULL AND coalesce(last_run_at, '-infinity') + every <= now()"
-_WITH_WORK = f"SELECT name FROM sources WHERE {_IS_DUE} UNION SELECT source FROM runs WHERE finished_at IS NULL"
-_DUE_FOR = f"SELECT username FROM sources WHERE name = $1 AND {_IS_DUE}"
-# One that has been started already has lost its replica.
-_START = """
-    UPDATE runs SET started_at = now() FROM jobs WHERE id = job_id AND job_id = (
-        SELECT job_id FROM runs JOIN jobs ON id = job_id WHERE source = $1 AND finished_at IS NULL
-        ORDER BY created_at LIMIT 1
-    ) RETURNING job_id, username, on_demand, filter
-"""
-_FINISH = """
-    UPDATE runs SET finished_at = now(), error = $2 WHERE job_id = $1
-    RETURNING error IS NULL AND NOT EXISTS (SELECT FROM job_entries WHERE job_id = $1 AND inbox_path IS NULL)
-"""
-_REMEMBER = """
-    UPDATE sources SET last_run = $2, last_run_at = now(), failed_runs = CASE WHEN $3 THEN 0 ELSE failed_runs + 1 END,
-        last_success_at = CASE WHEN $3 THEN now() ELSE last_success_at END
-    FROM (SELECT last_run FROM sources WHERE name = $1) AS before WHERE name = $1 RETURNING before.last_run
-"""
-# Most scheduled runs bring nothing. Of those, only the last is worth keeping.
-_FORGET_IF_FRUITLESS = """
-    DELETE FROM jobs WHERE id = $1 AND NOT EXISTS (SELECT FROM job_entries WHERE job_id = $1 AND inbox_path IS NOT NULL)
-"""
-_FORGET_MANIFESTS = """
-    DELETE FROM manifests WHERE sha256 = ANY($1)
-    AND NOT EXISTS (SELECT FROM run_manifests WHERE sha256 = manifests.sha256)
-"""
-_MANIFESTS_OF = "SELECT ARRAY(SELECT sha256 FROM run_manifests WHERE job_id = $1)"
+_SECONDS_TO_SAVE_AGAIN = 30  # in case somebody with another sources file has saved theirs
+_MOST_STARTS = 3
 
 
 @dataclass
@@ -59,65 +34,67 @@ class Scheduler:
     layout: InboxLayout
     settings: SourcesSettings
     lease: timedelta
-    _saved: dict[str, Source | str] | None = None
+    _sources: dict[str, Source | str] = field(default_factory=dict)
+    _save_at: float = 0
 
     async def run(self) -> None:
         running: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await self._read_sources()
-                for (name,) in await self.database.fetch(_WITH_WORK):
+                for name in await runs.sources_with_work(self.database):
                     if name not in running or running[name].done():
-                        work = partial(self._run_next, name)
-                        running[name] = tasks.create_task(
-                            leases.if_free(self.database, f"source {name}", self.lease, work)
-                        )
+                        running[name] = tasks.create_task(self._serve(name))
                 await asyncio.sleep(_SECONDS)
 
-    async def _read_sources(self) -> dict[str, Source | str]:
+    async def _read_sources(self) -> None:
         found: dict[str, Source | str]
         try:
             found = await in_thread(self.settings.read)
-        except SdaError as error:  # no source runs, and each one shows why. The entry "" stands for the file
-            found = dict.fromkeys(
-                ["", *(each.name for each in await sources.list_sources(self.database))], describe(error)
-            )
-        if found != self._saved:
-            await sources.save(self.database, {name: source for name, source in found.items() if name})
-            self._saved = found
-            for complaint in {source for source in found.values() if isinstance(source, str)}:
-                log.error("the sources file has a mistake", reason=complaint)
-        return found
+            mistakes = {source for source in found.values() if isinstance(source, str)}
+        except SdaError as error:  # no source runs, and each one shows why
+            found = {source.name: describe(error) for source in await sources.list_sources(self.database)}
+            mistakes = {describe(error)}
+        if found != self._sources or time.monotonic() > self._save_at:
+            self._sources, self._save_at = found, time.monotonic() + _SECONDS_TO_SAVE_AGAIN
+            await sources.save(self.database, found)
+            for mistake in mistakes:
+                log.error("the sources file has a mistake", reason=mistake)
+
+    async def _serve(self, name: str) -> None:
+        with structlog.contextvars.bound_contextvars(source=name):
+            try:
+                await leases.if_free(self.database, f"source {name}", self.lease, partial(self._run_next, name))
+            except Exception:  # which must not end the other sources' runs
+                log.exception("a run cannot be recorded")
 
     async def _run_next(self, name: str) -> None:
-        source = (await self._read_sources()).get(name, "It has been removed from the sources file.")
-        if not (started := await self.database.fetch(_START, name)):
-            if not (user := await self.database.fetchval(_DUE_FOR, name)):  # another replica has just run it
-                return
-            await self.database.run(lambda sql: sources.create_run(sql, name, user, "the schedule", on_demand=False))
-            started = await self.database.fetch(_START, name)
-        [(job_id, user, on_demand, pattern)] = started
-        error = None
-        with structlog.contextvars.bound_contextvars(source=name, job_id=job_id):
-            try:
-                if isinstance(source, str) or not source.enabled or source.user != user:
-                    raise SdaError(
-                        source if isinstance(source, str) else "It has been disabled, or given another user."
-                    )
-                settle = self.settings.settle_seconds if source.settle is None else source.settle.total_seconds()
-                run = Run(
-                    self.database, self.inbox, self.layout, job_id, name, source, pattern or source.filter, settle
-                )
-                await run.collect(from_queue=bool(source.queue) and not on_demand)
-            except Exception as failure:
-                error = describe(failure)
-                log.warning("a run failed", reason=error, exc_info=not isinstance(failure, SdaError))
-        await self.database.transact(lambda sql: _finish(sql, name, job_id, error, on_demand))
+        await self._read_sources()
+        run = await self.database.transact(lambda sql: runs.start(sql, name, may_schedule=name in self._sources))
+        if not run:
+            return
+        error, has_looked = None, True
+        try:
+            async with interrupted_by(partial(self._until_withdrawn, name), SdaError("The source has been disabled.")):
+                has_looked = await self._prepare(name, run).collect()
+        except Exception as failure:
+            error = describe(failure)
+            log.warning("a run failed", job_id=run.job_id, reason=error, exc_info=not isinstance(failure, SdaError))
+        await self.database.transact(lambda sql: runs.finish(sql, name, run, error, has_looked=has_looked))
 
+    def _prepare(self, name: str, run: runs.Started) -> Run:
+        source = self._sources.get(name, "The source has been removed.")
+        if isinstance(source, str):
+            raise SdaError(source)
+        if not source.enabled or source.user != run.username:
+            raise SdaError("The source has been disabled, or given another user.")
+        if run.starts > _MOST_STARTS:
+            raise SdaError(f"The collector has stopped {_MOST_STARTS} times in this run. Did it run out of memory?")
+        settle = self.settings.settle_seconds if source.settle is None else source.settle.total_seconds()
+        ledger = Ledger(self.database, name, run.job_id, run.on_demand)
+        return Run(ledger, self.inbox, self.layout, source, run.filter or source.filter, settle)
 
-async def _finish(sql: Sql, name: str, job_id: UUID, error: str | None, on_demand: bool) -> None:
-    succeeded = await sql.fetchval(_FINISH, job_id, error)
-    if not on_demand and (before := await sql.fetchval(_REMEMBER, name, job_id, succeeded)) not in (None, job_id):
-        manifests = await sql.fetchval(_MANIFESTS_OF, before)
-        await sql.execute(_FORGET_IF_FRUITLESS, before)
-        await sql.execute(_FORGET_MANIFESTS, manifests)
+    async def _until_withdrawn(self, name: str) -> None:
+        """A mistake in the file, as while it is being edited, does not stop a run."""
+        while (source := self._sources.get(name)) and (isinstance(source, str) or source.enabled):
+            await asyncio.sleep(_SECONDS)

@@ -11,7 +11,7 @@ from prometheus_client import Counter
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
-from sda_common.concurrency import checkpoint, in_thread
+from sda_common.concurrency import in_thread, sleep
 from sda_common.database.claims import Claim
 from sda_common.errors import Postponed
 from sda_common.runtime.checks import Checks
@@ -67,9 +67,7 @@ class Budget:
     def __call__(self, chunks: Chunks) -> Chunks:
         for chunk in chunks:
             self._paid_until = max(self._paid_until + max(len(chunk), _LEAST_CHARGE) / self._rate, time.monotonic())
-            while (wait := self._paid_until - time.monotonic()) > 0:
-                checkpoint()
-                time.sleep(min(wait, 0.2))
+            sleep(self._paid_until - time.monotonic())
             yield chunk
 
 

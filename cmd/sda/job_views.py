@@ -14,7 +14,8 @@ _MOST_TOLD = 100
 
 
 def _stages(job: dict[str, Any]) -> str:
-    return ", ".join(f"{count:,} {stage}" for stage, count in job["stages"].items()) or "none"
+    counts = job["stages"] | {"still changing": (job["run"] or {}).get("still_changing")}
+    return ", ".join(f"{count:,} {stage}" for stage, count in counts.items() if count) or "none"
 
 
 def watch(client: Client, job_id: str) -> None:

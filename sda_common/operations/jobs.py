@@ -64,6 +64,8 @@ class SourceRun(BaseModel):
     wanted: int
     """How many files it has set out to fetch."""
     tried: int
+    still_changing: int
+    """How many of those wait for a later run."""
     bytes: int
     manifest_pages: int
 

@@ -1,6 +1,7 @@
 """Looking at sources, and asking for a run. With a `user`, other users' sources do not exist."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from uuid import UUID
 
@@ -103,7 +104,10 @@ async def get(database: Database, name: str, user: str | None) -> SourceView:
 
 async def report(database: Database, name: str, user: str | None) -> SourceReport:
     source = await get(database, name, user)
-    runs = [await jobs.get(database, job_id, user) for (job_id,) in await database.fetch(_RECENT, name, source.user)]
+    runs = []
+    for (job_id,) in await database.fetch(_RECENT, name, source.user):
+        with suppress(NotFound):  # it brought nothing, and the next has just ended
+            runs.append(await jobs.get(database, job_id, user))
     failures = await jobs.entries(database, source.last_run, _SHOWN_FAILURES, 0, only_failed=True)
     return SourceReport(**dict(source), failures=[each for each in failures if not each.file_id], runs=runs)
 

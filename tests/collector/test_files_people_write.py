@@ -70,6 +70,10 @@ def test_the_guides_examples_are_valid_as_windows_saves_them(tmp_path):
         ("url: 'https://host/a'", "needs a manifest"),
         ("url: 'https://host/a', manifest: {files: '$.[', path: a}", "files is not a JSONPath"),
         ("url: 'https://host/a', manifest: {path: a, checksum: b, signed_by: abc}", "must be an Ed25519 public key"),
+        (
+            "url: 'https://host/a', manifest: {path: a, checksum: b, signed_by: ssh-ed2551 AAAA}",
+            "an Ed25519 public key",
+        ),
         ("url: 's3://bucket'", "needs access_key"),
         ("url: file:///a, token: {env: A}", "token does not go with file://"),
     ],
@@ -106,3 +110,10 @@ def test_a_broken_file_is_refused_with_its_line(tmp_path, text, complaint):
 )
 def test_filters(pattern, matched):
     assert [path for path in ("a.c", "b/a.c", "b/d/e.c", "b/x") if matches(pattern, path)] == matched.split()
+
+
+def test_a_folder_that_cannot_be_listed_matters_only_if_the_filter_reaches_into_it():
+    reaching = [
+        pattern for pattern in ("*.c", "**/*.c", "b/*", "b/d/*", "x/**") if matches(pattern, "b/d", or_below=True)
+    ]
+    assert reaching == ["**/*.c", "b/d/*"]

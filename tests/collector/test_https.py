@@ -92,8 +92,8 @@ async def test_a_paged_manifest_a_cut_transfer_and_a_wrong_checksum(posix, user,
     site.cut_once, site.can_resume = {"/blobs/1"}, can_resume
     site.content = {
         "/v1/list": page([item(cut, "../blobs/1"), item(beside, kind="md5")], "list?page=2"),
-        "/v1/list?page=2": page([item(wrong, "/blobs/1"), {"name": "unsummed"}, item(cut) | {"name": "../out"}]),
-        "/blobs/1": cut.content,
+        "/v1/list?page=2": page([item(wrong, "/blobs/2"), {"name": "unsummed"}, item(cut) | {"name": "../out"}]),
+        **dict.fromkeys(["/blobs/1", "/blobs/2"], cut.content),
         "/v1/a b/c#?.c4gh": beside.content,
     }
     async with configured(posix, **{name: source}):
@@ -104,7 +104,7 @@ async def test_a_paged_manifest_a_cut_transfer_and_a_wrong_checksum(posix, user,
     assert (found.pop(cut.filepath), found.pop(beside.filepath)) == (None, None)
     assert (found.keys(), outcome(again)) == ({"wrong", "unsummed", "../out"}, found)
     assert "does not have the partner's checksum" in found["wrong"]
-    assert site.gets("/blobs/1")[3]["Range"] == f"bytes={len(cut.content) // 2}-"
+    assert site.gets("/blobs/1")[-1]["Range"] == f"bytes={len(cut.content) // 2}-"
     assert {entry.key for entry in posix.inbox.scan().entries if user in entry.key} == {cut.key, beside.key}
     await arrives_at_ready(cut)
     assert (await posix.sda("sources", "manifest", report.id, "--page", 2)).out.encode() == site.content[
@@ -158,3 +158,18 @@ async def test_a_server_that_is_not_trusted_gets_no_request(posix, name, sites, 
     async with configured(posix, **{name: source}):
         assert "CERTIFICATE_VERIFY_FAILED" in (await run(posix, name)).run.error
     assert sites[0].requests == []
+
+
+async def test_a_host_that_is_down_does_not_keep_the_others_files_away(posix, user, name, sites, source):
+    site, good, down = sites[0], posix.new_upload(user), f"127.0.0.1:{posix.node.home.port('nothing')}"
+    away = [item(good, f"https://{down}/") | {"name": f"away {number}"} for number in range(9)]
+    site.content = {"/v1/list/today.json": page([*away, item(good)]), f"/v1/list/{good.filepath}": good.content}
+    async with configured(posix, **{name: source | {"other_hosts": down, "manifest": IN_JSON | {"at": "today.json"}}}):
+        report = await run(posix, name)
+    assert (report.failed, "has stopped answering" in report.run.error) == (3, True)
+    assert read(posix.inbox, good.key) == good.content
+
+
+async def test_a_token_of_two_lines_is_not_quoted(posix, name, source, tmp_path):
+    async with configured(posix, **{name: source | {"token": secret(tmp_path, "hunter2\nhunter2")}}):
+        assert (await run(posix, name)).run.error == "The token must be one line of ASCII."

@@ -7,10 +7,15 @@ import signal
 import aiohttp
 import pytest
 
+from collector.fetching import Fetcher
+from collector.partners import Offer, connect
+from sda_common.errors import Rejection
 from sda_common.operations import sources, tokens
+from sda_common.sources import Source
 from sda_common.states import Role
+from sda_common.storage import load_storage
 from tests.api.test_api import call
-from tests.collector.sources import arrives_at_ready, configured, delivery, finished, outcome, run
+from tests.collector.sources import arrives_at_ready, configure, configured, delivery, finished, outcome, run
 from tests.harness.journey import read
 from tests.harness.waiting import eventually
 
@@ -105,7 +110,7 @@ async def test_a_file_that_is_still_growing_waits_for_a_later_run(posix, user, n
             while not running.done():
                 file.write(b"more")
                 await asyncio.sleep(0.01)
-        assert outcome(running.result()) == {}
+        assert (outcome(running.result()), running.result().run.still_changing) == ({}, 1)
         assert outcome(await run(posix, name)) == {"a.c4gh": None}
     assert read(posix.inbox, upload.key) == (outgoing / "a.c4gh").read_bytes()
 
@@ -159,3 +164,42 @@ async def test_the_api_runs_a_source_for_its_own_submitter_and_an_invalid_reques
         assert (status, outcome(await finished(posix, job["id"]))) == (202, {"a.c4gh": None})
         listed = await posix.sda("sources", "list")
         assert (listed.status, "invalid" in listed.out, "disabled" in listed.out) == (1, True, True)
+
+
+async def test_a_file_that_was_removed_too_early_comes_back_on_demand(posix, user, name, source, outgoing):
+    upload = delivery(posix, user, outgoing, "a.c4gh")
+    async with configured(posix, **{name: source}):
+        await run(posix, name)
+        await upload.in_state("uploaded")
+        posix.inbox.delete(upload.key)
+        await upload.in_state("cancelled")
+        assert outcome(await run(posix, name)) == {"a.c4gh": None}
+    assert read(posix.inbox, upload.key) == upload.content
+
+
+async def test_disabling_a_source_stops_its_run(posix, user, name, source, outgoing):
+    delivery(posix, user, outgoing, "a.c4gh")
+    async with configured(posix, **{name: source | {"settle": "1h"}}):
+        job = await sources.request_run(posix.database, name, None, None, "test")
+        await eventually(lambda: posix.database.fetchval("SELECT started_at FROM runs WHERE job_id = $1", job.id))
+        await configure(posix, **{name: source | {"enabled": False}})
+        assert "disabled" in (await finished(posix, job.id)).run.error
+
+
+def test_what_its_user_uploads_during_a_fetch_is_not_replaced(tmp_path, outgoing):
+    (tmp_path / ".sda").mkdir()
+    inbox = load_storage("x", {"SDA_X_LOCATION": str(tmp_path)})
+    fetcher = Fetcher(connect(Source(user="a", url=outgoing.as_uri())), inbox)
+
+    def fetch(content, known):
+        (outgoing / "a").write_bytes(content)
+        return fetcher.fetch(Offer("a", "a", fetcher.look(Offer("a", "a"))), "user/a", known)
+
+    def write_after_the_user(*arguments, write=inbox.write, **options):
+        (tmp_path / "user/a").write_bytes(b"the user's own")
+        write(*arguments, **options)
+
+    first, inbox.write = fetch(b"crypt4gh 1", None), write_after_the_user
+    with pytest.raises(Rejection, match="another file is at its place"):
+        fetch(b"crypt4gh 22", first)
+    assert read(inbox, "user/a") == b"the user's own"

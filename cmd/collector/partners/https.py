@@ -26,6 +26,8 @@ class Connection(Partner):
         self._opener.add_handler(urllib.request.HTTPHandler())
         self._opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=source.ca_file)))
         self._authorization = source.token and f"Bearer {source.token.read().strip()}"
+        if self._authorization and not (self._authorization.isascii() and self._authorization.isprintable()):
+            raise SdaError("The token must be one line of ASCII.")  # the library's error would quote it
         if source.password:
             self._authorization = encode_basic_auth(source.login or source.address.user or "", source.password.read())
 
@@ -42,9 +44,8 @@ class Connection(Partner):
 
     def locate(self, reference: str, base: str) -> str:
         source = self.source
-        url = URL(quote(urljoin(base or source.url, reference), safe="%/:?#[]@!$&'()*+,;=~"), encoded=True).with_user(
-            None
-        )
+        base = base or (source.url.partition("?")[0].rstrip("/") + "/" if reference else source.url)
+        url = URL(quote(urljoin(base, reference), safe="%/:?#[]@!$&'()*+,;=~"), encoded=True).with_user(None)
         is_listed = not {url.host, f"{url.host}:{url.port}"}.isdisjoint(map(str.lower, source.other_hosts))
         if not is_private(str(url)) or not (is_listed or self._is_own(url)):
             raise SdaError(f"{url.scheme}://{url.host}:{url.port} is neither the source's own host nor in other_hosts")
@@ -89,9 +90,10 @@ class _File:
     entry: Entry
 
     def chunks(self, begin: int) -> Chunks:
+        manifest = self.connection.source.manifest
         rest = self.connection.get(self.location, {"Range": f"bytes={begin}-"}) if begin else self.response
         with rest, _cut_is_an_outage():
-            if _entry(rest).version != self.entry.version:
+            if _entry(rest).version != self.entry.version and not (manifest and manifest.checksum):
                 raise Changed(self.entry.key)
             if rest.status == 206 and not rest.headers.get("Content-Range", "").startswith(f"bytes {begin}-"):
                 raise SdaError("the partner's server sent another part than the one that was asked for")

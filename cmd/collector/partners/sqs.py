@@ -30,9 +30,9 @@ class Queue:
         assert source.access_key
         assert source.secret_key
         self._url, self._bucket = source.queue, source.url.removeprefix("s3://").rstrip("/")
-        self._held: dict[str, str] = {}
-        """The receipt of each message that has been received and not deleted."""
-        self._count = 0
+        self._held: dict[str, dict[str, Any]] = {}
+        """Each message that has been received and not deleted."""
+        self.received = 0
         self._client = botocore.session.get_session().create_client(
             "sqs",
             source.region,
@@ -45,27 +45,34 @@ class Queue:
 
     def receive(self) -> list[Event]:
         """Messages that this run has not seen. Only its first poll is a long one."""
-        if self._count >= _MOST_IN_A_RUN:
+        if self.received >= _MOST_IN_A_RUN:
             return []
-        wait = 1 if self._count else _SECONDS_TO_WAIT
-        options = {"MaxNumberOfMessages": 10, "WaitTimeSeconds": wait, "VisibilityTimeout": _SECONDS_HIDDEN}
+        wait = 1 if self.received else _SECONDS_TO_WAIT
+        options: dict[str, object] = {
+            "MaxNumberOfMessages": 10,
+            "WaitTimeSeconds": wait,
+            "VisibilityTimeout": _SECONDS_HIDDEN,
+        }
+        options["MessageSystemAttributeNames"] = ["ApproximateReceiveCount"]
         messages = self._client.receive_message(QueueUrl=self._url, **options).get("Messages", [])
         events = [
             Event(each["MessageId"], self._offers_in(each)) for each in messages if each["MessageId"] not in self._held
         ]
-        self._held |= {each["MessageId"]: each["ReceiptHandle"] for each in messages}
-        self._count += len(messages)
+        self._held |= {each["MessageId"]: each for each in messages}
+        self.received += len(messages)
         return events
 
     def delete(self, events: list[Event]) -> None:
         for event in events:
-            self._client.delete_message(QueueUrl=self._url, ReceiptHandle=self._held.pop(event.id))
+            self._client.delete_message(QueueUrl=self._url, ReceiptHandle=self._held.pop(event.id)["ReceiptHandle"])
 
     def close(self) -> None:
-        """What is left is for the next run, and need not stay hidden until then."""
+        """What is left comes later each time, so that a short outage does not use up a redrive policy's tries."""
         with suppress(Exception):
-            for receipt in self._held.values():
-                self._client.change_message_visibility(QueueUrl=self._url, ReceiptHandle=receipt, VisibilityTimeout=0)
+            for message in self._held.values():
+                seconds = min(5 * 4 ** min(int(message["Attributes"]["ApproximateReceiveCount"]) - 1, 5), 3600)
+                receipt = {"QueueUrl": self._url, "ReceiptHandle": message["ReceiptHandle"]}
+                self._client.change_message_visibility(**receipt, VisibilityTimeout=seconds)
         self._client.close()
 
     def _offers_in(self, message: dict[str, Any]) -> list[Offer]:

@@ -1,0 +1,74 @@
+"""What the database keeps of one run, and of the files that its source has brought."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from uuid import UUID
+
+import structlog
+
+from collector.fetching import Fetched
+from collector.manifests import Page
+from sda_common.database.connection import Database, Sql
+from sda_common.errors import Fault, describe, printable
+from sda_common.messaging.messages import MAX_PATH_BYTES
+
+log = structlog.get_logger()
+
+# To a run on demand, a file that was withdrawn before it was ready is as good as never fetched.
+_KNOWN = """
+    SELECT inbox_path, fingerprint, sha256, inbox_version FROM collected WHERE source = $1 AND inbox_path = ANY($2)
+    AND NOT ($3 AND coalesce((
+        SELECT bool_and(state = 'cancelled' AND accession_id IS NULL) FROM files
+        WHERE files.inbox_path = collected.inbox_path AND announced_sha256 = sha256
+    ), false))
+"""
+_COLLECTED = """
+    INSERT INTO collected (source, inbox_path, fingerprint, sha256, inbox_version) VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (source, inbox_path) DO UPDATE SET (fingerprint, sha256, inbox_version) = ($3, $4, $5)
+"""
+# From here the inbox daemon follows the file, as it does a submitted one. An entry that has failed has no inbox path.
+_ENTER = "INSERT INTO job_entries (job_id, filepath, inbox_path, sha256, due_at) VALUES ($1, $2, $3, $4, now())"
+_REFUSE = "INSERT INTO job_entries (job_id, filepath, error_code, reason) VALUES ($1, $2, $3, $4)"
+_PROGRESS = "UPDATE runs SET (wanted, tried, still_changing, bytes) = ($2, $3, $4, $5) WHERE job_id = $1"
+_KEEP_MANIFEST = """
+    WITH kept AS (INSERT INTO manifests (sha256, body) VALUES ($3, $4) ON CONFLICT (sha256) DO UPDATE SET sha256 = $3)
+    INSERT INTO run_manifests (job_id, page, sha256, signature)
+    SELECT $1, coalesce(max(page), 0) + 1, $3, $2 FROM run_manifests WHERE job_id = $1
+    HAVING count(*) FILTER (WHERE sha256 = $3) = 0
+"""
+
+
+@dataclass
+class Ledger:
+    database: Database
+    source: str
+    job_id: UUID
+    on_demand: bool
+    wanted: int = 0
+    tried: int = 0
+    still_changing: int = 0
+
+    async def keep(self, page: Page) -> None:
+        digest = hashlib.sha256(page.body).digest()
+        await self.database.execute(_KEEP_MANIFEST, self.job_id, page.signature, digest, page.body)
+
+    async def known(self, keys: Collection[str]) -> dict[str, Fetched]:
+        rows = await self.database.fetch(_KNOWN, self.source, keys, self.on_demand)
+        return {key: Fetched(*rest) for key, *rest in rows}
+
+    async def fetched(self, filepath: str, key: str, file: Fetched, *, is_new: bool) -> None:
+        async def write(sql: Sql) -> None:
+            await sql.execute(_COLLECTED, self.source, key, file.fingerprint, file.sha256, file.inbox_version)
+            if is_new:
+                await sql.execute(_ENTER, self.job_id, filepath, key, file.sha256)
+
+        await self.database.transact(write)
+
+    async def failed(self, filepath: str, error: Exception) -> None:
+        code = error.problem.code if isinstance(error, Fault) else "not_stored"
+        log.warning("cannot fetch a file", path=filepath, reason=describe(error))
+        await self.database.execute(_REFUSE, self.job_id, printable(filepath)[:MAX_PATH_BYTES], code, describe(error))
+
+    async def save_progress(self, size: int) -> None:
+        await self.database.execute(_PROGRESS, self.job_id, self.wanted, self.tried, self.still_changing, size)
