@@ -56,6 +56,11 @@ _POSTPONE = """
     FROM jobs WHERE jobs.id = job_id AND job_entries.id = $1
 """
 _ANNOUNCED = "SELECT sha256 FROM inbox_entries WHERE inbox_path = $1 AND version = $2"
+# An upload that is gone because it has been archived and mapped is not missing.
+_CLEARED = """
+    SELECT id FROM files WHERE inbox_path = $1 AND state = 'ready' AND encrypted_sha256 = coalesce($2, encrypted_sha256)
+    ORDER BY created_at DESC LIMIT 1
+"""
 _LATER = "UPDATE job_entries SET due_at = now() + $2, attempts = attempts + $3 WHERE id = $1 RETURNING attempts"
 _SETTLE = "UPDATE job_entries SET due_at = NULL, file_id = $2, error_code = $3, reason = $4 WHERE id = $1"
 _DROP_MEMBERS = "DELETE FROM job_entries WHERE bundle_id = $1 AND due_at = 'infinity'"
@@ -127,10 +132,13 @@ class Submissions:
             await self.database.execute(_POSTPONE, entry.id)
         except Rejection as rejection:
             await self._refuse(entry, rejection)
-        except Missing as error:
-            await self._refuse(
-                entry, Rejection(UploadProblem.NOT_A_FILE if isinstance(error, NotAFile) else UploadProblem.NOT_FOUND)
-            )
+        except NotAFile:
+            await self._refuse(entry, Rejection(UploadProblem.NOT_A_FILE))
+        except Missing:
+            if file_id := await self.database.fetchval(_CLEARED, entry.inbox_path, entry.sha256):
+                await self.database.execute(_SETTLE, entry.id, file_id, None, None)
+            else:
+                await self._refuse(entry, Rejection(UploadProblem.NOT_FOUND))
         except Exception:
             log.exception("cannot take a submitted file", job_id=entry.job_id, path=entry.inbox_path)
             if await self.database.fetchval(_LATER, entry.id, timedelta(seconds=10), 1) >= _MAX_ATTEMPTS:

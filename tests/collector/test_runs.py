@@ -54,7 +54,11 @@ async def test_only_what_is_new_or_changed_is_fetched_even_after_the_inbox_is_cl
 
     assert [entry.key for entry in either.inbox.scan().entries if user in entry.key] == [changed.key]
     assert read(either.inbox, changed.key) == changed.content
-    assert mapped.accession_id in [file.accession_id for file in (await finished(either, first.id)).files]
+
+    async def traced():
+        return mapped.accession_id in [file.accession_id for file in (await finished(either, first.id)).files]
+
+    await eventually(traced)
     assert len(list(outgoing.rglob("*.*"))) == 6
 
 

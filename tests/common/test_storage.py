@@ -11,11 +11,10 @@ from uuid import uuid4
 
 import pytest
 
-from sda_common.concurrency import in_thread, result_of
+from sda_common.concurrency import in_thread, result_of, run_aside
 from sda_common.errors import Outage
 from sda_common.storage import load_storage
 from sda_common.storage.base import CHUNK_SIZE, Changed, Missing, NotAFile
-from sda_common.storage.bucket import run
 from sda_common.storage.multipart import MAX_PARTS, part_size
 from tests.harness.journey import read, stream
 from tests.harness.waiting import eventually
@@ -33,7 +32,7 @@ def folder(tmp_path):
 @pytest.fixture
 def bucket(s3):
     storage = load_storage("archive", s3.node.env | {"SDA_ARCHIVE_LOCATION": f"s3://test-{uuid4().hex}/in/here"})
-    run(storage._bucket.request("create_bucket"))
+    run_aside(storage._bucket.request("create_bucket"))
     yield storage
     storage.close()
 
@@ -191,7 +190,7 @@ def test_a_bucket_that_refuses_writes_is_an_outage_until_it_takes_them(bucket, s
     def allow(*actions):
         resources = [f"arn:aws:s3:::{bucket._bucket.name}{rest}" for rest in ("", "/*")]
         policy = {"Statement": [{"Effect": "Allow", "Principal": "*", "Action": actions, "Resource": resources}]}
-        run(bucket._bucket.request("put_bucket_policy", Policy=json.dumps({"Version": "2012-10-17", **policy})))
+        run_aside(bucket._bucket.request("put_bucket_policy", Policy=json.dumps({"Version": "2012-10-17", **policy})))
 
     guest = load_storage("archive", s3.node.env | {"SDA_ARCHIVE_LOCATION": f"s3://{bucket._bucket.name}"})
     guest._bucket._filesystem.anon = True  # so that the bucket's policy alone decides

@@ -134,7 +134,7 @@ async def test_ingest_waits_while_the_archive_is_full(posix, user):
         there, reserve = {"SDA_ARCHIVE_LOCATION": volume}, shutil.disk_usage(volume).free // mib - 15
         async with (
             posix.changed("ingest", **there, SDA_ARCHIVE_RESERVE_MIB=str(reserve)),
-            posix.changed("verify", **there),
+            posix.changed("verify", "finalize", **there),
         ):
             Path(volume, "ballast").write_bytes(bytes(30 * mib))
             await upload.send("ingest")

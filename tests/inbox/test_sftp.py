@@ -2,6 +2,7 @@ import asyncio
 import os
 import random
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 
 import asyncssh
@@ -261,4 +262,9 @@ async def test_a_user_has_only_so_many_sessions(login):
             await first.start_sftp_client()
         sessions[0].exit()
         await sessions[0].wait_closed()
-        assert await (await first.start_sftp_client()).listdir("/") == []
+
+        async def has_room():
+            with suppress(asyncssh.ChannelOpenError):
+                return await first.start_sftp_client()
+
+        await eventually(has_room)

@@ -1,5 +1,6 @@
 import getpass
 import json
+import re
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
@@ -117,7 +118,7 @@ async def test_status_shows_states_queues_workers_and_the_link(posix, user):
     assert {each["name"]: each["consumers"] for each in status["queues"]}["archived"] == 1
     assert {"ingest", "verify", "api"} <= {worker["daemon"] for worker in status["workers"]}
     assert status["link"] == {"outbound": True, "inbound": True}
-    assert "To Central EGA    up" in (await posix.sda("status")).out
+    assert re.search("To Central EGA +up", (await posix.sda("status")).out)
 
 
 async def test_the_shell_completes_commands_and_states(posix):
