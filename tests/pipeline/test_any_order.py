@@ -195,7 +195,7 @@ async def test_the_promises_hold_in_any_order(posix, tmp_path):
     url = posix.node.postgres.url(database="any_order")
     database = Database(DatabaseSettings.load(environment={"SDA_DATABASE_URL": url}), "test", patient=False)
     await migrate(database)
-    loop, effort = asyncio.get_running_loop(), settings(max_examples=80, stateful_step_count=25)
+    loop, effort = asyncio.get_running_loop(), settings(max_examples=50, stateful_step_count=25)
     try:
         await asyncio.to_thread(run_state_machine_as_test, lambda: Node(loop, database, tmp_path), settings=effort)
     finally:

@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import time
 from contextlib import suppress
 
 from crypt4gh.keys import get_private_key
@@ -19,12 +20,12 @@ def spellings(secret):
     ]
 
 
-def files_holding(folder, needles):
+def files_holding(folder, needles, since=0):
     found = set()
     for path in folder.rglob("*"):
         with suppress(FileNotFoundError):
             # Other tests leave pipes and links to devices in the inbox, and reading one would never end.
-            data = path.read_bytes() if path.is_file() else b""
+            data = path.read_bytes() if path.is_file() and path.stat().st_mtime >= since else b""
             if any(needle in data for needle in needles):
                 found.add(str(path.relative_to(folder)))
     return found
@@ -39,6 +40,7 @@ def test_the_search_passes_over_pipes_and_devices(tmp_path):
 
 async def test_no_log_and_no_file_holds_plaintext_or_a_key(either, user):
     node, data_key, marker = either.node, os.urandom(32), os.urandom(12).hex().encode()
+    started = time.time() - 1  # older files are other tests' uploads, and gigabytes of them
     plaintext = marker * 10_000
     content = make_header([key_packet(data_key)], either.public_key) + make_body(plaintext, data_key)
     good = await Upload(either, user, "good", content, plaintext).put()
@@ -50,13 +52,16 @@ async def test_no_log_and_no_file_holds_plaintext_or_a_key(either, user):
 
     passphrase = node.env["SDA_KEY_PASSPHRASE"]
     private_key = bytes(get_private_key(node.path / "archive.key", lambda: passphrase))
-    assert files_holding(node.path, [*spellings(marker), *spellings(data_key), *spellings(private_key)]) == set()
+    assert (
+        files_holding(node.path, [*spellings(marker), *spellings(data_key), *spellings(private_key)], started) == set()
+    )
+    assert files_holding(node.path / "logs", spellings(private_key)) == set()
     passwords = [password.encode() for password in node.home.memory.passwords.values()]
     key_file = (node.path / "archive.key").read_bytes().splitlines()[1]
     assert files_holding(node.path / "logs", [*passwords, key_file]) == set()
 
     # The search does find what is there, and the logs are at DEBUG.
-    assert "env" in files_holding(node.path, passwords)
+    assert "logs/verify.log" in files_holding(node.path, [b"verified"], started)
     for daemon in ("ingest", "verify"):
         lines = map(json.loads, either.supervisor.log_of(daemon).read_text().splitlines())
         assert any(line["level"] == "debug" for line in lines)

@@ -6,6 +6,8 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from sda_common.storage.layout import body_key
+from tests.collector.sources import arrives_at_ready, configured, delivery
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums, encrypt, key_pair
 
@@ -110,3 +112,34 @@ async def test_logging_out_ends_the_session(page):
     await page.get_by_label("Token").fill("wrong")
     await page.get_by_role("button", name="Log in").click()
     await expect(page.locator("main .alert")).to_contain_text("unknown or has been revoked")
+
+
+async def test_datasets_damage_jobs_and_sources_are_shown(posix, page, user, dataset, tmp_path):
+    mapped = delivery(posix, user, tmp_path, "run 1/a.c4gh")
+    (tmp_path / HOSTILE).parent.mkdir()
+    (tmp_path / HOSTILE).write_text("plain text")
+    async with configured(posix, **{"core-facility": {"user": user, "url": tmp_path.as_uri(), "every": "1h"}}):
+        await arrives_at_ready(mapped)
+        await posix.central.order("mapping", dataset, [mapped])
+        await posix.central.order("release", dataset)
+        await mapped.until_event("mapped")
+        for name in ("archive", "backup"):
+            posix.storage(name).delete(body_key((await mapped.in_state("ready"))["id"]))
+        await posix.sda("fixity", "check", mapped.key)
+
+        await expect(page.locator(".stage.failed", has_text="unreadable")).to_contain_text("1")
+        await expect(page.get_by_role("row", name="core-facility")).to_contain_text("failing")
+        await photograph(page, "overview-with-damage")
+        await page.get_by_role("row", name="core-facility").get_by_role("link").click()
+        await expect(page.get_by_role("row", name="run 1/a.c4gh")).to_contain_text(mapped.accession_id)
+        await expect(page.get_by_role("row", name=SHOWN)).to_contain_text("not a Crypt4GH file")
+        await photograph(page, "job")
+
+    await page.get_by_role("link", name="Archive", exact=True).click()
+    await expect(page.get_by_role("row", name=mapped.accession_id).locator(".missing")).to_have_count(2)
+    await photograph(page, "archive")
+    await page.get_by_role("link", name="Datasets").click()
+    await page.get_by_role("link", name=dataset).click()
+    await expect(page.locator("h2")).to_contain_text("released")
+    await expect(page.locator("table")).to_contain_text(mapped.accession_id)
+    await photograph(page, "dataset")

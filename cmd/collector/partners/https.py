@@ -45,7 +45,7 @@ class Connection(Partner):
     def locate(self, reference: str, base: str) -> str:
         source = self.source
         base = base or (source.url.partition("?")[0].rstrip("/") + "/" if reference else source.url)
-        url = URL(quote(urljoin(base, reference), safe="%/:?#[]@!$&'()*+,;=~"), encoded=True).with_user(None)
+        url = URL(quote(urljoin(base, reference), safe="%/:?#[]@!$&'()*+,;=~"), encoded=True)
         is_listed = not {url.host, f"{url.host}:{url.port}"}.isdisjoint(map(str.lower, source.other_hosts))
         if not is_private(str(url)) or not (is_listed or self._is_own(url)):
             raise SdaError(f"{url.scheme}://{url.host}:{url.port} is neither the source's own host nor in other_hosts")
