@@ -104,6 +104,10 @@ class NodeProblem(Problem):
         "The archived body differs from what ingest wrote.",
         "Check the archive's storage and that the upload is still in the inbox, then run `sda files retry`.",
     )
+    NOT_STORED = (
+        "The collector could not write the file to the inbox.",
+        "The collector's log has the reason. The source's next run tries again.",
+    )
     ACCESSION_MISMATCH = (
         "The accession's checksums are not those of the file.",
         "Ask Central EGA's helpdesk which content the ID was issued for.",

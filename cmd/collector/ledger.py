@@ -10,7 +10,7 @@ import structlog
 from collector.fetching import Fetched
 from collector.manifests import Page
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import Fault, describe, printable
+from sda_common.errors import Fault, NodeProblem, describe, printable
 from sda_common.messaging.messages import MAX_PATH_BYTES
 
 log = structlog.get_logger()
@@ -66,7 +66,7 @@ class Ledger:
         await self.database.transact(write)
 
     async def failed(self, filepath: str, error: Exception) -> None:
-        code = error.problem.code if isinstance(error, Fault) else "not_stored"
+        code = (error.problem if isinstance(error, Fault) else NodeProblem.NOT_STORED).code
         log.warning("cannot fetch a file", path=filepath, reason=describe(error))
         await self.database.execute(_REFUSE, self.job_id, printable(filepath)[:MAX_PATH_BYTES], code, describe(error))
 

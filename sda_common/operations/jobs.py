@@ -47,7 +47,12 @@ _ENTRIES = f"""
         coalesce(entries.error_code, files.error_code) AS error_code, coalesce(entries.reason, files.reason) AS reason
     {_OF_JOB} AND ({_HAS_FAILED} OR NOT $2) ORDER BY entries.id LIMIT $3 OFFSET $4
 """
-_FAILED = f"SELECT entries.filepath, sha256, md5 {_OF_JOB} AND {_HAS_FAILED} ORDER BY entries.id"
+# A file that arrived as it was meant to, and failed later, has to be made again. So its checksums are left out.
+_FAILED = f"""
+    SELECT entries.filepath, CASE WHEN file_id IS NULL THEN sha256 END AS sha256,
+        CASE WHEN file_id IS NULL THEN md5 END AS md5
+    {_OF_JOB} AND {_HAS_FAILED} ORDER BY entries.id
+"""
 
 
 class KeyReused(SdaError):

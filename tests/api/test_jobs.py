@@ -30,6 +30,13 @@ async def test_a_wrong_key_shows_before_any_trigger(posix, http, submitter, user
     assert (file["state"], file["error_code"]) == ("uploaded", "wrong_key")
     assert "not encrypted for this node's key" in file["reason"]
     assert not upload.received("error")
+    given = {"filepath": "a", "sha256": hashlib.sha256(upload.content).hexdigest()}
+    _, job = await call(http, "POST", "/api/jobs", submitter, json=given)
+
+    async def failures():
+        return (await call(http, "GET", f"/api/jobs/{job['id']}/failed", submitter))[1]["files"]
+
+    assert await eventually(failures) == [{"filepath": "a"}]  # encrypted again, it will have another checksum
     await upload.send("ingest")
     await upload.expect("error")
 
