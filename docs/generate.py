@@ -16,7 +16,8 @@ from janitor.rounds import JanitorSettings
 from notify.subscribers import NotifySettings, SmtpSettings
 from sda.__main__ import app
 from sda.client import ClientSettings
-from sda.provisioning import LinkSettings, LoginSettings
+from sda.provisioning.broker import LinkSettings
+from sda.provisioning.logins import LoginSettings
 from sda.public_keys import PublicKeySettings
 from sda_common.crypt4gh.keys import KeySettings
 from sda_common.database.connection import DatabaseSettings

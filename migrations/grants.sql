@@ -22,7 +22,7 @@ END $$;
 GRANT SELECT, INSERT, UPDATE, DELETE ON suspects TO sda_interceptor, sda_ingest, sda_verify, sda_finalize, sda_mapper;
 GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_api;
 GRANT INSERT (file_id, event, detail, correlation_id) ON events
-    TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
+    TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
 GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_renewed, claim_progress, claim_progressed)
     ON files TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
@@ -74,7 +74,8 @@ GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 GRANT SELECT ON events, files TO sda_notify;
 GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify;
 
-GRANT SELECT, INSERT, DELETE ON jobs, job_entries, run_manifests TO sda_collector;
+GRANT SELECT, INSERT, DELETE ON jobs, job_entries TO sda_collector;
+GRANT SELECT, INSERT ON run_manifests TO sda_collector;
 GRANT SELECT (inbox_path, state, accession_id, announced_sha256) ON files TO sda_collector;
 GRANT SELECT, INSERT, UPDATE ON runs, collected TO sda_collector;
 GRANT SELECT, INSERT, UPDATE, DELETE ON sources TO sda_collector;

@@ -97,7 +97,7 @@ class NodeProblem(Problem):
         "Look for an out-of-memory kill or a crash in the daemon's log, fix it, then run `sda files retry`.",
     )
     KEY_MISSING = (
-        "None of this daemon's keys opens the stored header.",
+        "None of the keys in SDA_PRIVATE_KEYS opens the stored header.",
         "Give verify the same SDA_PRIVATE_KEYS as ingest, then run `sda files retry`.",
     )
     ARCHIVE_DAMAGED = (
@@ -106,7 +106,7 @@ class NodeProblem(Problem):
     )
     NOT_STORED = (
         "The collector could not write the file to the inbox.",
-        "The collector's log has the reason. The source's next run tries again.",
+        "Fix what the reason names. The source's next run tries again.",
     )
     ACCESSION_MISMATCH = (
         "The accession's checksums are not those of the file.",
@@ -141,7 +141,6 @@ class Fault(SdaError):
     def __init__(self, problem: Problem, detail: str = "") -> None:
         super().__init__(f"{problem.sentence} ({detail})" if detail else problem.sentence)
         self.problem = problem
-        self.detail = detail
 
 
 class Rejection(Fault):

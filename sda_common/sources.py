@@ -177,8 +177,8 @@ class Source(_Strict):
         url = self.address
         if url.scheme not in _TAKES or bool(url.host) == (url.scheme == "file"):
             raise ValueError("url must start with sftp://HOST, s3://BUCKET, https://HOST or file:///")
-        for name in sorted(self.model_fields_set & set().union(*_TAKES.values()) - _TAKES[url.scheme]):
-            raise ValueError(f"{name} does not go with {url.scheme}://")
+        if foreign := self.model_fields_set & (set().union(*_TAKES.values()) - _TAKES[url.scheme]):
+            raise ValueError(f"{min(foreign)} does not go with {url.scheme}://")
         needs = {
             "host_key or known_hosts": url.scheme != "sftp" or self.host_key or self.known_hosts,
             "password or private_key": url.scheme != "sftp" or self.password or self.private_key,
@@ -189,8 +189,8 @@ class Source(_Strict):
             "either a queue or a manifest": not (self.queue and self.manifest),
             "a folder without ..": ".." not in self.folder.split("/"),
         }
-        for what in [what for what, is_met in needs.items() if not is_met]:
-            raise ValueError(f"needs {what}")
+        if lacking := [what for what, is_met in needs.items() if not is_met]:
+            raise ValueError(f"needs {lacking[0]}")
         return self
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from api import access
 from api.node import Node, TheNode
 from sda_common.database.files import File
-from sda_common.operations import actions, audit, datasets, dead_letters, diagnosis, health, status
+from sda_common.operations import action_log, actions, datasets, dead_letters, diagnosis, health, status
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.operations.survey import survey
 from sda_common.operations.tokens import Token
@@ -120,5 +120,5 @@ async def list_damaged(node: TheNode, limit: Limit = 100, offset: Offset = 0) ->
 
 
 @router.get("/actions")
-async def list_actions(node: TheNode, limit: Limit = 100, offset: Offset = 0) -> list[audit.Action]:
-    return await audit.list_actions(node.database, limit, offset)
+async def list_actions(node: TheNode, limit: Limit = 100, offset: Offset = 0) -> list[action_log.Action]:
+    return await action_log.list_actions(node.database, limit, offset)

@@ -1,6 +1,5 @@
 """Bringing one file from the partner into the inbox, where it appears whole and checked or not at all."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from sda_common.crypt4gh.header import MAGIC
 from sda_common.errors import Outage, Rejection, UploadProblem, describe
 from sda_common.messaging.messages import MAX_FILE_SIZE, Checksums
 from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Storage, Taken
-from sda_common.storage.copies import sha256_of
+from sda_common.storage.digests import Digests, sha256_of
 
 # Before each new try at a transfer. Once it has made progress there is more to lose, and each bit earns them all again.
 _FIRST_PAUSES, _PAUSES = (0, 1), (0, 1, 2, 5, 10, 30, 60, 120)
@@ -50,20 +49,15 @@ class Fetcher:
     def fetch(self, offer: Offer, key: str, known: Fetched | None) -> Fetched:
         entry, size = self._settled(offer)
         ours, others = self._what_is_at(key, known, size)
-        digests = {
-            kind: hashlib.new(kind, usedforsecurity=False) for kind in ("sha256", *["md5"] * bool(offer.checksums.md5))
-        }
+        digests = Digests(with_md5=bool(offer.checksums.md5))
 
         def checked(chunks: Chunks) -> Chunks:
-            for chunk in chunks:
-                for digest in digests.values():
-                    digest.update(chunk)
+            for chunk in digests.passing(chunks):
                 self.bytes += len(chunk)
                 yield chunk
-            found = Checksums(**{kind: digest.hexdigest() for kind, digest in digests.items()})
-            if offer.checksums.contradicts(found):
+            if offer.checksums.contradicts(Checksums(**digests.by_kind)):
                 raise Rejection(UploadProblem.NOT_FETCHED, "it does not have the partner's checksum")
-            if found.sha256 in (others, known and known.sha256):
+            if digests.sha256 in (others, known and known.sha256):
                 raise _Needless
             with suppress(Missing):
                 if ours and self.inbox.stat(key).version != ours:  # its user has uploaded there meanwhile
@@ -76,7 +70,7 @@ class Fetcher:
             version = None
         except Taken:
             raise _in_the_way() from None
-        return Fetched(offer.fingerprint or fingerprint_of(entry), digests["sha256"].hexdigest(), version)
+        return Fetched(offer.fingerprint or fingerprint_of(entry), digests.sha256, version)
 
     def _entry_of(self, offer: Offer) -> Entry:
         with _the_partners_fault(), self.partner.open(offer.location) as remote:

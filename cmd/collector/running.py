@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -59,7 +58,7 @@ class Run:
         if not self.source.manifest:
             listing = await in_thread(partner.scan)
             for folder in listing.unreadable:
-                if folder != "lost+found/" and matches(self.pattern, folder.rstrip("/"), or_below=True):
+                if matches(self.pattern, folder.rstrip("/"), or_below=True):
                     await self._fail(folder, Rejection(UploadProblem.NOT_FETCHED, "the folder cannot be listed"))
             return [Offer(entry.key, entry.key, fingerprint_of(entry)) for entry in listing.entries]
         offers, pages = [], manifests.Pages(partner, self.source.manifest)
@@ -105,10 +104,8 @@ class Run:
         return not offer.path or (matches(self.pattern, offer.path) and not is_temporary(f"/{offer.path}"))
 
     def _key_of(self, offer: Offer) -> str | None:
-        with suppress(ValueError):
-            if is_path(filepath := self._filepath(offer.path)):
-                return self.layout.path_of(self.source.user, filepath)
-        return None
+        filepath = self._filepath(offer.path)
+        return self.layout.path_or_none(self.source.user, filepath) if is_path(filepath) else None
 
     def _filepath(self, path: str) -> str:
         return f"{self.source.folder.strip('/')}/{path}".lstrip("/")

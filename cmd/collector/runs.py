@@ -1,11 +1,23 @@
-"""A run's beginning and end, as the database has them."""
+"""The schedule in the database: the sources, and each run's beginning and end."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from uuid import UUID
 
 from sda_common.database.connection import Database, Sql
+from sda_common.database.locks import Lock
+from sda_common.errors import printable
 from sda_common.operations import sources
+from sda_common.sources import Source
 
+_SAVE = """
+    INSERT INTO sources (name, username, url, every, filter, enabled) VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT (name) DO UPDATE SET (username, url, every, filter, enabled, complaint) = ($2, $3, $4, $5, $6, NULL)
+"""
+_COMPLAIN = """
+    INSERT INTO sources (name, enabled, complaint) VALUES ($1, true, $2) ON CONFLICT (name) DO UPDATE SET complaint = $2
+"""
+_DROP_OTHERS = "DELETE FROM sources WHERE name <> ALL($1)"
 _IS_DUE = "enabled AND complaint IS NULL AND coalesce(last_run_at, '-infinity') + every <= now()"
 _WITH_WORK = f"SELECT name FROM sources WHERE {_IS_DUE} UNION SELECT source FROM runs WHERE finished_at IS NULL"
 _DUE_FOR = f"SELECT username FROM sources WHERE name = $1 AND {_IS_DUE}"
@@ -51,6 +63,21 @@ class Started:
     on_demand: bool
     filter: str | None
     starts: int
+
+
+async def save_sources(database: Database, given: Mapping[str, Source | str]) -> None:
+    """Make the database say what the sources file says."""
+
+    async def write(sql: Sql) -> None:
+        await sql.execute(_DROP_OTHERS, list(given))
+        for name, source in given.items():
+            if isinstance(source, str):
+                await sql.execute(_COMPLAIN, name, printable(source))
+            else:  # a query string may hold a token
+                url = printable(source.url.partition("?")[0])
+                await sql.execute(_SAVE, name, source.user, url, source.every, source.filter, source.enabled)
+
+    await database.transact(write, Lock.SOURCES.statement)
 
 
 async def sources_with_work(database: Database) -> list[str]:

@@ -23,7 +23,7 @@ from sda_common.storage.layout import InboxLayout
 log = structlog.get_logger()
 
 _SECONDS = 0.5
-_SECONDS_TO_SAVE_AGAIN = 30  # in case somebody with another sources file has saved theirs
+_SECONDS_TO_SAVE_AGAIN = 30  # a replica with an older sources file may have saved that
 _MOST_STARTS = 3
 
 
@@ -57,7 +57,7 @@ class Scheduler:
             mistakes = {describe(error)}
         if found != self._sources or time.monotonic() > self._save_at:
             self._sources, self._save_at = found, time.monotonic() + _SECONDS_TO_SAVE_AGAIN
-            await sources.save(self.database, found)
+            await runs.save_sources(self.database, found)
             for mistake in mistakes:
                 log.error("the sources file has a mistake", reason=mistake)
 

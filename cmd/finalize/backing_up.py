@@ -20,7 +20,7 @@ class Backup:
         async with self.claims.take(file_id, State.VERIFIED) as claim:
             if claim.file.backup_copy == Condition.GOOD:
                 return None
-            await claim.record(None, None, backup_copy=Condition.PENDING)  # so that a cancel clears what a crash leaves
+            await claim.record(backup_copy=Condition.PENDING)  # so that a cancel clears what a crash leaves
             try:
                 await in_thread(copies.duplicate, self.archive, self.storage, claim.file.body, claim.track)
             except Damage as damage:

@@ -1,6 +1,7 @@
 import asyncio
 
 from inbox.announcing import Announcer
+from inbox.entries import Entries
 from inbox.sftp.settings import SftpSettings
 from inbox.submitting import Submissions
 from inbox.unpacking import BundleSettings, Unpacker
@@ -12,7 +13,7 @@ from sda_common.storage.layout import InboxLayout
 def build(daemon: Daemon) -> None:
     inbox, settings = daemon.storage("inbox"), WatchSettings.load()
     announcer = Announcer(daemon.database, daemon.relay, inbox, InboxLayout.load())
-    submissions = Submissions(daemon.database, inbox, announcer, Unpacker(inbox, BundleSettings.load()))
+    submissions = Submissions(Entries(daemon.database), inbox, announcer, Unpacker(inbox, BundleSettings.load()))
 
     async def work() -> None:
         async with asyncio.TaskGroup() as tasks:

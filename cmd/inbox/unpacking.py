@@ -14,7 +14,7 @@ from sda_common.errors import Rejection, UploadProblem
 from sda_common.messaging.messages import MAX_PATH_BYTES, is_path
 from sda_common.settings import Settings
 from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, NotAFile, Reader, Storage, Taken
-from sda_common.storage.copies import sha256_of
+from sda_common.storage.digests import sha256_of
 from sda_common.storage.layout import is_temporary
 
 
@@ -54,8 +54,8 @@ class Unpacker:
     def unpack(self, planned: Mapping[str, Member]) -> None:
         """A member that is already there, byte for byte, counts as unpacked. So this can go on after a crash."""
         folders = {key[:at] for key in planned for at, char in enumerate(key) if char == "/"}
-        for key in folders & planned.keys():
-            raise _bad(f"{planned[key].name} is both a file and a folder")
+        if both := folders & planned.keys():
+            raise _bad(f"{planned[min(both)].name} is both a file and a folder")
         for key in [key for key, member in planned.items() if not self._is_out(key, member)]:
             try:
                 self.inbox.write(key, planned[key].size, _chunks(planned[key]), exclusive=True)

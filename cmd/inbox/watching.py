@@ -1,11 +1,11 @@
 """Finding what has changed in the inbox, by listing it. NFS and S3 have nothing better that can be relied on."""
 
 import asyncio
-import hashlib
 import time
 from contextlib import suppress
 
 import structlog
+from cachetools import TTLCache
 from prometheus_client import Counter
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
@@ -17,6 +17,7 @@ from sda_common.errors import Outage, describe
 from sda_common.messaging.messages import AboutUpload
 from sda_common.settings import Settings
 from sda_common.storage.base import Changed, Entry, Listing, Missing, Storage
+from sda_common.storage.digests import sha256_of
 from sda_common.storage.layout import is_temporary
 
 log = structlog.get_logger()
@@ -26,6 +27,8 @@ HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hash
 _LARGE = 64 * 2**20
 _AT_ONCE = {"small": 8, "large": 2}
 _SECONDS_AFTER_FAILURE = 30
+_SECONDS_TO_COMPLAIN_AGAIN = 3600
+_LONGEST_LISTING_TO_ALLOW_FOR = 30
 
 
 class WatchSettings(Settings):
@@ -47,7 +50,7 @@ class Watcher:
         self._differing: dict[str, tuple[str | None, float]] = {}
         self._to_hash = {size: asyncio.Queue[tuple[Entry, AboutUpload]]() for size in _AT_ONCE}
         self._hashing: set[str] = set()
-        self._complaints: set[str] = set()
+        self._complaints: TTLCache[str, bool] = TTLCache(100_000, _SECONDS_TO_COMPLAIN_AGAIN)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as hashers:
@@ -80,7 +83,7 @@ class Watcher:
                 self._to_hash["large" if new[path][0].size > _LARGE else "small"].put_nowait(new[path])
             else:
                 await self._announcer.remove(path, self._announced[path].version)
-        return min(took, _SECONDS_AFTER_FAILURE)
+        return min(took, _LONGEST_LISTING_TO_ALLOW_FOR)
 
     def _compare(self, listing: Listing, busy: set[str]) -> tuple[dict[str, tuple[Entry, AboutUpload]], set[str]]:
         """What is new or changed, and what is gone. The listing may be out of date for files that were `busy`."""
@@ -132,18 +135,16 @@ class Watcher:
 
     def _sha256(self, entry: Entry) -> str | None:
         """None for a bundle, which waits to be submitted and is never announced itself."""
-        sha256 = hashlib.sha256()
         with self._inbox.open(entry.key) as upload:
             if upload.entry.version != entry.version:
                 raise Changed(entry.key)
             if is_bundle(upload):
                 return None
-            for chunk in upload.chunks():
-                sha256.update(chunk)
-                HASHED.inc(len(chunk))
-        return sha256.hexdigest()
+            sha256 = sha256_of(upload.chunks())
+        HASHED.inc(entry.size)
+        return sha256
 
     def _complain(self, trouble: str, about: str) -> None:
         if about not in self._complaints:
-            self._complaints.add(about)
+            self._complaints[about] = True
             log.warning(trouble, about=about)

@@ -1,16 +1,14 @@
 """Taking an upload apart, and hashing it, in one pass."""
 
-import hashlib
 from collections.abc import Generator
-from contextlib import ExitStack
 from itertools import chain
 
-from sda_common.concurrency import Lane
 from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.segments import Segmenter
 from sda_common.errors import Rejection, UploadProblem
 from sda_common.messaging.messages import Checksums
 from sda_common.storage.base import Chunks
+from sda_common.storage.digests import Digests
 
 
 class Split:
@@ -20,29 +18,22 @@ class Split:
         self.header, self._rest = read_header(upload)
         self.size = size
         self.body_size = size - len(self.header.raw)
-        kinds = ("sha256", "md5") if with_md5 else ("sha256",)
-        self._of_upload = {kind: hashlib.new(kind, self.header.raw, usedforsecurity=False) for kind in kinds}
-        self._of_body = hashlib.sha256()
+        self._of_upload, self._of_body = Digests(with_md5=with_md5, start=self.header.raw), Digests()
         self._segmenter = Segmenter()
 
     def body(self) -> Generator[memoryview, None, None]:
-        """Each hash has a thread of its own, beside the one that reads and writes."""
-        with ExitStack() as threads:
-            lanes = [threads.enter_context(Lane(each.update)) for each in (self._of_body, *self._of_upload.values())]
-            for chunk in self._rest:
-                for lane in lanes:
-                    lane.put(chunk)
-                self._segmenter.cut(chunk)
-                yield chunk
+        for chunk in self._of_upload.passing(self._of_body.passing(self._rest)):
+            self._segmenter.cut(chunk)
+            yield chunk
         self._segmenter.end()
 
     @property
     def checksums(self) -> Checksums:
-        return Checksums(**{kind: each.hexdigest() for kind, each in self._of_upload.items()})
+        return Checksums(**self._of_upload.by_kind)
 
     @property
     def body_sha256(self) -> str:
-        return self._of_body.hexdigest()
+        return self._of_body.sha256
 
     @property
     def body_seal(self) -> str:

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 from sda_common.errors import Rejection, UploadProblem, complaint
 from sda_common.messaging import confidential
 from sda_common.messaging.messages import (
-    MAX_MESSAGE_BYTES,
     AboutUpload,
     Accession,
     Cancel,
@@ -29,6 +28,7 @@ _ROUTED: dict[str, type[Message]] = {
     "release": DatasetOrder,
     "deprecate": DatasetOrder,
 }
+MAX_MESSAGE_BYTES = 16 * 2**20
 _LONGEST_ECHO = 2**20
 
 

@@ -106,7 +106,7 @@ class Fixity:
             await in_thread(copies.examine, self.storages[name], claim.file.body, meter)
         except Damage as damage:
             if known in (None, Condition.PENDING):
-                await claim.record(None, None, backup_copy=Condition.PENDING)
+                await claim.record(backup_copy=Condition.PENDING)
                 return Condition.PENDING
             condition = Condition.MISSING if isinstance(damage, Absence) else Condition.DAMAGED
             if condition != known:

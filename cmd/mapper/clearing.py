@@ -11,7 +11,7 @@ from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Clear
 from sda_common.states import Condition, State
 from sda_common.storage.base import Changed, Entry, Missing, Storage
-from sda_common.storage.copies import sha256_of
+from sda_common.storage.digests import sha256_of
 
 _DONE_WITH_THE_INBOX = (State.READY, State.REJECTED, State.CANCELLED)
 _HUSH = "UPDATE inbox_entries SET cleared = true WHERE inbox_path = $1 AND sha256 = $2"

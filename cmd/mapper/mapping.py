@@ -8,10 +8,11 @@ from sda_common.database.connection import Database, Sql
 from sda_common.errors import NodeProblem, Postponed, Refusal
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Clear, DatasetOrder
+from sda_common.states import DatasetStatus
 
 log = structlog.get_logger()
 
-_STATUS_AFTER = {"release": "released", "deprecate": "deprecated"}
+_STATUS_AFTER = {"release": DatasetStatus.RELEASED, "deprecate": DatasetStatus.DEPRECATED}
 _NAMED = 5
 
 # A message may be older than a restored database, and its number would then outrank all that follow.

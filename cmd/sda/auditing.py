@@ -1,6 +1,5 @@
 """Comparing the database with the storage, both ways, by names and sizes. Nothing is read or changed."""
 
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Literal
 from uuid import UUID
@@ -9,7 +8,7 @@ from asyncpg import Record
 from pydantic import BaseModel
 
 from sda_common.concurrency import in_thread
-from sda_common.database.connection import Database
+from sda_common.database.connection import Database, paged
 from sda_common.errors import SdaError, printable
 from sda_common.storage.base import Missing, Storage
 from sda_common.storage.layout import body_key
@@ -46,11 +45,11 @@ REMEDIES: dict[Problem, str] = {
 
 async def audit(database: Database, name: str, storage: Storage) -> list[Mismatch]:
     listing = await in_thread(storage.scan)  # before the database is read: a row is always older than its body
-    for folder in set(listing.unreadable) - {"lost+found/"}:
-        raise SdaError(f"Cannot list {folder} in the {name}.")
+    if listing.unreadable:
+        raise SdaError(f"Cannot list {listing.unreadable[0]} in the {name}.")
     sizes = {entry.key: entry.size for entry in listing.entries}
     found = []
-    async for row in _files(database):
+    async for row in paged(database, _PAGE, UUID(int=0)):
         key = body_key(row["id"])
         if _problem(name, row, sizes.pop(key, None)):
             # The node is at work, so look at both again before calling it a fault.
@@ -72,11 +71,3 @@ def _size(storage: Storage, key: str) -> int | None:
     with suppress(Missing):
         return storage.stat(key).size
     return None
-
-
-async def _files(database: Database) -> AsyncIterator[Record]:
-    after = UUID(int=0)
-    while rows := await database.fetch(_PAGE, after):
-        for row in rows:
-            yield row
-        after = rows[-1]["id"]

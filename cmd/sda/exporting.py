@@ -4,12 +4,11 @@ from pathlib import Path
 
 from sda.writing import replacing
 from sda_common.concurrency import in_thread
-from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database import files
 from sda_common.database.connection import Database
 from sda_common.database.files import File
-from sda_common.errors import Failure, NodeProblem, Rejection, SdaError
+from sda_common.errors import Failure, NodeProblem, SdaError
 from sda_common.storage import copies
 from sda_common.storage.base import Storage
 
@@ -21,10 +20,7 @@ async def export(
     stored = await database.run(lambda sql: files.header_of(sql, file))
     if not (stored and file.decrypted_sha256):
         raise SdaError(f"The file is {file.state}: the archive holds no verified body for it.")
-    try:
-        header = keyring.open(Header.parse(stored)).seal_for(recipient)
-    except Rejection:
-        raise SdaError("None of the keys in SDA_PRIVATE_KEYS opens the file's header.") from None
+    header = keyring.open_stored(stored).seal_for(recipient)
     try:
         await in_thread(_write, header, archive, file, to)
     except copies.Damage as damage:

@@ -10,12 +10,12 @@ from pathlib import Path
 import asyncpg
 from pydantic import TypeAdapter, ValidationError
 
-from sda.migrating import migrate
+from sda.provisioning.database import migrate
 from sda_common.database import outbox
 from sda_common.database.connection import Database, Sql, own_file_errors
 from sda_common.errors import SdaError, complaint
 from sda_common.messaging.messages import Discard
-from sda_common.operations import audit
+from sda_common.operations import action_log
 from sda_common.operations.catalog import VERSION, DatasetLine, End, FileLine, FileRow, Line, Start, Summary
 from sda_common.states import State
 
@@ -31,7 +31,7 @@ _DATASET = "INSERT INTO datasets (id, status, status_since, mapped_at) VALUES ($
 _MEMBERS = "INSERT INTO dataset_files SELECT $1, unnest($2::text[])"
 # The broker may still hold messages that name the lost journal's entries.
 _NEW_NUMBERS = "SELECT setval(pg_get_serial_sequence('journal', 'id'), (extract(epoch FROM now()) * 1e6)::bigint)"
-_KEY = "INSERT INTO rotations (key_id) VALUES ($1)"
+_KEY = "INSERT INTO rotations (key_id) SELECT $1::text WHERE $1 IS NOT NULL"
 
 
 async def restore(database: Database, path: Path, actor: str, cancel_grace: timedelta) -> Summary:
@@ -42,7 +42,7 @@ async def restore(database: Database, path: Path, actor: str, cancel_grace: time
         summary = await _load(sql, _read(path), actor, cancel_grace)
         await sql.execute(_TRIGGERS.format("ENABLE"))
         await sql.execute(_NEW_NUMBERS)
-        await audit.record(sql, actor, "restore catalog", path.name)
+        await action_log.record(sql, actor, "restore catalog", path.name)
         return summary
 
     await migrate(database)
@@ -57,7 +57,7 @@ async def _load(sql: Sql, lines: Iterator[Line], actor: str, cancel_grace: timed
         await _load_files(sql, [line for line in batch if isinstance(line, FileLine)], actor, cancel_grace)
         for line in batch:
             match line:
-                case Start(taken_at=taken_at) if line.current_key:
+                case Start(taken_at=taken_at):
                     await sql.execute(_KEY, line.current_key)
                 case DatasetLine():
                     await sql.execute(_DATASET, line.id, line.status, line.status_since, line.mapped_at)

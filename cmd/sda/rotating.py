@@ -6,17 +6,16 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring, public_key_of
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import Rejection, SdaError
-from sda_common.operations import audit
+from sda_common.database.locks import Lock
+from sda_common.errors import Failure, SdaError
+from sda_common.operations import action_log
 from sda_common.operations.status import IS_LIVE
 
 _COUNTS = "SELECT key_id, count(*) FROM headers GROUP BY key_id"
 _HOLDERS = f"SELECT name, keys FROM workers WHERE {IS_LIVE} AND daemon IN ('ingest', 'verify') ORDER BY name"
 _CURRENT = "SELECT current_key()"
-_WAIT_FOR_INGEST = "SELECT pg_advisory_xact_lock(2, 0)"  # which current_key() shares
 _BEGIN = "INSERT INTO rotations (key_id) VALUES ($1)"
 _FINISH = "UPDATE rotations SET finished_at = now() WHERE key_id = $1"
 _TO_DO = "FROM headers WHERE NOT (key_id = $1 AND resealed)"
@@ -79,9 +78,9 @@ class Rotator:
         async def switch(sql: Sql) -> None:
             if await sql.fetchval(_CURRENT) != self.key:
                 await sql.execute(_BEGIN, self.key)
-            await audit.record(sql, actor, "rotate keys", self.key)
+            await action_log.record(sql, actor, "rotate keys", self.key)
 
-        await self.database.transact(switch, _WAIT_FOR_INGEST)
+        await self.database.transact(switch, Lock.CURRENT_KEY.statement)  # which waits for what ingest is storing
         count: int = await self.database.fetchval(f"SELECT count(*) {_TO_DO}", self.key)
         return count
 
@@ -105,10 +104,10 @@ class Rotator:
 
     def _reseal(self, stored: bytes) -> bytes | None:
         try:
-            contents = self.keyring.open(Header.parse(stored))
-        except Rejection:
+            contents = self.keyring.open_stored(stored)
+        except Failure:
             return None
         header = contents.seal_for(public_key_of(self.key))
-        if self.keyring.only(self.key).open(Header.parse(header)) != contents:
+        if self.keyring.only(self.key).open_stored(header) != contents:
             raise SdaError("A new header did not open to what the old one held. The rotation has stopped before it.")
         return header

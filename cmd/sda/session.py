@@ -57,11 +57,11 @@ class Session(AsyncExitStack):
         except Outage as outage:
             return Survey(broker_error=describe(outage))
 
-    async def both(self) -> tuple[Database, Survey]:
+    async def database_and_survey(self) -> tuple[Database, Survey]:
         return await asyncio.gather(self.database(), self.survey())
 
     async def report(self, reference: str) -> FileReport:
-        database, broker = await self.both()
+        database, broker = await self.database_and_survey()
         return await diagnosis.report(
             database, broker, self.patience, await lookup.find(database, self.layout, reference)
         )

@@ -4,16 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sda_common.concurrency import in_thread
-from sda_common.crypt4gh.header import Header, OpenHeader
+from sda_common.crypt4gh.header import OpenHeader
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database import files
 from sda_common.database.claims import Claim
 from sda_common.database.connection import Database
-from sda_common.errors import Failure, NodeProblem, Rejection, UploadProblem
+from sda_common.errors import Rejection, UploadProblem
 from sda_common.findings import Finding
 from sda_common.storage import copies
 from sda_common.storage.base import Chunks, Storage
 from sda_common.storage.copies import Damage
+from sda_common.storage.digests import drain
 from verify.checksums import READ_SIZE, Plaintext, checksum
 from verify.decrypting import BadSegment
 from verify.inspecting import Inspection
@@ -33,10 +34,11 @@ class Prover:
         return await in_thread(self._prove, claim, header or b"", inspect)
 
     def _prove(self, claim: Claim, stored: bytes, inspect: Callable[[], Inspection]) -> tuple[Plaintext, list[Finding]]:
-        file, header = claim.file, self._open(stored)
+        file, header = claim.file, self.keyring.open_stored(stored)
         with copies.opened(self.archive, file.body) as body:
             try:
-                plaintext = checksum(claim.track(body.chunks(size=READ_SIZE)), header, (inspection := inspect()).feed)
+                chunks = claim.track(copies.readable(body.chunks(size=READ_SIZE)))
+                plaintext = checksum(chunks, header, (inspection := inspect()).feed)
             except BadSegment:
                 proven = copies.proven(claim.track(body.chunks()), file.body)
                 plaintext = _look_closer(proven, header, inspection := inspect())
@@ -44,18 +46,11 @@ class Prover:
             raise Damage("its segments are not the same")
         return plaintext, inspection.end()
 
-    def _open(self, stored_header: bytes) -> OpenHeader:
-        try:
-            return self.keyring.open(Header.parse(stored_header))
-        except Rejection as rejection:  # ingest opened it, so the uploader is not to blame
-            raise Failure(NodeProblem.KEY_MISSING) from rejection
-
 
 def _look_closer(proven_body: Chunks, header: OpenHeader, inspection: Inspection) -> Plaintext:
     """Decrypt again, with the body's SHA-256: only bytes that are provably the uploader's may be blamed on them."""
     try:
         return checksum(proven_body, header, inspection.feed)
     except BadSegment as segment:
-        for _ in proven_body:
-            pass
+        drain(proven_body)
         raise Rejection(UploadProblem.SEGMENT_DAMAGED, str(segment)) from segment

@@ -40,7 +40,7 @@ class Verifier:
             except Damage as damage:
                 return await claim.archive_again(damage)
             if errors := [finding.text for finding in findings if finding.level == "error"]:
-                await claim.record(None, None, findings=as_stored(findings))
+                await claim.record(findings=as_stored(findings))
                 raise Rejection(UploadProblem.FAULTY_CONTENT, " ".join(errors))
             await claim.advance(
                 State.VERIFIED,

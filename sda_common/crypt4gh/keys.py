@@ -16,7 +16,7 @@ from crypt4gh.keys import get_private_key
 from pydantic import Field, SecretStr
 
 from sda_common.crypt4gh.header import Header, OpenHeader
-from sda_common.errors import Rejection, SettingError, UploadProblem
+from sda_common.errors import Failure, NodeProblem, Rejection, SettingError, UploadProblem
 from sda_common.settings import Settings
 
 KEY_SIZE = 32
@@ -56,6 +56,13 @@ class Keyring:
 
     def only(self, key_id: str) -> "Keyring":
         return Keyring([self._keys[key_id]])
+
+    def open_stored(self, header: bytes) -> OpenHeader:
+        """Ingest opened this one once, so its uploader is not to blame if we cannot."""
+        try:
+            return self.open(Header.parse(header))
+        except Rejection as rejection:
+            raise Failure(NodeProblem.KEY_MISSING) from rejection
 
     def open(self, header: Header) -> OpenHeader:
         """Decrypt the packets that are meant for any of our keys, and skip the others."""

@@ -106,7 +106,7 @@ class Claim:
         await self._database.transact(fenced)
         self._released = True
 
-    async def record(self, event: str | None, detail: str | None, **columns: Any) -> None:
+    async def record(self, event: str | None = None, detail: str | None = None, **columns: Any) -> None:
         """Change columns and log an event, unless the file is no longer this worker's. The claim goes on."""
         query = _RECORD.format(files.assignments(columns, 6))
         file = self.file

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -64,7 +64,7 @@ class DatabaseSettings(TlsSettings):
 
 
 class Database:
-    def __init__(self, settings: DatabaseSettings, name: str, *, patient: bool, connections: int = 10) -> None:
+    def __init__(self, settings: DatabaseSettings, name: str, *, patient: bool) -> None:
         """`name` signs this program's events and outbox rows. One that is not `patient` raises Outage."""
         self._settings = settings
         self._patient = patient
@@ -73,7 +73,7 @@ class Database:
             password=settings.password.get_secret_value() if settings.password else None,
             connect=self._connect,
             min_size=0,
-            max_size=connections,
+            max_size=10,
             timeout=10,
             command_timeout=_TIMEOUT,
             reset=_keep_session,
@@ -139,6 +139,14 @@ class Database:
     async def close(self) -> None:
         with suppress(*_AWAY):
             await asyncio.wait_for(self._pool.close(), 2)
+
+
+async def paged(source: "Database | Sql", query: str, after: object) -> AsyncIterator[asyncpg.Record]:
+    """All rows of a query that gives some whose `id` is above $1, in its order."""
+    while rows := await source.fetch(query, after):
+        for row in rows:
+            yield row
+        after = rows[-1]["id"]
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from sda_common.errors import is_storable
 MAX_FILE_SIZE = 5 * 2**40
 MAX_PATH_BYTES = 1024
 MAX_USER_BYTES = 255
-MAX_MESSAGE_BYTES = 16 * 2**20
 
 
 def _text_of_at_most(limit: int) -> AfterValidator:
@@ -30,6 +29,10 @@ def _text_of_at_most(limit: int) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def is_user(text: str) -> bool:
+    return is_storable(text) and 0 < len(text.encode()) <= MAX_USER_BYTES
 
 
 def is_path(text: str) -> bool:

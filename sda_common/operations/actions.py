@@ -7,7 +7,7 @@ from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import MESSAGES_OF_FILE, File
 from sda_common.errors import NodeProblem, SdaError
-from sda_common.operations import audit, lookup
+from sda_common.operations import action_log, lookup
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.states import State
 
@@ -111,11 +111,11 @@ async def _act(
         current = next((each for each in at_path if each.id == file.id), None)
         if current is None:
             raise _NothingToDo("it has just been renamed")
-        if current.state == State.READY != file.state:
+        if current.state == State.READY and file.state != State.READY:
             raise _NothingToDo("it has just become ready")
         result = await do(sql, current, current is at_path[0])
         await note(sql, file, action, result, actor)
-        await audit.record(sql, actor, f"{action} file", file.id)
+        await action_log.record(sql, actor, f"{action} file", file.id)
         if dry_run:  # rolled back, so that it tells exactly what a real run would do
             raise _DryRun(f"would {result}")
         return f"will {result}"

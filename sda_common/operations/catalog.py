@@ -3,16 +3,14 @@
 import base64
 import hashlib
 import tempfile
-from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated, BinaryIO, Literal
 from uuid import UUID
 
-from asyncpg import Record
 from pydantic import Base64Bytes, BaseModel, Field
 
 from sda_common.concurrency import in_thread
-from sda_common.database.connection import Database, Sql, own_file_errors
+from sda_common.database.connection import Database, Sql, own_file_errors, paged
 from sda_common.states import Condition, DatasetStatus, State
 from sda_common.storage.base import CHUNK_SIZE, Storage
 from sda_common.storage.layout import body_key
@@ -120,10 +118,10 @@ async def write(database: Database, output: BinaryIO) -> Summary:
                 output.write(text)
 
         put(start := Start(**(await sql.fetch(_START))[0]))
-        async for row in _paged(sql, _FILES, UUID(int=0)):
+        async for row in paged(sql, _FILES, UUID(int=0)):
             put(FileLine(**dict(row, header=base64.b64encode(row["header"])), body=body_key(row["id"])))
             counts["files"] += 1
-        async for row in _paged(sql, _DATASETS, ""):
+        async for row in paged(sql, _DATASETS, ""):
             put(DatasetLine(**row))
             counts["datasets"] += 1
         put(End(**counts, sha256=sha256.hexdigest()))
@@ -142,10 +140,3 @@ async def store(database: Database, storage: Storage) -> tuple[str, Summary]:
         await in_thread(storage.write, name, size, chunks)
     await database.execute(_STORED, name, summary.taken_at)
     return name, summary
-
-
-async def _paged(sql: Sql, query: str, after: object) -> AsyncIterator[Record]:
-    while rows := await sql.fetch(query, after):
-        for row in rows:
-            yield row
-        after = rows[-1]["id"]

@@ -10,7 +10,7 @@ from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import NodeProblem, SdaError
 from sda_common.messaging import queues
-from sda_common.operations import actions, audit
+from sda_common.operations import action_log, actions
 from sda_common.operations.lookup import NotFound
 from sda_common.states import State
 
@@ -95,7 +95,7 @@ async def discard(database: Database, letter_id: UUID, actor: str) -> DeadLetter
 
 
 async def _record(sql: Sql, letter: DeadLetter, action: str, actor: str) -> files.File | None:
-    await audit.record(sql, actor, f"{action} dead letter", letter.id)
+    await action_log.record(sql, actor, f"{action} dead letter", letter.id)
     file = await files.get(sql, letter.file_id, lock=True) if letter.file_id else None
     if file:
         await actions.note(sql, file, f"{action} dead letter", letter.reason, actor)

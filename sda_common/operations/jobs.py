@@ -131,14 +131,17 @@ async def report(
     database: Database, job_id: UUID, user: str | None, limit: int | None, offset: int, *, only_failed: bool = False
 ) -> JobReport:
     job = await get(database, job_id, user)
-    return JobReport(**dict(job), files=await entries(database, job_id, limit, offset, only_failed=only_failed))
+    return JobReport(
+        **dict(job),
+        files=await entries(database, job_id, limit, offset, only_failed=only_failed, for_uploader=bool(user)),
+    )
 
 
 async def entries(
-    database: Database, job_id: UUID | None, limit: int | None, offset: int, *, only_failed: bool
+    database: Database, job_id: UUID | None, limit: int | None, offset: int, *, only_failed: bool, for_uploader: bool
 ) -> list[JobEntry]:
     def entry(row: Record) -> JobEntry:
-        reason = reason_for_uploader(row["error_code"], row["reason"])
+        reason = reason_for_uploader(row["error_code"], row["reason"]) if for_uploader else row["reason"]
         return JobEntry(**dict(row, findings=findings_in(row["findings"]), reason=reason))
 
     return [entry(row) for row in await database.fetch(_ENTRIES, job_id, only_failed, limit, offset)]

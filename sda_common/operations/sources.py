@@ -1,6 +1,5 @@
 """Looking at sources, and asking for a run. With a `user`, other users' sources do not exist."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from uuid import UUID
@@ -9,22 +8,14 @@ from pydantic import BaseModel
 
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError, printable
-from sda_common.operations import audit, jobs, status
+from sda_common.operations import action_log, jobs, status
 from sda_common.operations.jobs import Job, JobEntry
 from sda_common.operations.lookup import NotFound
-from sda_common.sources import Source, valid_filter
+from sda_common.sources import valid_filter
 
 _MOST_WAITING = 10
 _SHOWN_FAILURES, _SHOWN_RUNS = 100, 10
 
-_SAVE = """
-    INSERT INTO sources (name, username, url, every, filter, enabled) VALUES ($1, $2, $3, $4, $5, $6)
-    ON CONFLICT (name) DO UPDATE SET (username, url, every, filter, enabled, complaint) = ($2, $3, $4, $5, $6, NULL)
-"""
-_COMPLAIN = """
-    INSERT INTO sources (name, enabled, complaint) VALUES ($1, true, $2) ON CONFLICT (name) DO UPDATE SET complaint = $2
-"""
-_DROP_OTHERS = "DELETE FROM sources WHERE name <> ALL($1)"
 _LIST = """
     SELECT name, username AS user, url, extract(epoch FROM every) AS every_seconds, sources.filter, enabled,
         last_run, last_run_at, last_success_at, failed_runs, coalesce(complaint, error) AS error,
@@ -77,21 +68,6 @@ class SourceReport(SourceView):
     runs: list[Job]
 
 
-async def save(database: Database, sources: Mapping[str, Source | str]) -> None:
-    """Make the database say what the sources file says."""
-
-    async def write(sql: Sql) -> None:
-        await sql.execute(_DROP_OTHERS, list(sources))
-        for name, source in sources.items():
-            if isinstance(source, str):
-                await sql.execute(_COMPLAIN, name, printable(source))
-            else:  # a query string may hold a token
-                url = printable(source.url.partition("?")[0])
-                await sql.execute(_SAVE, name, source.user, url, source.every, source.filter, source.enabled)
-
-    await database.transact(write, "SELECT pg_advisory_xact_lock(3, 0)")
-
-
 async def list_sources(database: Database, user: str | None = None) -> list[SourceView]:
     return [SourceView(**row) for row in await database.fetch(_LIST, user, None)]
 
@@ -108,7 +84,9 @@ async def report(database: Database, name: str, user: str | None) -> SourceRepor
     for (job_id,) in await database.fetch(_RECENT, name, source.user):
         with suppress(NotFound):  # it brought nothing, and the next has just ended
             runs.append(await jobs.get(database, job_id, user))
-    failures = await jobs.entries(database, source.last_run, _SHOWN_FAILURES, 0, only_failed=True)
+    failures = await jobs.entries(
+        database, source.last_run, _SHOWN_FAILURES, 0, only_failed=True, for_uploader=bool(user)
+    )
     return SourceReport(**dict(source), failures=[each for each in failures if not each.file_id], runs=runs)
 
 
@@ -128,7 +106,7 @@ async def request_run(database: Database, name: str, pattern: str | None, user: 
         waiting: dict[str | None, UUID] = {row["filter"]: row["job_id"] for row in await sql.fetch(_WAITING, name)}
         if pattern not in waiting and len(waiting) >= _MOST_WAITING:
             raise SdaError(f"{_MOST_WAITING} runs of {name} are waiting already.")
-        await audit.record(sql, actor, "run source", name)
+        await action_log.record(sql, actor, "run source", name)
         return waiting.get(pattern) or await create_run(sql, name, owner, actor, on_demand=True, pattern=pattern)
 
     return await jobs.get(database, await database.transact(write), user)

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError, printable
-from sda_common.messaging.messages import is_path
-from sda_common.operations import audit
+from sda_common.messaging.messages import is_user
+from sda_common.operations import action_log
 from sda_common.operations.lookup import NotFound
 from sda_common.states import Role
 
@@ -42,14 +42,14 @@ async def create(database: Database, name: str, role: Role, actor: str, user: st
     """Return the secret, which cannot be shown again."""
     if not re.fullmatch(r"[\w.@ -]{1,64}", name):
         raise SdaError("A token's name has up to 64 letters, digits, spaces and . @ _ -")
-    if (role == Role.SUBMITTER) != (user is not None) or (user is not None and not is_path(user)):
+    if (role == Role.SUBMITTER) != (user is not None) or (user is not None and not is_user(user)):
         raise SdaError("A submitter's token needs a user, and no other token takes one.")
     secret = f"sda_{secrets.token_hex(32)}"
 
     async def write(sql: Sql) -> None:
         if not await sql.fetchval(_CREATE, digest(secret), name, role, user):
             raise SdaError(f"There is already a token named {name}. Revoke it, or choose another name.")
-        await audit.record(sql, actor, f"create {role} token", name)
+        await action_log.record(sql, actor, f"create {role} token", name)
 
     await database.transact(write)
     return secret
@@ -59,7 +59,7 @@ async def revoke(database: Database, name: str, actor: str) -> None:
     async def write(sql: Sql) -> None:
         if not await sql.fetchval(_REVOKE, printable(name)):
             raise NotFound(f"No token named {name} is in force.")
-        await audit.record(sql, actor, "revoke token", name)
+        await action_log.record(sql, actor, "revoke token", name)
 
     await database.transact(write)
 

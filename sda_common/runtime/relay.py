@@ -10,6 +10,7 @@ from uuid import UUID
 from asyncpg import Record
 
 from sda_common.database.connection import Database, Sql
+from sda_common.database.locks import Lock
 from sda_common.errors import describe
 from sda_common.messaging.broker import Broker
 from sda_common.messaging.envelope import Envelope
@@ -22,9 +23,9 @@ _BUSY_PER_SECOND = 25
 
 # One replica publishes at a time, so messages leave in the order in which they were written.
 # The commit need not wait for the disk: if it is lost, the messages are only sent again.
-_OPENING = """
+_OPENING = f"""
     SET LOCAL synchronous_commit = off;
-    SELECT pg_advisory_xact_lock(1, hashtext(current_setting('application_name')))
+    SELECT pg_advisory_xact_lock({Lock.RELAY}, hashtext(current_setting('application_name')))
 """
 _ANY_DUE = "SELECT EXISTS (SELECT FROM outbox WHERE status = 'unsent' AND sender = $1 AND due_at <= now())"
 _TAKE_DUE = f"""

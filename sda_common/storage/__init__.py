@@ -19,7 +19,7 @@ def has_storage(name: str, environment: Mapping[str, str] = os.environ) -> bool:
 
 def load_storage(name: str, environment: Mapping[str, str] = os.environ) -> Storage:
     """The storage that the SDA_<NAME>_* settings describe."""
-    settings = StorageSettings.load(f"SDA_{name.upper()}_", environment)
+    settings = StorageSettings.of(name, environment)
     for other in _APART_FROM.get(name, ()):
         if has_storage(other, environment) and settings.overlaps(f"SDA_{other.upper()}_", environment):
             raise SettingError(settings.variable("location"), f"must be apart from the {other}")

@@ -1,14 +1,13 @@
 """Judging a stored copy of a body, and making another. Neither takes a key."""
 
 import errno
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from sda_common.concurrency import Lane
 from sda_common.errors import SdaError
 from sda_common.storage.base import Chunks, Missing, Reader, Storage
+from sda_common.storage.digests import Digests, drain
 
 Meter = Callable[[Chunks], Chunks]
 """Sees every byte that is read, to count or to slow it."""
@@ -29,14 +28,6 @@ class Damage(SdaError):
 
 class Absence(Damage):
     pass
-
-
-def sha256_of(chunks: Chunks) -> str:
-    sha256 = hashlib.sha256()
-    with Lane(sha256.update) as hashing:
-        for chunk in chunks:
-            hashing.put(chunk)
-    return sha256.hexdigest()
 
 
 @contextmanager
@@ -63,22 +54,23 @@ def opened(storage: Storage, body: Body) -> Iterator[Reader]:
         yield copy
 
 
+def readable(chunks: Chunks) -> Chunks:
+    """Pass a copy's chunks on, and raise Damage if the disk cannot read them."""
+    with _unreadable_is_damage():
+        yield from chunks
+
+
 def proven(chunks: Chunks, body: Body) -> Chunks:
-    """Pass the chunks on, and raise Damage instead of ending unless they were the body."""
-    sha256 = hashlib.sha256()
-    with _unreadable_is_damage(), Lane(sha256.update) as hashing:
-        for chunk in chunks:
-            hashing.put(chunk)
-            yield chunk
-    if sha256.hexdigest() != body.sha256:
+    """Pass a copy's chunks on, and raise Damage instead of ending unless they were the body."""
+    yield from (digests := Digests()).passing(readable(chunks))
+    if digests.sha256 != body.sha256:
         raise Damage("its SHA-256 is not the recorded one")
 
 
 def examine(storage: Storage, body: Body, meter: Meter) -> None:
     """Read the whole copy, and raise Damage unless it is the body."""
     with opened(storage, body) as copy:
-        for _ in proven(meter(copy.chunks()), body):
-            pass
+        drain(proven(meter(copy.chunks()), body))
 
 
 def duplicate(source: Storage, target: Storage, body: Body, meter: Meter) -> None:

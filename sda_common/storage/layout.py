@@ -34,10 +34,7 @@ class InboxLayout(Settings):
 
     def path_of(self, user: str, filepath: str) -> str:
         """The upload's key in the inbox. Raises ValueError unless that is inside the user's own folder."""
-        own = user.replace("@", "_") if self.style == "sda" else user
-        folder = self.prefix + own
-        if "/" in user or folder.startswith("."):
-            raise ValueError("the user name cannot be that of an inbox folder")
+        own, folder = self._spelling_of(user), self.folder_of(user)
         names = [name for name in filepath.split("/") if name not in ("", ".")]
         if self.style == "sda" and len(names) > 1 and names[0] in (own, folder):
             del names[0]
@@ -45,17 +42,28 @@ class InboxLayout(Settings):
             raise ValueError("the path does not name a file inside the user's inbox folder")
         return "/".join([folder, *names])
 
+    def path_or_none(self, user: str, filepath: str) -> str | None:
+        with suppress(ValueError):
+            return self.path_of(user, filepath)
+        return None
+
+    def folder_of(self, user: str) -> str:
+        folder = self.prefix + self._spelling_of(user)
+        if "/" in user or folder.startswith("."):
+            raise ValueError("the user name cannot be that of an inbox folder")
+        return folder
+
     def upload_at(self, inbox_path: str) -> tuple[str, str] | None:
         """The user and filepath that lead to a key, or None if it is in nobody's folder."""
         folder, _, rest = inbox_path.partition("/")
         user = folder.removeprefix(self.prefix)
         for filepath in (rest, inbox_path):
-            try:
-                if user and self.path_of(user, filepath) == inbox_path:
-                    return user, filepath
-            except ValueError:
-                break
+            if user and self.path_or_none(user, filepath) == inbox_path:
+                return user, filepath
         return None
+
+    def _spelling_of(self, user: str) -> str:
+        return user.replace("@", "_") if self.style == "sda" else user
 
 
 def is_temporary(path: str) -> bool:

@@ -26,7 +26,7 @@ from sda_common.storage.base import (
     exactly,
 )
 from sda_common.storage.settings import StorageSettings
-from sda_common.storage.volume import MARKER, Volume
+from sda_common.storage.volume import LOST_AND_FOUND, MARKER, Volume
 
 _CHUNKS_PER_SYNC = 16
 
@@ -124,7 +124,7 @@ class PosixStorage(Storage):
         with os.scandir(self._volume.root / folder) as children:
             for child in children:
                 key = folder + child.name
-                if child.is_dir(follow_symlinks=False) and key != MARKER:
+                if child.is_dir(follow_symlinks=False) and key not in (MARKER, LOST_AND_FOUND):
                     yield f"{key}/"
                 else:
                     with suppress(FileNotFoundError, NotAFile):

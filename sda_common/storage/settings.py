@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 from pydantic import Field, HttpUrl, SecretStr
 
@@ -14,6 +15,10 @@ class StorageSettings(TlsSettings):
     s3_region: str = Field("us-east-1", description="The bucket's region.")
     s3_access_key: SecretStr | None = Field(None, description="Leave both keys out to use the AWS SDK's own sources.")
     s3_secret_key: SecretStr | None = Field(None, description="The access key's secret.")
+
+    @classmethod
+    def of(cls, name: str, environment: Mapping[str, str]) -> Self:
+        return cls.load(f"SDA_{name.upper()}_", environment)
 
     @property
     def is_s3(self) -> bool:

@@ -14,6 +14,8 @@ from sda_common.storage.settings import StorageSettings
 MARKER = ".sda"
 """A folder in the root. It tells the volume from its empty mount point, and holds unfinished writes."""
 
+LOST_AND_FOUND = "lost+found"
+
 _OF_THE_VOLUME = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTCONN, errno.EHOSTDOWN, errno.ETIMEDOUT}
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 

@@ -86,9 +86,13 @@ async def test_a_file_that_has_been_archived_and_cleared_is_not_missing(posix, h
     await (upload := await posix.announced(user)).ready()
     await posix.central.order("mapping", dataset, [upload])
     await upload.until_event("inbox copy removed")
-    files = [upload.filepath, {"filepath": upload.filepath, "sha256": "0" * 64}]
+    files = [
+        upload.filepath,
+        {"filepath": upload.filepath, "sha256": "0" * 64},
+        {"filepath": upload.filepath, "md5": "0" * 32},
+    ]
     _, job = await call(http, "POST", "/api/jobs", submitter, json={"files": files})
-    assert [file["stage"] for file in (await settled(http, submitter, job))["files"]] == ["ready", "refused"]
+    assert [file["stage"] for file in (await settled(http, submitter, job))["files"]] == ["ready", "refused", "refused"]
 
 
 async def test_the_same_key_gives_the_same_job_and_the_body_is_kept_as_it_came(posix, http, submitter):

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from crypt4gh.keys import c4gh
 
-from sda.migrating import migrate
+from sda.provisioning.database import migrate
 from sda.public_keys import read_public_key
 from sda_common.operations import actions
 from sda_common.operations.lookup import Filter

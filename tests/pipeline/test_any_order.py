@@ -22,7 +22,7 @@ from ingest.handlers import Handlers
 from ingest.orders import Orders
 from interceptor.routing import Interceptor
 from sda.local.central import accession_id_of
-from sda.migrating import migrate
+from sda.provisioning.database import migrate
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database.claims import Claims
 from sda_common.database.connection import Database, DatabaseSettings

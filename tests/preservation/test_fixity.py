@@ -1,11 +1,13 @@
 import asyncio
+import errno
+import os
 import time
 
 import pytest
 
 from janitor import fixity
 from sda_common.errors import SettingError
-from sda_common.storage import load_storage
+from sda_common.storage import copies, load_storage
 from sda_common.storage.layout import body_key
 from tests.harness.journey import read, stream
 from tests.harness.uploads import flip
@@ -32,15 +34,15 @@ async def test_each_kind_of_damage_to_either_copy_is_found_and_repaired(either, 
     files = await asyncio.gather(*(archived(either, user, f"{name} {harm}") for name, harm in [*cases, ("no", "harm")]))
     await either.central.order("mapping", dataset, [upload for upload, _, _ in files])
     await files[0][0].until_event("mapped")
-    copies = {name: either.storage(name) for name in ("archive", "backup")}
+    places = {name: either.storage(name) for name in ("archive", "backup")}
     for (name, harm), (_, key, body) in zip(cases, files, strict=False):
-        put(copies[name], key, HARMS[harm](body))
+        put(places[name], key, HARMS[harm](body))
 
     result = await either.sda("fixity", "check", "--dataset", dataset, "--json")
 
     assert (result.status, result.json["checked"], len(result.json["repaired"])) == (0, 7, 6)
     for (_, harm), (upload, key, body) in zip(cases, files, strict=False):
-        assert [read(storage, key) for storage in copies.values()] == [body, body]
+        assert [read(storage, key) for storage in places.values()] == [body, body]
         events = [event for event in await upload.events() if event.startswith("copy")]
         assert events == ["copy missing" if harm == "delete" else "copy damaged", "copy repaired"]
 
@@ -149,3 +151,14 @@ def test_the_budget_spreads_reads_out_and_saves_nothing_up(monkeypatch):
 def test_a_backup_in_the_archives_place_is_refused(archive, backup):
     with pytest.raises(SettingError, match="SDA_BACKUP_LOCATION: must be apart from the archive"):
         load_storage("backup", {"SDA_ARCHIVE_LOCATION": archive, "SDA_BACKUP_LOCATION": backup})
+
+
+def test_a_disk_error_in_one_file_is_damage_and_a_refusal_is_not():
+    def failing(number):
+        yield memoryview(b"so far so good")
+        raise OSError(number, os.strerror(number))
+
+    with pytest.raises(copies.Damage, match="cannot be read: Input/output error"):
+        list(copies.readable(failing(errno.EIO)))
+    with pytest.raises(PermissionError):
+        list(copies.readable(failing(errno.EACCES)))

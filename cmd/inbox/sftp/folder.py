@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from sda_common.messaging.messages import AboutUpload
+from sda_common.messaging.messages import is_path
 from sda_common.storage.base import Entry, Missing
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.posix import entry_of
@@ -28,17 +28,13 @@ _again_if_swept = retry(retry=retry_if_exception_type(FileNotFoundError), stop=s
 
 class Folder:
     def __init__(self, volume: Volume, layout: InboxLayout, user: str) -> None:
-        self.user = user
         self._volume = volume
-        self._root = posixpath.dirname(layout.path_of(user, "a"))
+        self._root = layout.folder_of(user)
 
     def key_of(self, path: bytes) -> str:
-        try:
-            filepath = absolute(path).decode().lstrip("/")
-            if filepath:
-                AboutUpload(user=self.user, filepath=filepath)
-        except ValueError:
-            raise OSError(errno.EINVAL, "A path must be UTF-8, and have at most 1,024 bytes.") from None
+        filepath = absolute(path).decode(errors="surrogateescape").lstrip("/")
+        if filepath and not is_path(filepath):
+            raise OSError(errno.EINVAL, "A path must be UTF-8, and have at most 1,024 bytes.")
         if UNFINISHED in filepath.split("/"):
             raise PermissionError(errno.EACCES, f"The name {UNFINISHED} is reserved.")
         return f"{self._root}/{filepath}".rstrip("/")

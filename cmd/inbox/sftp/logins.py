@@ -8,7 +8,7 @@ from cachetools import LRUCache, TTLCache
 
 from inbox.sftp.directory import Account, Directory
 from sda_common.errors import SdaError
-from sda_common.messaging.messages import AboutUpload
+from sda_common.messaging.messages import is_user
 from sda_common.storage.layout import InboxLayout
 
 _SECONDS_TO_FORGET = 300
@@ -64,5 +64,5 @@ class Logins:
 
     def _has_a_folder(self, name: str) -> bool:
         with suppress(ValueError):
-            return bool(self._layout.path_of(AboutUpload(user=name, filepath="a").user, "a")) and name.strip(".") != ""
+            return is_user(name) and name.strip(".") != "" and bool(self._layout.folder_of(name))
         return False

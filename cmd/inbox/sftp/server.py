@@ -1,6 +1,7 @@
 """The SSH side: one subsystem after a login, and nothing else."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -35,7 +36,7 @@ _MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac
 
 class Server:
     def __init__(self, settings: SftpSettings, announcer: Announcer, memory_mib: int) -> None:
-        inbox = StorageSettings.load("SDA_INBOX_")
+        inbox = StorageSettings.of("inbox", os.environ)
         if inbox.is_s3 or announcer.layout.style != "localega":  # in the other style, two users can have one folder
             raise SettingError(settings.variable("host_key"), "SFTP needs a POSIX inbox with the layout localega")
         try:

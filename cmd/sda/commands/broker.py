@@ -11,8 +11,9 @@ def apply(json: Json = False) -> None:
 
     Needs SDA_BROKER_MANAGEMENT_URL and an administrator's login.
     """
-    from sda import output, provisioning, session
+    from sda import output, session
+    from sda.provisioning.broker import apply_to_broker
 
-    applied = session.run(lambda node: provisioning.apply_to_broker(node.environment))
+    applied = session.run(lambda node: apply_to_broker(node.environment))
     done = f"Applied {', '.join(f'{count} {kind}' for kind, count in applied.items())}.".replace("_", " ")
     output.report(applied, json, lambda _: output.say(done))

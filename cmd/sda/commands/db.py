@@ -5,19 +5,21 @@ from sda.commands.options import Json
 app = typer.Typer(name="db", help="The database.")
 
 
-@app.command()
-def migrate(json: Json = False) -> None:
+@app.command("migrate")
+def migrate_schema(json: Json = False) -> None:
     """Bring the schema, and the rights of the daemons' roles, up to date. Safe to run again.
 
     With SDA_LOGINS_DIR, it also sets the roles' passwords.
     """
-    from sda import migrating, output, provisioning, session
+    from sda import output, session
+    from sda.provisioning.database import allow_logins, migrate
+    from sda.provisioning.logins import LoginSettings
     from sda_common.database.schema import MIGRATIONS
 
     async def set_up(node: session.Session) -> list[int]:
-        passwords = provisioning.LoginSettings.load().passwords("database")
-        applied = await migrating.migrate(node.any_database)
-        await provisioning.allow_logins(node.any_database, passwords)
+        passwords = LoginSettings.load().passwords("database")
+        applied = await migrate(node.any_database)
+        await allow_logins(node.any_database, passwords)
         return applied
 
     applied = session.run(set_up)

@@ -21,7 +21,7 @@ def check(
     """
     from sda import archive_views, checking, output, session
     from sda_common.errors import SdaError
-    from sda_common.operations import audit, datasets, lookup
+    from sda_common.operations import action_log, datasets, lookup
     from sda_common.states import State
 
     if (reference is not None) + (dataset is not None) + everything != 1:
@@ -37,7 +37,7 @@ def check(
             None if dataset is None else (await datasets.get(database, dataset)).id,
         )
         await database.run(
-            lambda sql: audit.record(sql, session.actor(), "check fixity", file_id or dataset_id or "all")
+            lambda sql: action_log.record(sql, session.actor(), "check fixity", file_id or dataset_id or "all")
         )
         with output.progress("Checking") as show:
             return await checking.Check(database, file_id, dataset_id, deep).run(show)

@@ -92,11 +92,18 @@ def manifest(
 
 
 async def _up_to_date(node: "Session") -> "Database":
-    """Where the sources file is at hand, an edit counts at once, and a mistake in it is named."""
+    """Where the sources file is at hand, name any mistake in it, and give the collector a moment to see an edit."""
+    import asyncio
+
     from sda_common.operations import sources
     from sda_common.sources import SourcesSettings
 
     database, settings = await node.database(), SourcesSettings.load()
-    if settings.file:
-        await sources.save(database, settings.read())
+    in_file = {name: None if isinstance(each, str) else each.enabled for name, each in settings.read().items()}
+    for _ in range(20 if settings.file else 0):
+        if in_file == {
+            each.name: each.enabled if each.is_valid else None for each in await sources.list_sources(database)
+        }:
+            break
+        await asyncio.sleep(0.1)
     return database

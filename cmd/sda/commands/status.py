@@ -7,6 +7,6 @@ def status(json: Json = False) -> None:
     from sda_common.operations import status
 
     async def read(node: session.Session) -> status.Status:
-        return await status.status(*await node.both())
+        return await status.status(*await node.database_and_survey())
 
     output.report(session.run(read), json, views.print_status)

@@ -11,8 +11,9 @@ def prepare(json: Json = False) -> None:
 
     An empty folder where the database expects files is taken for a volume that is not mounted, and is refused.
     """
-    from sda import output, provisioning, session
+    from sda import output, session
+    from sda.provisioning.storage import prepare_storage
 
-    marked = session.run(provisioning.prepare_storage)
+    marked = session.run(prepare_storage)
     done = f"Marked the new {' and '.join(marked)}." if marked else "Every storage is ready."
     output.report({"marked": marked}, json, lambda _: output.say(done))

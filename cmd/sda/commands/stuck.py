@@ -25,7 +25,9 @@ def stuck(
     async def read(node: session.Session) -> list[diagnosis.StuckGroup]:
         patience = node.patience if after is None else timedelta(seconds=after)
         most = limit or (None if json else 10)
-        return await diagnosis.stuck(*await node.both(), patience, cause=cause, limit=most, offset=offset)
+        return await diagnosis.stuck(
+            *await node.database_and_survey(), patience, cause=cause, limit=most, offset=offset
+        )
 
     groups = session.run(read)
     if json:

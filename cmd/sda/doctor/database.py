@@ -1,7 +1,7 @@
 import asyncpg
 
-from sda import migrating
 from sda.doctor.findings import Flaw, Skipped
+from sda.provisioning.database import grant
 from sda.session import Session
 from sda_common.database.connection import Sql
 from sda_common.errors import SdaError
@@ -34,7 +34,7 @@ async def rights(session: Session) -> list[Flaw]:
             raise Skipped("only the database's owner can check them")
         await sql.execute("BEGIN")
         found = set(map(tuple, await sql.fetch(_GRANTED)))
-        await migrating.grant(sql)
+        await grant(sql)
         wanted = set(map(tuple, await sql.fetch(_GRANTED)))
         await sql.execute("ROLLBACK")
         fix = "Run `sda db migrate`."

@@ -10,10 +10,10 @@ from sda.doctor.findings import Flaw, Skipped
 from sda.public_keys import PublicKeySettings, read_public_key
 from sda.session import Session
 from sda_common.concurrency import in_thread
-from sda_common.crypt4gh.header import DATA_KEY_SIZE, Header, OpenHeader
+from sda_common.crypt4gh.header import DATA_KEY_SIZE, OpenHeader
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database.files import CancelSettings
-from sda_common.errors import Rejection, SdaError
+from sda_common.errors import Failure, SdaError
 from sda_common.operations import status
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.settings import DaemonSettings
@@ -56,8 +56,8 @@ async def keys(session: Session) -> list[Flaw]:
     flaws = []
     for what, header in headers.items():
         try:
-            keyring.open(Header.parse(header))
-        except Rejection:
+            keyring.open_stored(header)
+        except Failure:
             flaws.append(Flaw(f"No private key opens {what}.", "Add the missing key to SDA_PRIVATE_KEYS."))
     return flaws
 

@@ -74,9 +74,9 @@ class LocalNode:
         """The settings in DIR/env. They log in as the owner of the database and of the vhost."""
         self._authority = Authority() if options.tls else None
 
-    def load(self, kind: type[S], prefix: str | None = None) -> S:
+    def load(self, kind: type[S]) -> S:
         """A group of the node's settings, whatever this process's own environment holds."""
-        return kind.load(prefix, self.env)
+        return kind.load(environment=self.env)
 
     def daemon(self, name: str, **settings: str) -> Program:
         """How to run `name`, which is a daemon or a further replica such as `ingest-2`, with its own logins."""
@@ -203,7 +203,7 @@ class LocalNode:
             if kinds[name] == "posix":
                 (self.path / name / MARKER).mkdir(parents=True, exist_ok=True)
             else:
-                settings = self.load(StorageSettings, f"SDA_{name.upper()}_")
+                settings = StorageSettings.of(name, self.env)
                 await self._wait_for("minio", partial(in_thread, self.minio.create_bucket, settings))
 
         async def connect() -> None:

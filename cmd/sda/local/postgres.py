@@ -7,8 +7,7 @@ from pathlib import Path
 
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
-from sda.migrating import migrate
-from sda.provisioning import allow_logins
+from sda.provisioning.database import allow_logins, migrate
 from sda_common.database.connection import Database
 from sda_common.errors import SdaError
 

@@ -1,20 +1,28 @@
-"""Bringing the schema up to date."""
+"""Bringing the schema up to date, and letting the daemons log in."""
 
+import base64
+import hashlib
+import hmac
+import os
+from collections.abc import Mapping
 from importlib import resources
 
 import asyncpg
 
 from sda_common.database.connection import Database, Sql
+from sda_common.database.locks import Lock
 from sda_common.database.schema import MIGRATIONS
 from sda_common.errors import SdaError
 
-_BEGIN = """
-    SELECT pg_advisory_xact_lock(0, 0);
+_BEGIN = f"""
+    {Lock.SCHEMA.statement};
     CREATE TABLE IF NOT EXISTS schema_versions (
         version    integer PRIMARY KEY,
         applied_at timestamptz NOT NULL DEFAULT now()
     )
 """
+_SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
+_SCRAM_ROUNDS = 4096
 _NO_TIME_LIMIT = 7 * 24 * 3600
 
 
@@ -41,3 +49,19 @@ async def migrate(database: Database) -> list[int]:
 
 async def grant(sql: Sql) -> None:
     await sql.execute((resources.files("migrations") / "grants.sql").read_text())
+
+
+async def allow_logins(database: Database, passwords: Mapping[str, str]) -> None:
+    async def write(sql: Sql) -> None:
+        for daemon, password in passwords.items():
+            await sql.execute(await sql.fetchval(_SET_PASSWORD, f"sda_{daemon}", _scram_verifier(password)))
+
+    await database.transact(write, Lock.SCHEMA.statement)
+
+
+def _scram_verifier(password: str) -> str:
+    """What PostgreSQL stores. The password itself would show in the server's log if the statement were logged."""
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt := os.urandom(16), _SCRAM_ROUNDS)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    parts = (salt, stored_key, hmac.digest(salted, b"Server Key", "sha256"))
+    return "SCRAM-SHA-256${}:{}${}:{}".format(_SCRAM_ROUNDS, *(base64.b64encode(part).decode() for part in parts))

@@ -1,0 +1,1 @@
+"""Setting up a database, a broker and storage that somebody else runs."""

@@ -1,0 +1,25 @@
+from pydantic import DirectoryPath, Field
+
+from sda import topology
+from sda_common.errors import SettingError
+from sda_common.settings import Settings, read_secret
+
+_SHORTEST_PASSWORD = 12
+
+
+class LoginSettings(Settings):
+    logins_dir: DirectoryPath | None = Field(
+        None,
+        description="A folder with the daemons' passwords, in files such as `ingest-database` and `ingest-broker`. "
+        "A daemon without a file keeps the login that it has.",
+    )
+
+    def passwords(self, server: str) -> dict[str, str]:
+        """By daemon."""
+        files = {daemon: self.logins_dir / f"{daemon}-{server}" for daemon in topology.DAEMONS if self.logins_dir}
+        found = {daemon: read_secret(path) for daemon, path in files.items() if path.exists()}
+        for daemon, password in found.items():
+            if len(password) < _SHORTEST_PASSWORD or not (password.isascii() and password.isprintable()):
+                complaint = f"{files[daemon].name} needs {_SHORTEST_PASSWORD} or more printable ASCII characters"
+                raise SettingError(self.variable("logins_dir"), complaint)
+        return found

@@ -1,0 +1,15 @@
+from enum import IntEnum
+
+
+class Lock(IntEnum):
+    """The first key of each advisory lock that has two. A path's lock has one key, and so cannot meet these."""
+
+    SCHEMA = 0
+    RELAY = 1
+    CURRENT_KEY = 2  # the function current_key() shares it
+    SOURCES = 3
+
+    @property
+    def statement(self) -> str:
+        """Holds it until the commit."""
+        return f"SELECT pg_advisory_xact_lock({self}, 0)"
