@@ -30,7 +30,8 @@ GRANT SELECT ON dataset_files TO sda_ingest, sda_janitor, sda_api;
 GRANT SELECT, UPDATE (daemon, error), DELETE ON wanted_checks TO sda_verify, sda_janitor;
 GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify, sda_collector;
 
-GRANT SELECT (id), INSERT (body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
+GRANT INSERT (id, body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
+GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
 
 GRANT SELECT, INSERT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries TO sda_inbox;

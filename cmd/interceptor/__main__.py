@@ -6,7 +6,7 @@ from sda_common.storage.layout import InboxLayout
 
 def build(daemon: Daemon) -> None:
     interceptor = Interceptor(daemon.database, daemon.broker, InboxLayout.load())
-    daemon.consume(FROM_CENTRAL, interceptor.intercept, in_order=True)
+    daemon.consume(FROM_CENTRAL, lambda envelope: interceptor.intercept([envelope]), in_order=interceptor.intercept)
 
 
 def main() -> None:

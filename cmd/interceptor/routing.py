@@ -1,11 +1,13 @@
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from uuid import uuid4
 
 import structlog
 from prometheus_client import Counter
 
-from interceptor.reading import read
+from interceptor.reading import Reading, read
 from sda_common.database import dead_letters, outbox
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import NodeProblem, Outage, Refusal, describe
@@ -18,15 +20,20 @@ log = structlog.get_logger()
 
 RECEIVED = Counter("sda_central_messages", "Messages from Central EGA.", ["type"])
 
-_JOURNAL_AND_SEND = f"""
-    WITH entry AS (
-        INSERT INTO journal (body, correlation_id, type, inbox_path, dataset_id)
-        VALUES ($4, $5, $6, $7, $8) RETURNING id
+# The numbers are drawn first, in the messages' order, so that each outbox row can name its journal entry.
+_JOURNAL_AND_SEND = """
+    WITH given AS MATERIALIZED (
+        SELECT nextval('journal_id_seq') AS id, *
+        FROM unnest($1::bytea[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[])
+        AS given (body, correlation_id, type, inbox_path, dataset_id, routing_key, message)
+    ), entered AS (
+        INSERT INTO journal (id, body, correlation_id, type, inbox_path, dataset_id) OVERRIDING SYSTEM VALUE
+        SELECT id, body, correlation_id, type, inbox_path, dataset_id FROM given
     ), sent AS (
-        INSERT INTO outbox (routing_key, body, sender, correlation_id, journal_id)
-        SELECT $1, $2, {outbox.SENDER}, $5, id FROM entry WHERE $1::text IS NOT NULL
+        INSERT INTO outbox (routing_key, body, correlation_id, journal_id)
+        SELECT routing_key, message, correlation_id, id FROM given WHERE routing_key IS NOT NULL ORDER BY id
     )
-    SELECT id FROM entry
+    SELECT array_agg(id ORDER BY id) FROM given
 """
 
 
@@ -36,30 +43,28 @@ class Interceptor:
     broker: Broker
     layout: InboxLayout
 
-    async def intercept(self, envelope: Envelope) -> None:
-        """Journal a message from Central EGA, and pass it on or park it."""
-        reading = read(envelope.body, self.layout)
-        correlation_id = envelope.correlation_id or str(uuid4())
-        columns = (
-            confidential.redact(envelope.body),
-            correlation_id,
-            reading.type,
-            reading.inbox_path,
-            reading.dataset_id,
-        )
+    async def intercept(self, envelopes: Sequence[Envelope]) -> None:
+        """Journal messages from Central EGA in one commit, and pass each on or park it."""
+        batch = [
+            (replace(each, correlation_id=each.correlation_id or str(uuid4())), read(each.body, self.layout))
+            for each in envelopes
+        ]
 
         async def journal_and_route(sql: Sql) -> None:
-            entry = await sql.fetchval(_JOURNAL_AND_SEND, *outbox.columns_of(reading.message), *columns)
-            if reading.complaint:
-                parked = replace(envelope, id=uuid4(), correlation_id=correlation_id, journal_id=entry)
-                await dead_letters.bury(sql, parked, Refusal(NodeProblem.INVALID_MESSAGE, reading.complaint))
+            entries = await sql.fetchval(_JOURNAL_AND_SEND, *zip(*starmap(_columns, batch), strict=True))
+            for entry, (envelope, reading) in zip(entries, batch, strict=True):
+                if reading.complaint:
+                    parked = replace(envelope, id=uuid4(), journal_id=entry)
+                    await dead_letters.bury(sql, parked, Refusal(NodeProblem.INVALID_MESSAGE, reading.complaint))
 
-        await (self.database.transact if reading.complaint else self.database.run)(journal_and_route)
-        if reading.type in confidential.TYPES:
-            await self._pass_on(Envelope(uuid4(), queues.DOWNLOAD, envelope.body, correlation_id))
-        if reading.complaint:
-            log.warning("parked a message", reason=reading.complaint)
-        RECEIVED.labels(reading.type or "invalid").inc()
+        is_one_statement = not any(reading.complaint for _, reading in batch)
+        await (self.database.run if is_one_statement else self.database.transact)(journal_and_route)
+        for envelope, reading in batch:
+            if reading.type in confidential.TYPES:
+                await self._pass_on(Envelope(uuid4(), queues.DOWNLOAD, envelope.body, envelope.correlation_id))
+            if reading.complaint:
+                log.warning("parked a message", reason=reading.complaint, correlation_id=envelope.correlation_id)
+            RECEIVED.labels(reading.type or "invalid").inc()
 
     async def _pass_on(self, envelope: Envelope) -> None:
         """Publish without the outbox, which would store the body. Until that works, the broker keeps the original."""
@@ -69,3 +74,8 @@ class Interceptor:
             except Outage as outage:
                 log.warning("cannot pass a message on", queue=envelope.routing_key, reason=describe(outage))
                 await asyncio.sleep(1)
+
+
+def _columns(envelope: Envelope, reading: Reading) -> tuple[object, ...]:
+    about = reading.type, reading.inbox_path, reading.dataset_id
+    return confidential.redact(envelope.body), envelope.correlation_id, *about, *outbox.columns_of(reading.message)[:2]

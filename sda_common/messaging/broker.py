@@ -66,10 +66,10 @@ class Delivery:
     """Set when the connection has gone, and the broker has taken the message back."""
     _message: AbstractIncomingMessage
 
-    async def acknowledge(self) -> None:
+    async def acknowledge(self, *, with_earlier: bool = False) -> None:
         with suppress(Outage):  # then it comes again, which handlers expect
             async with _talking():
-                await self._message.ack()
+                await self._message.ack(multiple=with_earlier)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from sda_common.states import State
 log = structlog.get_logger()
 
 Handler = Callable[[Envelope], Awaitable[None]]
+BatchHandler = Callable[[Sequence[Envelope]], Awaitable[None]]
 Outcome = Literal["done", "postponed", "retried", "dead"]
 
 _ORDERED_PREFETCH = 100
@@ -40,9 +41,12 @@ class Consumer:
         stage: State | None,
         needs: Sequence[Dependency],
         slots: int,
-        in_order: bool,
+        in_order: BatchHandler | None,
     ) -> None:
-        """With `in_order`, messages are handled one at a time and never retried, and the handler waits out outages."""
+        """With `in_order`, messages are never retried or overtaken, and handlers wait out outages.
+
+        It is given all that have arrived at once. If it raises, or any is a repeat, `handler` gets them one by one.
+        """
         self.queue = queue
         self.prefetch = _ORDERED_PREFETCH if in_order else slots
         self._slots = slots
@@ -74,20 +78,33 @@ class Consumer:
 
     async def _serve(self) -> None:
         while True:
-            delivery = await self._deliveries.get()
+            batch = [await self._deliveries.get()]
             for dependency in self._needs:
                 await dependency.wait_until_up()
-            if self._draining or delivery.lost.is_set():
+            while self._in_order and not self._deliveries.empty():
+                batch.append(self._deliveries.get_nowait())
+            batch = [delivery for delivery in batch if not delivery.lost.is_set()]
+            if self._draining or not batch:
                 continue
             self._running.add(finished := asyncio.Event())
             try:
-                # Other jobs go on without the broker. One that must keep its order gives way to the redelivery.
-                with suppress(_TakenBack):
-                    async with interrupted_by(delivery.lost.wait, _TakenBack()) if self._in_order else nullcontext():
-                        await self._work_on(delivery)
+                await (self._work_in_order(self._in_order, batch) if self._in_order else self._work_on(*batch))
             finally:
                 self._running.remove(finished)
                 finished.set()
+
+    async def _work_in_order(self, together: BatchHandler, batch: Sequence[Delivery]) -> None:
+        """Other jobs go on without the broker. This one gives way to the redelivery, to keep the order."""
+        with suppress(_TakenBack):
+            async with interrupted_by(batch[0].lost.wait, _TakenBack()):
+                if len(batch) > 1 and not any(delivery.envelope.repeated for delivery in batch):
+                    with suppress(Exception):
+                        await together([delivery.envelope for delivery in batch])
+                        MESSAGES.labels(self.queue, "done").inc(len(batch))
+                        self._relay.wake()
+                        return await batch[-1].acknowledge(with_earlier=True)
+                for delivery in batch:
+                    await self._work_on(delivery)
 
     async def _work_on(self, delivery: Delivery) -> None:
         envelope = delivery.envelope

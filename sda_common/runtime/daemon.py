@@ -26,7 +26,7 @@ from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Message
 from sda_common.runtime import capacity, health, presence
-from sda_common.runtime.consumer import Consumer, Handler
+from sda_common.runtime.consumer import BatchHandler, Consumer, Handler
 from sda_common.runtime.health import Dependency
 from sda_common.runtime.relay import Relay
 from sda_common.runtime.settings import DaemonSettings
@@ -105,7 +105,7 @@ class Daemon:
         *,
         stage: State | None = None,
         needs: Sequence[Storage] = (),
-        in_order: bool = False,
+        in_order: BatchHandler | None = None,
         slots: int | None = None,
     ) -> None:
         job_mib = sum(storage.buffer_mib for storage in needs)

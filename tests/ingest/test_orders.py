@@ -158,7 +158,7 @@ async def test_a_new_upload_to_a_path_is_a_new_file_and_harms_none(posix, user, 
     assert await upload.has_bodies(2)
 
 
-async def test_a_rename_or_removal_gives_a_right_result_or_a_clear_rejection(s3, posix, user):
+async def test_a_rename_or_removal_gives_a_right_result_or_a_clear_rejection(posix, user):
     renamed, removed = await posix.upload(user, "renamed"), await posix.upload(user, "removed")
     path = posix.node.path / "inbox" / renamed.key
     await removed.expect("inbox")
@@ -175,6 +175,8 @@ async def test_a_rename_or_removal_gives_a_right_result_or_a_clear_rejection(s3,
     renamed.filepath = "elsewhere"
     await renamed.ready()
 
+
+async def test_an_upload_that_is_removed_halfway_is_rejected_and_can_come_again(s3, user):
     halfway = await s3.upload(user, size=150 * 2**20)
     async with s3.slowed("ingest") as proxy:
         await halfway.send("ingest")

@@ -72,3 +72,20 @@ async def test_confidential_bodies_are_passed_on_and_kept_nowhere_else(posix):
     assert (await journalled(posix, correlation_id))["type"] == "password.updated"
     for folder in ("logs", "servers/postgres"):
         assert files_holding(posix.node.path / folder, [secret.encode()]) == set()
+
+
+async def test_messages_that_arrive_together_keep_their_order_around_a_bad_one(posix, user):
+    messages = [{"type": "cancel", "user": user, "filepath": str(number)} for number in range(60)]
+    messages[30] = {"type": "cancel", "user": 7}
+    with posix.frozen("interceptor"):
+        sent = [await posix.central.send(message) for message in messages]
+    await journalled(posix, sent[-1])
+
+    query = """
+        SELECT journal.correlation_id, routing_key, outbox.body FROM journal JOIN outbox ON journal_id = journal.id
+        WHERE journal.correlation_id = ANY($1) ORDER BY journal.id
+    """
+    rows = await posix.database.fetch(query, sent)
+    assert [row["correlation_id"] for row in rows] == sent
+    assert [json.loads(row["body"]).get("filepath") for row in rows] == [each.get("filepath") for each in messages]
+    assert [row["routing_key"] for row in rows] == ["cancel"] * 30 + ["from_cega"] + ["cancel"] * 29

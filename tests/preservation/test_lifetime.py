@@ -35,7 +35,7 @@ DATASET = "EGAD00000000001"
 async def rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lifetime")
     c4gh.generate(folder / "new.private", folder / "new.pub", b"", None)
-    async with rigged(folder, settings=IMPATIENT, without=["api", "notify"]) as rig:
+    async with rigged(folder, settings=IMPATIENT, without=["api", "notify", "collector"]) as rig:
         edited = uploads.cases(rig.public_key)["odd edit list"]
         rig.files = [Upload(rig, "old", "edited", edited.content, edited.plaintext)]
         rig.files += [rig.new_upload("old", str(number)) for number in range(110)]  # more than a rotation's batch

@@ -11,6 +11,8 @@ import psutil
 from tests.harness.commands import run
 from tests.harness.waiting import eventually
 
+FEWER = [f"--without={daemon}" for daemon in ("collector", "mapper", "notify")]  # each takes a second to start
+
 
 @asynccontextmanager
 async def node_up(folder, *options, stop=signal.SIGTERM):
@@ -48,7 +50,7 @@ async def in_states(env, *expected):
 
 async def test_a_node_restarts_what_dies_keeps_its_data_and_leaves_nothing_running(tmp_path):
     folder = tmp_path / "a node's folder"
-    async with node_up(folder, "--without", "finalize", stop=signal.SIGINT) as (launcher, env):
+    async with node_up(folder, "--without", "finalize", *FEWER, stop=signal.SIGINT) as (launcher, env):
         await run("sda", "inbox", "put", __file__, "--user", "alice", env=env)
 
         assert env["SDA_API_URL"] in (await launcher.stdout.readuntil(b"/token")).decode()
@@ -68,7 +70,7 @@ async def test_a_node_restarts_what_dies_keeps_its_data_and_leaves_nothing_runni
     assert (launcher.returncode, os.listdir(folder / "pids")) == (0, [])
 
     assert "has its inbox on posix" in (await run("sda", "node", "up", "--dir", folder, "--storage", "s3")).err
-    async with node_up(folder, stop=signal.SIGKILL):
+    async with node_up(folder, *FEWER, "--without=api", stop=signal.SIGKILL):
         await in_states(env, "ready")
 
 
