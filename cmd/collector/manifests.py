@@ -22,6 +22,7 @@ from sda_common.storage.base import Missing
 
 _LARGEST, _MOST_PAGES = 64 * 2**20, 10_000
 _CHECKSUM = re.compile(r"(?:sha-?256:)?(?P<sha256>[0-9a-f]{64})|(?:md5:)?(?P<md5>[0-9a-f]{32})")
+_SIZE = re.compile(r"(\d{1,3}(?:[.,'\s]\d{3}){1,5}|\d{1,18})(?:[.,]00?)?")
 
 
 @dataclass(frozen=True)
@@ -101,12 +102,14 @@ class Pages:
         return [{name: row.get(tables.heading(where), "") for name, where in self._where.items()} for row in rows]
 
     def _offer(self, row: Mapping[str, str], number: int, page: Page) -> Offer:
-        path, size = posixpath.normpath(row["path"]).lstrip("/"), row.get("size", "")
+        path, size = posixpath.normpath(row["path"]).lstrip("/"), _SIZE.fullmatch(row.get("size", ""))
         if not row["path"]:
             return Offer("", "", flaw=f"entry {number} of the manifest has no path")
         checksum = _CHECKSUM.fullmatch(row.get("checksum", "").lower())
         if "checksum" in row and not checksum:
             return Offer(path, "", flaw="the manifest has no SHA-256 or MD5 for it")
+        if row.get("size") and not size:
+            return Offer(path, "", flaw="the manifest's size for it is not a whole number of bytes")
         try:
             location = (
                 self._partner.locate(row["url"], page.location)
@@ -117,7 +120,11 @@ class Pages:
             return Offer(path, "", flaw=str(error))
         checksums = Checksums(**checksum.groupdict() if checksum else {})
         return Offer(
-            path, location, checksums.sha256 or checksums.md5, checksums, int(size) if size.isdecimal() else None
+            path,
+            location,
+            checksums.sha256 or checksums.md5,
+            checksums,
+            int(re.sub(r"\D", "", size[1])) if size else None,
         )
 
 

@@ -30,8 +30,8 @@ class Key(BaseModel):
     key: str
     """The public key, in Base64."""
     files: int
-    current: bool
-    """Whether new headers are stored under it."""
+    current: bool | None
+    """Whether new headers are stored under it. Before the first rotation, each stays under the key it came for."""
     private_key: str | None
     """Where this command has found its private half."""
     workers: int
@@ -54,7 +54,7 @@ async def list_keys(database: Database, keyring: Keyring) -> list[Key]:
         Key(
             key=key,
             files=counts.get(key, 0),
-            current=key == current,
+            current=key == current if current else None,
             private_key=keyring.paths.get(key),
             workers=held.count(key),
         )

@@ -45,6 +45,15 @@ def test_a_table_that_cannot_be_read_says_why(tmp_path, text, complaint):
         offers(tmp_path, text)
 
 
+def test_a_size_is_read_as_spreadsheets_write_it_or_is_refused(tmp_path):
+    sizes = ["1234567", "1,234,567", "1.234.567", "1\u202f234\u202f567", "1234567.0", "", "1.23E+06"]
+    (tmp_path / "list").write_text("name;size\n" + "".join(f"a;{size}\n" for size in sizes))
+    source = Source(user="a", url=tmp_path.as_uri(), manifest={"at": "list", "path": "name", "size": "size"})
+    pages = Pages(connect(source), source.manifest)
+    found = [(offer.size, bool(offer.flaw)) for offer in pages.offers_in(pages.fetch_next())]
+    assert found == [(1234567, False)] * 5 + [(None, False), (None, True)]
+
+
 def read(folder, text):
     (folder / "sources.yaml").write_text(text)
     return SourcesSettings(file=folder / "sources.yaml").read()
