@@ -21,6 +21,7 @@ log = structlog.get_logger()
 RECEIVED = Counter("sda_central_messages", "Messages from Central EGA.", ["type"])
 
 # The numbers are drawn first, in the messages' order, so that each outbox row can name its journal entry.
+# Counting the entries has them written first, so that a file's timeline shows a message received before it is sent.
 _JOURNAL_AND_SEND = """
     WITH given AS MATERIALIZED (
         SELECT nextval('journal_id_seq') AS id, *
@@ -28,10 +29,11 @@ _JOURNAL_AND_SEND = """
         AS given (body, correlation_id, type, inbox_path, dataset_id, routing_key, message)
     ), entered AS (
         INSERT INTO journal (id, body, correlation_id, type, inbox_path, dataset_id) OVERRIDING SYSTEM VALUE
-        SELECT id, body, correlation_id, type, inbox_path, dataset_id FROM given
+        SELECT id, body, correlation_id, type, inbox_path, dataset_id FROM given RETURNING true
     ), sent AS (
         INSERT INTO outbox (routing_key, body, correlation_id, journal_id)
-        SELECT routing_key, message, correlation_id, id FROM given WHERE routing_key IS NOT NULL ORDER BY id
+        SELECT routing_key, message, correlation_id, id FROM given
+        WHERE routing_key IS NOT NULL AND (SELECT count(*) FROM entered) > 0 ORDER BY id
     )
     SELECT array_agg(id ORDER BY id) FROM given
 """

@@ -164,7 +164,7 @@ class Node(RuleBasedStateMachine):
     def from_central(self, kind, path, **fields):
         body = json.dumps({"type": kind, "user": self.user, "filepath": path, **fields}).encode()
         envelope = Envelope(uuid4(), "from_cega", body, str(uuid4()))
-        self.wait(Interceptor(self.database, None, InboxLayout()).intercept(envelope))
+        self.wait(Interceptor(self.database, None, InboxLayout()).intercept([envelope]))
         self.collect()
         return envelope.correlation_id
 
