@@ -56,7 +56,7 @@ GRANT UPDATE (file_id) ON journal TO sda_finalize;
 GRANT SELECT, INSERT, UPDATE ON datasets TO sda_mapper;
 GRANT SELECT, INSERT, DELETE ON dataset_files TO sda_mapper;
 GRANT UPDATE (inbox_cleared) ON files TO sda_mapper;
-GRANT SELECT, UPDATE (cleared) ON inbox_entries TO sda_mapper;
+GRANT SELECT, INSERT, UPDATE (cleared, version) ON inbox_entries TO sda_mapper;
 
 GRANT UPDATE (archive_copy, backup_copy, checked_at, check_failed_at) ON files TO sda_janitor;
 GRANT SELECT ON headers, datasets, rotations, sources, runs TO sda_janitor;

@@ -21,6 +21,7 @@ log = structlog.get_logger()
 _ANNOUNCED = "SELECT inbox_path, version, identity FROM inbox_entries"
 _FORGET = "DELETE FROM inbox_entries WHERE inbox_path = $1 RETURNING sha256, cleared"
 _STILL_ANNOUNCED = "SELECT true FROM inbox_entries WHERE inbox_path = $1 AND version = $2"
+_IS_CLEARED = "SELECT cleared FROM inbox_entries WHERE inbox_path = $1 AND version = $2"
 _REMEMBER = """
     WITH woken AS (UPDATE job_entries SET due_at = now() WHERE inbox_path = $1 AND due_at < 'infinity')
     INSERT INTO inbox_entries (inbox_path, version, identity, sha256) VALUES ($1, $2, $3, $4)
@@ -67,6 +68,8 @@ class Announcer:
             at_path = await files.lock_path(sql, entry.key)
             if (await in_thread(self.inbox.stat, entry.key)).version != entry.version:
                 raise Changed(f"{entry.key} has been replaced since it was hashed")
+            if not wanted and await sql.fetchval(_IS_CLEARED, entry.key, entry.version):
+                return None
             earlier = await _forget(sql, entry.key)
             await sql.execute(_REMEMBER, entry.key, entry.version, entry.identity, sha256)
             file = next((file for file in at_path if _stands_for(file, entry, sha256)), None)

@@ -14,7 +14,11 @@ from sda_common.storage.base import Changed, Entry, Missing, Storage
 from sda_common.storage.digests import sha256_of
 
 _DONE_WITH_THE_INBOX = (State.READY, State.REJECTED, State.CANCELLED)
-_HUSH = "UPDATE inbox_entries SET cleared = true WHERE inbox_path = $1 AND sha256 = $2"
+# The upload may not even have been announced yet.
+_HUSH = """
+    INSERT INTO inbox_entries (inbox_path, sha256, version, cleared) VALUES ($1, $2, $3, true)
+    ON CONFLICT (inbox_path) DO UPDATE SET cleared = true, version = $3 WHERE inbox_entries.sha256 = $2
+"""
 
 
 class _StillNeeded(Exception):
@@ -34,7 +38,7 @@ class Clearer:
             event, why, settled = "inbox copy kept", None, True
             try:
                 upload = await in_thread(self._upload_of, claim)
-                await self.database.transact(lambda sql: _give_up(sql, claim.file))
+                await self.database.transact(lambda sql: _give_up(sql, claim.file, upload))
                 await in_thread(self.inbox.remove, upload)
                 event = "inbox copy removed"
             except Missing:
@@ -56,11 +60,11 @@ class Clearer:
         raise Changed(file.inbox_path)
 
 
-async def _give_up(sql: Sql, file: File) -> None:
+async def _give_up(sql: Sql, file: File, upload: Entry) -> None:
     """Tell the inbox daemon that the removal to come is not the uploader's."""
     if Condition.GOOD not in (file.archive_copy, file.backup_copy):
         raise _StillNeeded("the node has no good copy of the body")
     for other in await files.lock_path(sql, file.inbox_path):
         if other.state not in _DONE_WITH_THE_INBOX and not other.encrypted.contradicts(file.encrypted):
             raise _StillNeeded(f"it has been submitted again, as {other.id}")
-    await sql.execute(_HUSH, file.inbox_path, file.encrypted_sha256)
+    await sql.execute(_HUSH, file.inbox_path, file.encrypted_sha256, upload.version)

@@ -1,15 +1,20 @@
 import asyncio
 import os
+from dataclasses import replace
+from types import SimpleNamespace
 from uuid import uuid4
 
 import asyncpg
 import pytest
 
+from inbox.announcing import Announcer
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import DatasetOrder
 from sda_common.operations import datasets, dead_letters
+from sda_common.storage.layout import InboxLayout
 from tests.harness.journey import Upload, read
 from tests.harness.waiting import eventually
+from tests.inbox.test_watching import caught_up
 
 
 async def ready(rig, user, *names):
@@ -57,6 +62,20 @@ async def test_only_the_upload_that_was_archived_is_removed(posix, user, dataset
             await upload.until_event(f"inbox copy {fate}")
     assert read(posix.inbox, newer.key) == newer.content
     await gone.expect("inbox", operation="remove")
+
+
+async def test_an_upload_that_is_mapped_before_it_is_announced_is_never_announced(posix, user, dataset):
+    announcer = Announcer(posix.database, SimpleNamespace(wake=lambda: None), posix.inbox, InboxLayout())
+    async with posix.without("inbox"):
+        await (upload := await posix.upload(user)).ready()
+        hashed = posix.inbox.stat(upload.key)
+        await posix.central.order("mapping", dataset, [upload])
+        await upload.until_event("inbox copy removed")
+        # A watcher that was just then announcing it had still seen it there.
+        late = replace(announcer, inbox=SimpleNamespace(stat=lambda _: hashed))
+        await late.upload(hashed, announcer.name_of(upload.key), (await upload.rows())[0]["encrypted_sha256"])
+    await caught_up(posix)
+    assert upload.received("inbox") == []
 
 
 async def test_the_last_order_wins_however_they_arrive(posix, user, dataset):

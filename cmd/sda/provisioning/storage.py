@@ -6,7 +6,7 @@ from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import LOST_AND_FOUND, MARKER, Volume
 
 _WHAT_IT_HOLDS = {
-    "inbox": "TABLE inbox_entries",
+    "inbox": "SELECT FROM inbox_entries WHERE NOT cleared",
     "archive": "SELECT FROM files WHERE body_sha256 IS NOT NULL",
     "backup": "SELECT FROM files WHERE backup_copy = 'good'",
     "catalog": "TABLE catalogs",
