@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from contextlib import suppress
 
 import structlog
@@ -28,7 +29,7 @@ _LARGE = 64 * 2**20
 _AT_ONCE = {"small": 8, "large": 2}
 _SECONDS_AFTER_FAILURE = 30
 _SECONDS_TO_COMPLAIN_AGAIN = 3600
-_LONGEST_LISTING_TO_ALLOW_FOR = 30
+_LONGEST_PAUSE_SECONDS = 300
 
 
 class WatchSettings(Settings):
@@ -57,13 +58,16 @@ class Watcher:
             for size, count in _AT_ONCE.items():  # small files do not wait behind huge ones
                 for _ in range(count):
                     hashers.create_task(self._hash_uploads(self._to_hash[size]))
+            took = deque([0.0], maxlen=3)  # the shortest counts, so that one listing which hung costs no long pause
             while True:
-                await asyncio.sleep(max(self._settings.interval_seconds, 10 * await self._scan()))
+                took.append(await self._scan())
+                await asyncio.sleep(max(self._settings.interval_seconds, min(10 * min(took), _LONGEST_PAUSE_SECONDS)))
 
     async def _scan(self) -> float:
         """Announce what has settled, and return the seconds that a successful listing took."""
-        busy, started = set(self._hashing), time.monotonic()
+        busy = set(self._hashing)
         self._announced = await self._announcer.announced()  # each time, since any replica's SFTP server adds to it
+        started = time.monotonic()
         try:
             listing = await in_thread(self._inbox.scan)
         except Exception as error:
@@ -83,7 +87,7 @@ class Watcher:
                 self._to_hash["large" if new[path][0].size > _LARGE else "small"].put_nowait(new[path])
             else:
                 await self._announcer.remove(path, self._announced[path].version)
-        return min(took, _LONGEST_LISTING_TO_ALLOW_FOR)
+        return took
 
     def _compare(self, listing: Listing, busy: set[str]) -> tuple[dict[str, tuple[Entry, AboutUpload]], set[str]]:
         """What is new or changed, and what is gone. The listing may be out of date for files that were `busy`."""
