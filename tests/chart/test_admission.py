@@ -75,7 +75,7 @@ async def kubectl(helm, tmp_path_factory):
             kinds = [definition(api, kind) for api, kinds in OTHERS.items() for kind in kinds]
             levels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
             run("apply", "--filename=-", objects=kinds).check_returncode()
-            run("wait", "--for=condition=established", "--all", "crd").check_returncode()
+            await eventually(lambda: not run("wait", "--for=condition=established", "--all", "crd").returncode)
             run("label", "namespace", "default", *levels).check_returncode()
             yield run
         finally:

@@ -81,7 +81,8 @@ async def test_plaintext_and_a_file_in_the_way_fail_alone_and_are_tried_again(po
 
         posix.inbox.delete(own.key)
         mended = delivery(posix, user, outgoing, "plain.c4gh")
-        report = await scheduled(posix, name, lambda report: report.last_success_at)
+        await mended.expect("inbox")
+        report = await scheduled(posix, name, lambda report: report.last_success_at and not report.failures)
         assert (report.failures, read(posix.inbox, mended.key)) == ([], mended.content)
         assert len(report.runs) <= 5  # those that brought nothing are not kept
 
@@ -108,7 +109,7 @@ async def test_a_run_with_a_filter_leaves_the_scheduled_state_as_it_was(posix, u
 
 async def test_a_file_that_is_still_growing_waits_for_a_later_run(posix, user, name, source, outgoing):
     upload = delivery(posix, user, outgoing, "a.c4gh")
-    async with configured(posix, **{name: source | {"settle": "0.5s"}}):
+    async with configured(posix, **{name: source | {"settle": "2s"}}):
         running = asyncio.create_task(run(posix, name))
         with (outgoing / "a.c4gh").open("ab", buffering=0) as file:
             while not running.done():

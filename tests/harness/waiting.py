@@ -8,7 +8,7 @@ async def eventually(condition, seconds=45):
     while True:
         result = condition()
         if inspect.isawaitable(result):
-            result = await result
+            result = await asyncio.wait_for(result, seconds + 90)
         if result:
             return result
         if asyncio.get_running_loop().time() > deadline:

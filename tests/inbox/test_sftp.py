@@ -39,7 +39,13 @@ def on_disk(rig, user):
     return {path.name: path.read_bytes() for path in (rig.node.path / "inbox" / user).rglob("*") if path.is_file()}
 
 
-async def test_upload_rename_and_remove_with_openssh(posix, openssh, user, tmp_path):
+@pytest.fixture
+async def unhurried_watcher(posix):
+    async with posix.changed("inbox", SDA_WATCH_SETTLE_SECONDS="4"):
+        yield
+
+
+async def test_upload_rename_and_remove_with_openssh(posix, unhurried_watcher, openssh, user, tmp_path):
     upload = posix.new_upload(user, "run/a.c4gh", size=9 * 2**20)
     (tmp_path / "a.c4gh").write_bytes(upload.content)
     hashed = await posix.metric("inbox", "sda_inbox_hashed_bytes_total")
@@ -70,7 +76,7 @@ async def test_a_dropped_upload_is_not_announced_and_can_be_resumed(posix, opens
     await eventually(lambda: on_disk(posix, user))
     parent = psutil.Process(process.pid)
     (parent if victim == "sftp" else parent.children()[0]).kill()
-    await process.communicate()
+    await asyncio.wait_for(process.communicate(), 60)
 
     await eventually(lambda: on_disk(posix, user)["a.c4gh"])
     await caught_up(posix)

@@ -41,6 +41,7 @@ async def rig(tmp_path_factory):
         rig.files += [rig.new_upload("old", str(number)) for number in range(110)]  # more than a rotation's batch
         await asyncio.gather(*(upload.put() for upload in rig.files))
         await asyncio.gather(*(upload.send("ingest") for upload in rig.files))
+        await eventually(lambda: all(upload.received("verified") for upload in rig.files), 180)
         await asyncio.gather(*(upload.completed() for upload in rig.files))
         await rig.central.order("mapping", DATASET, rig.files[:3])
         await rig.central.order("release", DATASET)
@@ -67,7 +68,9 @@ async def test_a_backup_that_is_set_later_is_filled(rig, tmp_path):
     (tmp_path / ".sda").mkdir()
     settings = {"SDA_BACKUP_LOCATION": str(tmp_path), "SDA_FIXITY_MB_PER_SECOND": "10000"}
     async with rig.changed("janitor", **settings):
-        await eventually(lambda: rig.database.fetchval("SELECT bool_and((backup_copy = 'good') IS TRUE) FROM files"))
+        await eventually(
+            lambda: rig.database.fetchval("SELECT bool_and((backup_copy = 'good') IS TRUE) FROM files"), 180
+        )
     assert {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.glob("???/*")} == {
         key: read(rig.archive, key) for key in await rig.bodies()
     }

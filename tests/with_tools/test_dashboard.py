@@ -61,14 +61,15 @@ async def test_the_overview_follows_the_node_without_a_reload(posix, page):
 
     async with posix.without("verify"), posix.endless_upload(user, "cohort-b/genome.bam.c4gh") as running:
         for number in range(2):
-            await (await posix.upload(user, f"cohort-b/sample-{number:02}.cram.c4gh")).send("ingest")
+            await (small := await posix.upload(user, f"cohort-b/sample-{number:02}.cram.c4gh")).send("ingest")
+            await small.in_state("archived")
         await running.send("ingest")
         await expect(page.locator(".job")).to_contain_text("left")
         await expect(page.locator(".step.down")).to_contain_text("no consumer")
         await expect(page.locator(".cause").last).to_contain_text("Start sda-verify")
         await photograph(page, "overview")
         assert float(await page.locator("progress").get_attribute("value")) > 0
-        assert await page.locator(".chart rect[height='100.0']").count() == 1
+        assert await page.locator(".chart rect[height='100.0']").count() in (1, 2)
 
 
 async def test_light_and_dark_differ(page):

@@ -18,7 +18,7 @@ from sda.local.supervisor import Program
 from sda_common.errors import SdaError
 
 HOST = "127.0.0.1"
-_PORTS = range(20_000, 32_000)  # below those that the kernel hands to clients, which could take one during a restart
+PORTS = range(20_000, 32_000)  # below those that the kernel hands to clients, which could take one during a restart
 
 
 class Credentials(NamedTuple):
@@ -51,7 +51,7 @@ class Home:
 
     def port(self, name: str) -> int:
         while name not in self.memory.ports:
-            if (port := random.SystemRandom().choice(_PORTS)) not in self.memory.ports.values() and _is_free(port):
+            if (port := random.SystemRandom().choice(PORTS)) not in self.memory.ports.values() and _is_free(port):
                 self.memory.ports[name] = port
                 self.save()
         return self.memory.ports[name]
