@@ -17,6 +17,7 @@ class Result:
     @property
     def json(self):
         assert self.status in (0, 1), self.err
+        assert self.out, self.err
         return json.loads(self.out)
 
 

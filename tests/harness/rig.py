@@ -23,7 +23,7 @@ from tests.harness.central import Central
 from tests.harness.commands import ROOT, run
 from tests.harness.journey import Upload
 from tests.harness.proxy import Proxy
-from tests.harness.uploads import encrypt
+from tests.harness.uploads import checksums, encrypt
 from tests.harness.waiting import eventually
 
 
@@ -47,7 +47,8 @@ class Rig:
 
     async def announced(self, user, filepath="sample.c4gh", size=1000):
         """For a test that cancels: an upload that is announced only after that is a new file."""
-        await (upload := await self.upload(user, filepath, size)).expect("inbox")
+        upload = await self.upload(user, filepath, size)
+        await upload.expect("inbox", encrypted_checksums=checksums(upload.content, ["sha256"]))
         return upload
 
     @asynccontextmanager

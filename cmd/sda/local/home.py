@@ -19,6 +19,7 @@ from sda_common.errors import SdaError
 
 HOST = "127.0.0.1"
 PORTS = range(20_000, 32_000)  # below those that the kernel hands to clients, which could take one during a restart
+_CHOSEN: set[int] = set()  # by any node of this process, which may not have bound it yet
 
 
 class Credentials(NamedTuple):
@@ -51,7 +52,9 @@ class Home:
 
     def port(self, name: str) -> int:
         while name not in self.memory.ports:
-            if (port := random.SystemRandom().choice(PORTS)) not in self.memory.ports.values() and _is_free(port):
+            port = random.SystemRandom().choice(PORTS)
+            if port not in {*_CHOSEN, *self.memory.ports.values()} and _is_free(port):
+                _CHOSEN.add(port)
                 self.memory.ports[name] = port
                 self.save()
         return self.memory.ports[name]
