@@ -93,6 +93,11 @@ class _Session:
     lost: asyncio.Event
 
 
+class _Connection(aio_pika.Connection):
+    def __del__(self) -> None:
+        """Ours are closed explicitly. aio-pika would close a failed one here, in whichever thread collects it."""
+
+
 class Broker:
     def __init__(self, settings: BrokerSettings, name: str) -> None:
         tolerate_odd_properties()
@@ -177,6 +182,7 @@ class Broker:
                 settings.address,
                 ssl_context=settings.tls_context(),
                 timeout=_TIMEOUT,
+                connection_class=_Connection,
                 client_properties={"connection_name": self._name},
             )
         except ProbableAuthenticationError as error:

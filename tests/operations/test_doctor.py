@@ -5,6 +5,7 @@ async def faults(rig, **settings):
     result = await rig.sda("doctor", "--json", **settings)
     found = [each for each in result.json if each["result"] == "fault"]
     assert result.status == bool(found)
+    assert "Warning" not in result.err
     assert all(each["fix"] for each in found)
     return {each["check"]: f"{each['detail']} {each['fix']}" for each in found}
 
