@@ -2,6 +2,7 @@ import asyncio
 import json
 from datetime import timedelta
 
+import aio_pika
 import pytest
 
 from tests.harness.journey import Upload
@@ -111,22 +112,26 @@ async def test_the_order_that_central_ega_sent_last_wins(posix, user):
 
 
 async def test_the_order_survives_interceptors_that_die(posix, user):
-    async with posix.replica("interceptor-2"):
+    async def send(number):  # not through federation, which promises no order
+        body = json.dumps({"type": "heartbeat", "n": number}).encode()
+        await channel.default_exchange.publish(aio_pika.Message(body, correlation_id=user), "from_cega")
+
+    async def journalled(last):
+        rows = await posix.database.fetch("SELECT body FROM journal WHERE correlation_id = $1 ORDER BY id", user)
+        numbers = [json.loads(row["body"])["n"] for row in rows]
+        return last in numbers and numbers
+
+    async with posix.replica("interceptor-2"), posix.channel() as channel:
         async with posix.without("interceptor"):
             with posix.frozen("interceptor-2"):
                 for number in range(150):
-                    await posix.central.send({"type": "heartbeat", "n": number}, user)
-            await eventually(lambda: posix.database.fetch("SELECT FROM journal WHERE correlation_id = $1", user))
+                    await send(number)
+            await eventually(lambda: journalled(0))
             await posix.supervisor.stop("interceptor-2", 9)
-
-        async def journalled():
-            rows = await posix.database.fetch("SELECT body FROM journal WHERE correlation_id = $1 ORDER BY id", user)
-            numbers = [json.loads(row["body"])["n"] for row in rows]
-            return set(numbers) == set(range(150)) and numbers
-
-        numbers = await eventually(journalled)
+            await send(150)
+        numbers = await eventually(lambda: journalled(150))
     # A message may come twice, but then so does every later one.
-    assert list(dict.fromkeys(reversed(numbers))) == list(reversed(range(150)))
+    assert list(dict.fromkeys(reversed(numbers))) == list(reversed(range(151)))
 
 
 async def test_a_cancelled_file_with_an_accession_keeps_its_body_for_30_days(posix, user):
