@@ -60,7 +60,7 @@ GRANT SELECT, INSERT, UPDATE (cleared, version) ON inbox_entries TO sda_mapper;
 
 GRANT UPDATE (archive_copy, backup_copy, checked_at, check_failed_at) ON files TO sda_janitor;
 GRANT SELECT ON headers, datasets, rotations, sources, runs TO sda_janitor;
-GRANT SELECT, INSERT, DELETE ON catalogs TO sda_janitor;
+GRANT SELECT, INSERT, DELETE ON catalogs, tallies TO sda_janitor;
 GRANT DELETE ON journal, outbox TO sda_janitor;
 GRANT SELECT, DELETE ON suspects TO sda_janitor;
 
@@ -69,7 +69,7 @@ GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version)
 GRANT UPDATE (applied) ON journal TO sda_api;
 GRANT SELECT, INSERT ON actions, jobs, runs TO sda_api;
 GRANT SELECT ON sources, manifests, run_manifests TO sda_api;
-GRANT SELECT ON tokens, datasets, catalogs, job_entries TO sda_api;
+GRANT SELECT ON tokens, datasets, catalogs, job_entries, tallies TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;

@@ -1,7 +1,7 @@
 from functools import partial
 
 from janitor.cataloguing import Cataloguer
-from janitor.cleaning import Partials, prune, remove_spare_backups
+from janitor.cleaning import Partials, add_up_tallies, prune, remove_spare_backups
 from janitor.fixity import Budget, Fixity, FixitySettings, Schedule
 from janitor.measuring import exporting, measure
 from janitor.redriving import Redriver
@@ -23,6 +23,7 @@ def build(daemon: Daemon) -> None:
         "ask for overdue accessions": partial(redriver.ask_again, settings.ask_again),
         "measure": partial(measure, daemon.database, daemon.broker, DiagnosisSettings.load().patience),
         "prune": partial(prune, daemon.database, settings.retention),
+        "add up the tallies": partial(add_up_tallies, daemon.database),
         **_preservation(daemon, settings),
     }
 

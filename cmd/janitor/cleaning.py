@@ -12,6 +12,10 @@ _BATCH = 10_000
 _CLAIMED = "SELECT id FROM files WHERE id = ANY($1) AND claim_expires > now()"
 _SPARE_BACKUPS = "SELECT id FROM files WHERE body_sha256 IS NULL AND backup_copy IS NOT NULL AND state = 'cancelled'"
 _NO_BACKUP = "UPDATE files SET backup_copy = NULL WHERE id = $1"
+_ADD_UP = """
+    WITH parts AS (DELETE FROM tallies RETURNING *)
+    INSERT INTO tallies SELECT state, backup_copy, sum(files) FROM parts GROUP BY state, backup_copy
+"""
 _PRUNABLE = {
     "outbox": "status = 'handled' AND created_at < now() - $1::interval",
     "journal": """
@@ -57,3 +61,8 @@ async def prune(database: Database, retention: timedelta) -> int:
         query = f"WITH gone AS (DELETE FROM {table} WHERE ctid = ANY({batch}) RETURNING 1) SELECT count(*) FROM gone"
         count += await database.fetchval(query, retention)
     return count
+
+
+async def add_up_tallies(database: Database) -> int:
+    await database.execute(_ADD_UP)
+    return 0

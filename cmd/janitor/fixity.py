@@ -14,6 +14,7 @@ from pydantic_settings import SettingsConfigDict
 from sda_common.concurrency import in_thread, sleep
 from sda_common.database.claims import Claim
 from sda_common.errors import Postponed
+from sda_common.operations.health import LACKS_BACKUP
 from sda_common.runtime.checks import Checks
 from sda_common.settings import Settings
 from sda_common.states import Condition
@@ -32,10 +33,7 @@ _LEAST_CHARGE = 2**20  # so that small files, which cost more than their bytes, 
 _FREE = """
     state = 'ready' AND (claim_expires > now() OR check_failed_at > now() - '1 day'::interval) IS NOT TRUE
 """
-_WITHOUT_BACKUP = f"""
-    SELECT id FROM files WHERE $2 AND {_FREE} AND coalesce(backup_copy, 'pending') = 'pending'
-    ORDER BY state_since LIMIT 1
-"""
+_WITHOUT_BACKUP = f"SELECT id FROM files WHERE $2 AND {_FREE} AND {LACKS_BACKUP} ORDER BY state_since LIMIT 1"
 _DUE = f"""
     SELECT id FROM files WHERE {_FREE} AND coalesce(checked_at, state_since) < now() - $1::interval
     ORDER BY coalesce(checked_at, state_since) LIMIT 1

@@ -23,8 +23,8 @@ _BATCH = 200
 _LINE: TypeAdapter[Line] = TypeAdapter(Line)
 
 _HAS_CONTENT = "SELECT EXISTS (TABLE files) OR EXISTS (TABLE datasets)"
-# The triggers let a file begin only at the beginning. Turning them off also locks the table until the commit.
-_TRIGGERS = "ALTER TABLE files {} TRIGGER USER"
+# These let a file begin only at the beginning. Turning them off also locks the table until the commit.
+_TRIGGERS = "ALTER TABLE files {0} TRIGGER guard_state, {0} TRIGGER log_state"
 _ACCESSIONS = "INSERT INTO accessions SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING"
 _EVENTS = "INSERT INTO events (file_id, event, actor) SELECT unnest($1::uuid[]), 'restored from a catalog', $2"
 _DATASET = "INSERT INTO datasets (id, status, status_since, mapped_at) VALUES ($1, $2, $3, $4)"

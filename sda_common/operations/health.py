@@ -11,14 +11,14 @@ from sda_common.operations.lookup import FileView
 HAS_DAMAGE = """
     state = 'ready' AND (archive_copy <> 'good' OR backup_copy IN ('damaged', 'missing') OR decrypt_fault IS NOT NULL)
 """
+LACKS_BACKUP = "state = 'ready' AND coalesce(backup_copy, 'pending') = 'pending'"
 _HEALTH = f"""
     SELECT
         count(*) AS damaged,
         count(*) FILTER (
             WHERE decrypt_fault IS NOT NULL OR archive_copy <> 'good' AND backup_copy IS DISTINCT FROM 'good'
         ) AS unreadable,
-        (SELECT count(*) FROM files WHERE state = 'ready' AND coalesce(backup_copy, 'pending') = 'pending')
-            AS without_backup,
+        (SELECT coalesce(sum(files), 0) FROM tallies WHERE {LACKS_BACKUP}) AS without_backup,
         (SELECT count(*) FROM files WHERE state = 'ready' AND check_failed_at IS NOT NULL) AS unchecked,
         (SELECT min(coalesce(checked_at, state_since)) FROM files WHERE state = 'ready') AS oldest_check,
         (SELECT max(taken_at) FROM catalogs) AS last_catalog

@@ -13,7 +13,7 @@ from sda_common.states import State
 IS_LIVE = "seen_at > now() - '8 seconds'::interval"
 
 _STATES = """
-    SELECT state, (SELECT count(*) FROM files WHERE files.state = states.state) AS files,
+    SELECT state, (SELECT coalesce(sum(files), 0) FROM tallies WHERE tallies.state = states.state) AS files,
         extract(epoch FROM now() - (SELECT min(state_since) FROM files WHERE files.state = states.state))
         AS oldest_seconds
     FROM unnest(enum_range(NULL::file_state)) AS states (state)

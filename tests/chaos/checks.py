@@ -6,6 +6,12 @@ from sda_common.storage.layout import body_key
 from tests.harness.journey import read
 from tests.harness.uploads import checksums
 
+_MISCOUNTED = """
+    SELECT state, backup_copy, sum(files) AS too_many
+    FROM (TABLE tallies UNION ALL SELECT state, backup_copy, -1 FROM files) AS parts
+    GROUP BY state, backup_copy HAVING sum(files) <> 0
+"""
+
 
 async def faults_in_answers(traffic):
     """From Central EGA's side alone."""
@@ -38,6 +44,7 @@ async def faults_in_archive(rig, traffic):
             await _faults_in_datasets(rig, traffic)
             or await _faults_in_copies(rig, rig.archive, good)
             or await _faults_in_copies(rig, rig.storage("backup"), good)
+            or [f"miscounted: {dict(row)}" for row in await rig.database.fetch(_MISCOUNTED)]
         )
     except Outage as outage:
         return [str(outage)]

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from uuid import uuid4
 
@@ -160,6 +161,8 @@ async def test_a_dropped_database_is_restored_from_the_catalog(rig, tmp_path):
             assert complaint in (await restore(text)).err
         assert (await restore("\ufeff" + good.replace("\n", "\r\n\r\n"))).status == 0
         assert (await rig.sda("files", "list", "--json")).json == before
+        counted = {each["state"]: each["files"] for each in (await rig.sda("status", "--json")).json["states"]}
+        assert Counter(counted) == Counter(file["state"] for file in before)
 
     await awaiting.completed()
     rig.files += [awaiting, new := await rig.upload("new")]
