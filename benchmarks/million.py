@@ -31,9 +31,27 @@ SEED = """
     INSERT INTO outbox (created_at, sent_at, routing_key, file_id, status)
     SELECT now(), now(), 'files.verified', id, 'handled' FROM files
     WHERE created_at > now() - '89d'::interval OR state = 'verified';
+    INSERT INTO tallies SELECT state, backup_copy, count(*) FROM files GROUP BY state, backup_copy;
     RESET session_replication_role;
 """
+# Too few for PostgreSQL to vacuum, and enough to leave no page untouched. So no query can do with an index alone.
+CHECKED = "UPDATE files SET checked_at = now() WHERE state = 'ready' AND size % 7 = 0"
+BACKLOG = """
+    INSERT INTO files (
+        username, filepath, inbox_path, correlation_id, state, size, encrypted_sha256, body_size, body_sha256, body_seal
+    )
+    SELECT 'many', n || '.c4gh', 'many/' || n || '.c4gh', md5(n::text), 'submitted', n, sum, n, sum, sum
+    FROM generate_series(1, 100000) AS n, repeat(md5(n::text), 2) AS sum;
+    UPDATE files SET state = 'archived' WHERE username = 'many';
+    INSERT INTO outbox (sent_at, routing_key, file_id, status)
+    SELECT now(), 'archived', id, 'sent' FROM files WHERE username = 'many';
+"""
 ACCESSION = "EGAF900000500500"
+COMMANDS = [["status"], ["stuck"], ["files", "show", ACCESSION]]
+PAGES = [
+    *("/", "/?span=month", "/stuck", "/dead-letters", "/archive", "/datasets", "/jobs"),
+    *("/files", "/files?state=ready", "/files?q=none", "/files?q=none&state=ready", f"/files?q={ACCESSION}"),
+]
 
 
 async def seconds(work):
@@ -42,45 +60,44 @@ async def seconds(work):
     return time.perf_counter() - started
 
 
+async def write(rig, *statements):
+    for statement in (*statements, "ANALYZE", "CHECKPOINT"):
+        await rig.database.run(lambda sql: sql.execute(statement, timeout=1800))  # noqa: B023
+
+
 async def with_a_million_files(bench):
-    async with (
-        node() as rig,
-        aiohttp.ClientSession(rig.node.env["SDA_API_URL"], cookie_jar=aiohttp.CookieJar(unsafe=True)) as http,
-    ):
-        for statement in (SEED, "VACUUM ANALYZE", "CHECKPOINT"):
-            await rig.database.run(lambda sql: sql.execute(statement, timeout=1800))  # noqa: B023
-        (await http.post("/login", data={"token": (rig.node.path / "token").read_text()})).release()
-
-        async def command(*words):
-            assert (await rig.sda(*words)).status < 2
-
-        async def page(path):
-            async with http.get(path, raise_for_status=True) as response:
-                assert response.url.path != "/login"
-                await response.read()
-
-        pages = [
-            "/",
-            "/?span=month",
-            "/stuck",
-            "/files",
-            "/files?state=ready",
-            "/files?q=none",
-            f"/files?q={ACCESSION}",
-            "/dead-letters",
-            "/archive",
-        ]
+    async with node() as rig:
+        await write(rig, SEED, "VACUUM", CHECKED)
+        await look(bench, rig, "with a million files")
         for number in bench.runs:
-            for words in (["status"], ["stuck"], ["files", "show", ACCESSION]):
-                figure = Figure(f"`sda {' '.join(words[:2])}`, with a million files", "s", at_most=1)
-                bench.record(figure, await seconds(command(*words)))
-            slowest = max([await seconds(page(path)) for path in pages])
-            bench.record(Figure("The slowest dashboard page, with a million files", "s", at_most=1), slowest)
             bench.record(Figure("`sda --help`", "s", at_most=0.4), await seconds(run("sda", "--help")))
             rate = 2000 / await seconds_for(rig, f"run{number}", 2000)
             bench.record(Figure("2,000 files of 1 KiB, after a million", "files/s"), rate)
-
         await map_a_large_dataset(bench, rig)
+
+        for daemon in ("verify", "janitor"):  # the janitor would send the seeded messages, which no queue holds
+            await rig.supervisor.stop(daemon)
+        await write(rig, BACKLOG)
+        await look(bench, rig, "with 100,000 more that are stuck")
+
+
+async def look(bench, rig, circumstance):
+    async def command(words):
+        assert (await rig.sda(*words)).status < 2
+
+    async def page(path):
+        async with http.get(path, raise_for_status=True) as response:
+            assert response.url.path != "/login"
+            await response.read()
+
+    async with aiohttp.ClientSession(rig.node.env["SDA_API_URL"], cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
+        (await http.post("/login", data={"token": (rig.node.path / "token").read_text()})).release()
+        for _ in bench.runs:
+            for words in COMMANDS:
+                figure = Figure(f"`sda {' '.join(words[:2])}`, {circumstance}", "s", at_most=1)
+                bench.record(figure, await seconds(command(words)))
+            slowest = max([await seconds(page(path)) for path in PAGES])
+            bench.record(Figure(f"The slowest dashboard page, {circumstance}", "s", at_most=1), slowest)
 
 
 async def map_a_large_dataset(bench, rig):

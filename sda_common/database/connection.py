@@ -82,6 +82,7 @@ class Database:
                 "application_name": name,
                 "idle_in_transaction_session_timeout": f"{_TIMEOUT}s",
                 "jit": "off",
+                "random_page_cost": "1.1",  # every query is meant to use an index, even when a backlog makes it long
             },
         )
 

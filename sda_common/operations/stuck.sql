@@ -58,19 +58,20 @@ WITH messages AS (
         -- An upload may rightly wait for weeks to be submitted.
         OR state = 'uploaded' AND ($6 OR $7 OR 'from_cega' = ANY ($2))
     ) AND {files}
-), stuck AS (
-    SELECT DISTINCT ON (waits.file_id, CASE WHEN waits.file_id IS NULL THEN coalesce(waits.inbox_path, waits.dataset_id) END)
-        waits.*, array_position($8, cause) AS rank
-    FROM (TABLE messages UNION ALL TABLE states) AS waits LEFT JOIN files ON files.id = waits.file_id
-    WHERE cause IS NOT NULL
+), under_way AS (
+    SELECT id, unnest(CASE state WHEN 'verified' THEN '{{accession}}' ELSE '{{ingest, rearchive, archived}}' END::text[])
+    FROM files WHERE state IN ('submitted', 'archived', 'verified') AND claim_token IS NOT NULL AND {files}
+), unclaimed AS (
     -- A job that is under way makes up for whatever has become of its message.
-    AND NOT (
-        message_id IS NOT NULL AND claim_token IS NOT NULL AND cause <> 'accession_conflict' AND queue = ANY (CASE state
-            WHEN 'verified' THEN '{{accession}}' WHEN 'ready' THEN '{{clear}}' WHEN 'failed' THEN '{{}}'
-            ELSE '{{ingest, rearchive, archived}}'
-        END::text[])
-    )
-    ORDER BY waits.file_id, CASE WHEN waits.file_id IS NULL THEN coalesce(waits.inbox_path, waits.dataset_id) END, rank, message_id
+    SELECT * FROM messages WHERE cause = 'accession_conflict' OR CASE queue
+        WHEN 'clear' THEN (SELECT claim_token FROM files WHERE id = file_id) IS NULL
+        ELSE file_id IS NULL OR (file_id, queue) NOT IN (TABLE under_way)
+    END
+), stuck AS (
+    SELECT DISTINCT ON (file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END)
+        *, array_position($8, cause) AS rank
+    FROM (TABLE unclaimed UNION ALL TABLE states) AS waits WHERE cause IS NOT NULL
+    ORDER BY file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END, rank, message_id
 ), numbered AS (
     SELECT *, count(*) OVER (PARTITION BY rank) AS files, row_number() OVER (PARTITION BY rank ORDER BY since) AS place
     FROM stuck WHERE $9::text IS NULL OR cause = $9
