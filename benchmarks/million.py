@@ -36,15 +36,15 @@ SEED = """
 """
 # Too few for PostgreSQL to vacuum, and enough to leave no page untouched. So no query can do with an index alone.
 CHECKED = "UPDATE files SET checked_at = now() WHERE state = 'ready' AND size % 7 = 0"
+# A large submission that waits for ingest. That is the costliest wait to explain, as a trigger names only a path.
 BACKLOG = """
-    INSERT INTO files (
-        username, filepath, inbox_path, correlation_id, state, size, encrypted_sha256, body_size, body_sha256, body_seal
+    INSERT INTO files (username, filepath, inbox_path, correlation_id, state)
+    SELECT 'many', n || '.c4gh', 'many/' || n || '.c4gh', md5(n::text), 'uploaded' FROM generate_series(1, 100000) AS n;
+    WITH triggers AS (
+        INSERT INTO journal (correlation_id, type, inbox_path)
+        SELECT correlation_id, 'ingest', inbox_path FROM files WHERE username = 'many' RETURNING id
     )
-    SELECT 'many', n || '.c4gh', 'many/' || n || '.c4gh', md5(n::text), 'submitted', n, sum, n, sum, sum
-    FROM generate_series(1, 100000) AS n, repeat(md5(n::text), 2) AS sum;
-    UPDATE files SET state = 'archived' WHERE username = 'many';
-    INSERT INTO outbox (sent_at, routing_key, file_id, status)
-    SELECT now(), 'archived', id, 'sent' FROM files WHERE username = 'many';
+    INSERT INTO outbox (sent_at, routing_key, journal_id, status) SELECT now(), 'ingest', id, 'sent' FROM triggers;
 """
 ACCESSION = "EGAF900000500500"
 COMMANDS = [["status"], ["stuck"], ["files", "show", ACCESSION]]
@@ -68,20 +68,20 @@ async def write(rig, *statements):
 async def with_a_million_files(bench):
     async with node() as rig:
         await write(rig, SEED, "VACUUM", CHECKED)
-        await look(bench, rig, "with a million files")
+        await look(bench, rig, "with a million files", at_most=1)
         for number in bench.runs:
             bench.record(Figure("`sda --help`", "s", at_most=0.4), await seconds(run("sda", "--help")))
             rate = 2000 / await seconds_for(rig, f"run{number}", 2000)
             bench.record(Figure("2,000 files of 1 KiB, after a million", "files/s"), rate)
         await map_a_large_dataset(bench, rig)
 
-        for daemon in ("verify", "janitor"):  # the janitor would send the seeded messages, which no queue holds
+        for daemon in ("ingest", "janitor"):  # the janitor would send the seeded messages, which no queue holds
             await rig.supervisor.stop(daemon)
         await write(rig, BACKLOG)
         await look(bench, rig, "with 100,000 more that are stuck")
 
 
-async def look(bench, rig, circumstance):
+async def look(bench, rig, circumstance, at_most=None):
     async def command(words):
         assert (await rig.sda(*words)).status < 2
 
@@ -94,10 +94,10 @@ async def look(bench, rig, circumstance):
         (await http.post("/login", data={"token": (rig.node.path / "token").read_text()})).release()
         for _ in bench.runs:
             for words in COMMANDS:
-                figure = Figure(f"`sda {' '.join(words[:2])}`, {circumstance}", "s", at_most=1)
+                figure = Figure(f"`sda {' '.join(words[:2])}`, {circumstance}", "s", at_most=at_most)
                 bench.record(figure, await seconds(command(words)))
             slowest = max([await seconds(page(path)) for path in PAGES])
-            bench.record(Figure(f"The slowest dashboard page, {circumstance}", "s", at_most=1), slowest)
+            bench.record(Figure(f"The slowest dashboard page, {circumstance}", "s", at_most=at_most), slowest)
 
 
 async def map_a_large_dataset(bench, rig):

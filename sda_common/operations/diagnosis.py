@@ -99,7 +99,7 @@ async def stuck(
         StuckGroup(
             cause=code,
             meaning=Cause[code.upper()].sentence,
-            count=members[0]["files"],
+            count=members[0]["total"],
             files=[_explain(row, broker, outages) for row in members],
         )
         for code, members in groups

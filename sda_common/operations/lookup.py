@@ -1,6 +1,7 @@
 """Finding files, and telling their story."""
 
 import json
+import re
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
@@ -148,7 +149,8 @@ async def find(database: Database, layout: InboxLayout, reference: str, owner: s
 
 async def list_files(database: Database, wanted: Filter, limit: int | None = None, offset: int = 0) -> list[File]:
     """Newest first."""
-    tests = {"state = {}": wanted.state, "username = {}": wanted.user, "strpos(inbox_path, {}) > 0": wanted.path}
+    pattern = wanted.path and "%{}%".format(re.sub(r"[\\%_]", r"\\\g<0>", wanted.path))
+    tests = {"state = {}": wanted.state, "username = {}": wanted.user, "inbox_path LIKE {}": pattern or None}
     tests |= {"error_code = {}": wanted.error_code}
     given = {test: value for test, value in tests.items() if value is not None}
     if not all(map(is_storable, given.values())):

@@ -5,11 +5,7 @@
 --   $9 the only cause wanted    $10, $11 the limit and offset within each cause
 WITH messages AS (
     SELECT
-        coalesce(outbox.file_id, journal.file_id, (
-            SELECT id FROM files WHERE inbox_path = journal.inbox_path AND state NOT IN ('cancelled', 'rejected')
-            AND (state <> 'ready' OR journal.type <> 'ingest')  -- that may well be about a newer upload
-            ORDER BY created_at DESC LIMIT 1
-        )) AS file_id,
+        coalesce(outbox.file_id, journal.file_id, newest.id) AS file_id,
         journal.inbox_path, journal.dataset_id, outbox.id AS message_id, routing_key AS queue, sender, reason, due_at,
         CASE status WHEN 'dead' THEN due_at ELSE created_at END AS since,
         CASE
@@ -29,7 +25,12 @@ WITH messages AS (
             WHEN routing_key = ANY ($3) THEN 'backlog'
             ELSE 'message_lost'
         END AS cause
-    FROM outbox LEFT JOIN journal ON journal.id = journal_id
+    FROM outbox LEFT JOIN journal ON journal.id = journal_id LEFT JOIN LATERAL (
+        SELECT id FROM files WHERE outbox.file_id IS NULL AND journal.file_id IS NULL
+        AND inbox_path = journal.inbox_path AND state NOT IN ('cancelled', 'rejected')
+        AND (state <> 'ready' OR journal.type <> 'ingest')  -- that may well be about a newer upload
+        ORDER BY created_at DESC LIMIT 1
+    ) AS newest ON true
     WHERE status IN ('unsent', 'sent', 'dead') AND num_nonnulls(outbox.file_id, journal.inbox_path, journal.dataset_id) > 0
     AND routing_key <> 'precheck' AND {messages}
 ), states AS (
@@ -61,22 +62,27 @@ WITH messages AS (
 ), under_way AS (
     SELECT id, unnest(CASE state WHEN 'verified' THEN '{{accession}}' ELSE '{{ingest, rearchive, archived}}' END::text[])
     FROM files WHERE state IN ('submitted', 'archived', 'verified') AND claim_token IS NOT NULL AND {files}
+), just_moved AS (
+    SELECT id FROM files WHERE state = ANY (enum_range(NULL::file_state)) AND state_since > now() - '2 seconds'::interval
 ), unclaimed AS (
-    -- A job that is under way makes up for whatever has become of its message.
-    SELECT * FROM messages WHERE cause = 'accession_conflict' OR CASE queue
-        WHEN 'clear' THEN (SELECT claim_token FROM files WHERE id = file_id) IS NULL
-        ELSE file_id IS NULL OR (file_id, queue) NOT IN (TABLE under_way)
+    SELECT * FROM messages WHERE CASE
+        WHEN file_id IS NULL OR cause = 'accession_conflict' THEN true
+        -- A message is marked as handled only a moment after it has moved its file.
+        WHEN cause IN ('backlog', 'message_lost') AND file_id IN (TABLE just_moved) THEN false
+        -- A job that is under way makes up for whatever has become of its message.
+        WHEN queue = 'clear' THEN (SELECT claim_token FROM files WHERE id = file_id) IS NULL
+        ELSE (file_id, queue) NOT IN (TABLE under_way)
     END
 ), stuck AS (
     SELECT DISTINCT ON (file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END)
         *, array_position($8, cause) AS rank
     FROM (TABLE unclaimed UNION ALL TABLE states) AS waits WHERE cause IS NOT NULL
     ORDER BY file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END, rank, message_id
-), numbered AS (
-    SELECT *, count(*) OVER (PARTITION BY rank) AS files, row_number() OVER (PARTITION BY rank ORDER BY since) AS place
-    FROM stuck WHERE $9::text IS NULL OR cause = $9
 )
-SELECT numbered.*, files.username, files.filepath, files.state, files.accession_id, files.reason AS file_reason
-FROM numbered LEFT JOIN files ON files.id = file_id
-WHERE place > $11 AND (place <= $11 + $10::bigint OR $10 IS NULL)
-ORDER BY rank, place
+SELECT page.*, total, files.username, files.filepath, files.state, files.accession_id, files.reason AS file_reason
+FROM (SELECT rank, count(*) AS total FROM stuck WHERE cause = coalesce($9, cause) GROUP BY rank) AS causes
+CROSS JOIN LATERAL (
+    SELECT * FROM stuck WHERE rank = causes.rank ORDER BY since, file_id, message_id LIMIT $10 OFFSET $11
+) AS page
+LEFT JOIN files ON files.id = file_id
+ORDER BY page.rank, since, file_id, message_id

@@ -155,6 +155,20 @@ async def test_the_message_is_lost(posix, user):
     assert await entry_of(upload, "--after", "0") is None
 
 
+async def test_a_message_that_has_just_done_its_work_is_not_lost(posix, user):
+    upload = await posix.upload(user)
+    file_id = (await upload.ready())["id"]
+    await eventually(partial(upload.messages, "archived", "handled"))
+    mark = "UPDATE outbox SET status = $2 WHERE file_id = $1 AND routing_key = 'archived'"
+    await posix.database.execute(mark, file_id, "sent")
+    await named(upload, "message_lost", "--after", "0")
+
+    await posix.database.execute("UPDATE files SET state_since = now() + '1 minute' WHERE id = $1", file_id)
+    assert await entry_of(upload, "--after", "0") is None
+    await posix.database.execute(mark, file_id, "handled")
+    await posix.database.execute("UPDATE files SET state_since = now() WHERE id = $1", file_id)
+
+
 async def test_central_ega_has_not_answered(posix, user):
     upload = await posix.upload(user)
     await upload.verified()

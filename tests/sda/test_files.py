@@ -57,3 +57,11 @@ async def test_an_uploaders_text_is_shown_and_not_obeyed(posix, user):
     row = await upload.in_state("uploaded")
     for command in (("list", "--user", user), ("show", row["id"])):
         assert r"[red]a\x1b]0;title\x07\u202e:smile:\n" in (await posix.sda("files", *command)).out
+
+
+async def test_every_character_of_a_path_filter_stands_for_itself(posix, user):
+    for name in ("a_b", "a%b", "a\\b", "aXb", "AXB", "åäö"):
+        await (await posix.upload(user, name)).in_state("uploaded")
+    for part, name in {"a_b": "a_b", "%": "a%b", "a\\": "a\\b", "Xb": "aXb", "åäö": "åäö"}.items():
+        listed = (await posix.sda("files", "list", "--user", user, "--path", part, "--json")).json
+        assert [file["filepath"] for file in listed] == [name]

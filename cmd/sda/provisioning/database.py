@@ -45,6 +45,8 @@ async def migrate(database: Database) -> list[int]:
         return await database.transact(apply)
     except asyncpg.InsufficientPrivilegeError as error:
         raise SdaError(f"Migrating needs the database's owner, with CREATEROLE: {error.args[0]}") from error
+    except asyncpg.FeatureNotSupportedError as error:
+        raise SdaError(f"PostgreSQL lacks something that the schema needs: {error.args[0]}") from error
 
 
 async def grant(sql: Sql) -> None:
