@@ -104,6 +104,10 @@ class NodeProblem(Problem):
         "The archived body differs from what ingest wrote.",
         "Check the archive's storage and that the upload is still in the inbox, then run `sda files retry`.",
     )
+    UPLOAD_GONE = (
+        "The archived body is damaged, and the inbox no longer has the upload.",
+        "Check the archive's storage. Run `sda files cancel`, and ask for a new upload.",
+    )
     NOT_STORED = (
         "The collector could not write the file to the inbox.",
         "Fix what the reason names. The source's next run tries again.",
@@ -124,6 +128,10 @@ class NodeProblem(Problem):
         "The accession ID already belongs to other content.",
         "Ask Central EGA's helpdesk for a new ID for this file.",
     )
+
+
+NOT_THE_UPLOADERS_FAULT = "The node has a problem with this file. Its operators can see it, and you need do nothing."
+ERROR_CODES = [problem.code for problem in (*UploadProblem, *NodeProblem)]
 
 
 class SdaError(Exception):
@@ -179,6 +187,8 @@ class Obsolete(SdaError):
 
 def describe(error: BaseException) -> str:
     """One printable line about an error, fit for a log or a database column."""
+    if isinstance(error, TimeoutError) and not error.args:
+        return "no answer in time"
     text = str(error) if isinstance(error, SdaError) else f"{type(error).__name__}: {error}".removesuffix(": ")
     return printable(text[:2000])
 

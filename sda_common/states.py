@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+DRAINING = "draining"
+"""What a daemon says of itself between SIGTERM and its end."""
+
 
 class State(StrEnum):
     """Where a file is. The database knows which moves are allowed, and refuses the others."""

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from fastapi import Depends, Form, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -79,7 +79,8 @@ async def visitor(node: TheNode, request: Request) -> Visit:
     sha256 = await node.database.fetchval(_TOKEN_OF, digest(secret)) if secret else None
     if secret and sha256 and (token := await tokens.in_force(node.database, sha256)):
         return Visit(token, secret)
-    raise HTTPException(303, "Log in first.", {"Location": "/login"})
+    wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+    raise HTTPException(303, "Log in first.", {"Location": f"/login?{urlencode({'then': wanted})}"})
 
 
 async def viewing_visitor(visit: Annotated[Visit, Depends(visitor)]) -> Visit:

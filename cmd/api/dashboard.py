@@ -1,6 +1,7 @@
 """The dashboard's pages and forms."""
 
 import asyncio
+import re
 from collections.abc import Sized
 from contextlib import suppress
 from datetime import timedelta
@@ -8,12 +9,13 @@ from typing import Annotated, Literal
 from urllib.parse import urlencode
 from uuid import UUID
 
-from fastapi import APIRouter, Depends, Form, Query, Request, Response
+from fastapi import APIRouter, Depends, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from api import access
 from api.node import TheNode
 from api.rendering import page
+from api.routes import Offset
 from sda_common.operations import actions, datasets, dead_letters, diagnosis, health, jobs, lookup, sources, status
 from sda_common.operations.survey import survey
 from sda_common.operations.tokens import Token
@@ -25,9 +27,9 @@ router = APIRouter(include_in_schema=False)
 Anybody = Annotated[access.Visit, Depends(access.visitor)]
 Visitor = Annotated[access.Visit, Depends(access.viewing_visitor)]
 Operator = Annotated[Token, Depends(access.form_operator)]
-Offset = Annotated[int, Query(ge=0, le=10**9)]
 
 PAGE_SIZE = 50
+_OUR_PAGE = re.compile(r"/\w[!-~]*")
 _SPANS = {"hour": (timedelta(minutes=1), 60), "day": (timedelta(minutes=30), 48), "month": (timedelta(days=1), 30)}
 
 
@@ -41,15 +43,17 @@ def _more(found: Sized, offset: int, **query: str) -> str | None:
 
 
 @router.get("/login")
-async def login_form() -> Response:
-    return page("login", refused=False)
+async def login_form(then: str = "/") -> Response:
+    return page("login", refused=False, then=then)
 
 
 @router.post("/login", dependencies=[Depends(access.from_our_page)])
-async def log_in(node: TheNode, request: Request, token: Annotated[str, Form()] = "") -> Response:
+async def log_in(
+    node: TheNode, request: Request, token: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/"
+) -> Response:
     if not (secret := await access.log_in(node.database, token.strip())):
-        return page("login", 401, refused=True)
-    response, seconds = _see("/"), int(access.SESSION_LENGTH.total_seconds())
+        return page("login", 401, refused=True, then=then)
+    response, seconds = _see(then if _OUR_PAGE.fullmatch(then) else "/"), int(access.SESSION_LENGTH.total_seconds())
     over_tls_only = request.url.hostname not in LOOPBACK or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(access.COOKIE, secret, seconds, httponly=True, samesite="lax", secure=over_tls_only)
     return response
@@ -110,8 +114,10 @@ async def retry_file(node: TheNode, token: Operator, file_id: UUID) -> Response:
 
 
 @router.post("/files/{file_id}/cancel")
-async def cancel_file(node: TheNode, token: Operator, file_id: UUID) -> Response:
-    return _after(await actions.cancel(node.database, [await node.find(str(file_id))], token.actor, node.cancel_grace))
+async def cancel_file(node: TheNode, token: Operator, file_id: UUID, seen: State | None = None) -> Response:
+    """`seen` is the state that the page showed."""
+    chosen, spare_ready = [await node.find(str(file_id))], seen != State.READY
+    return _after(await actions.cancel(node.database, chosen, token.actor, node.cancel_grace, spare_ready=spare_ready))
 
 
 def _after(outcomes: list[actions.Outcome]) -> Response:

@@ -40,7 +40,7 @@ class Selection(BaseModel):
     async def files(self, node: Node) -> list[File]:
         if self.filter:
             return await actions.select(node.database, self.filter)
-        return [await node.find(reference) for reference in self.references or ()]
+        return await actions.named(node.database, node.layout, self.references or ())
 
 
 @router.get("/status")

@@ -16,6 +16,7 @@ from sda_common.storage.layout import InboxLayout
 
 log = structlog.get_logger()
 
+_ON_ITS_WAY = (State.SUBMITTED, State.ARCHIVED)
 _MAY_YET_MOVE = (State.UPLOADED, State.FAILED)
 
 _RESERVE = "INSERT INTO accessions (id, decrypted_sha256) VALUES ($1, $2) ON CONFLICT (id) DO NOTHING RETURNING true"
@@ -83,14 +84,13 @@ async def _files_meant_by(sql: Sql, accession: Accession, path: str, journal_id:
         if file.state == State.VERIFIED or (file.state == State.READY and file.accession_id == accession.accession_id)
     ]:
         return meant
-    proven = [file for file in at_path if file.state in (State.VERIFIED, State.READY)]
-    awaited = (State.SUBMITTED, State.ARCHIVED) if proven else (State.SUBMITTED, State.ARCHIVED, *_MAY_YET_MOVE)
-    if any(file.state in awaited for file in at_path) or await sql.fetchval(_ORDER_PENDING, path):
+    if any(file.state in _ON_ITS_WAY for file in at_path) or await sql.fetchval(_ORDER_PENDING, path):
         raise Postponed("the accession is held until its file has been verified")
-    if not at_path:
-        if await sql.fetchval(_IS_OLD, journal_id):
-            raise Refusal(NodeProblem.ACCESSION_UNKNOWN, accession.accession_id)
-        raise Postponed("the accession is held until there is a file at its path")
+    proven = [file for file in at_path if file.state in (State.VERIFIED, State.READY)]
+    if not at_path and await sql.fetchval(_IS_OLD, journal_id):
+        raise Refusal(NodeProblem.ACCESSION_UNKNOWN, accession.accession_id)
+    if not at_path or (not proven and any(file.state in _MAY_YET_MOVE for file in at_path)):
+        raise Postponed("the accession is held until its file has been ingested", code="trigger_missing")
     return [max(at_path, key=lambda file: (file in same_content, file in proven))]
 
 

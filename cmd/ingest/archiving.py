@@ -99,8 +99,9 @@ def _blaming_the_right_party(file: File) -> Iterator[None]:
             raise Rejection(UploadProblem.CHANGED) from error
     except Rejection as rejection:
         if file.repairs:  # the upload was good once, and it is the node that lost its copy
-            detail = f"it cannot be archived again from the inbox: {rejection.problem.code}"
-            raise Failure(NodeProblem.ARCHIVE_DAMAGED, detail) from rejection
+            if rejection.problem is UploadProblem.WRONG_KEY:
+                raise Failure(NodeProblem.ARCHIVE_DAMAGED, "no key of ingest opens the upload any more") from rejection
+            raise Failure(NodeProblem.UPLOAD_GONE, rejection.problem.code) from rejection
         raise
 
 

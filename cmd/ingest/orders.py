@@ -29,7 +29,6 @@ _PENDING = """
 """
 # Rejections that say nothing of the upload's bytes, so a repeated order deserves another look.
 _MAY_HAVE_PASSED = [each.code for each in (UploadProblem.CHANGED, UploadProblem.NOT_FOUND, UploadProblem.WRONG_KEY)]
-_APPLIED = "UPDATE journal SET applied = true, file_id = $2 WHERE id = $1"
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Orders:
                     else:
                         file = await at_path.cancel(Cancel.model_validate(fields), correlation_id)
                     file_id = file.id if file else None
-                    await sql.execute(_APPLIED, entry["id"], file_id)
+                    await files.tie_order(sql, entry["id"], file_id)
             return next((file for file in at_path.files if file.id == file_id), None)
 
         return await self.database.transact(apply)

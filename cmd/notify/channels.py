@@ -1,7 +1,9 @@
 """The two ways of telling a subscriber."""
 
 import base64
+import errno
 import hmac
+import os
 import smtplib
 import time
 from collections import Counter
@@ -15,10 +17,15 @@ import aiohttp
 from pydantic import BaseModel
 
 from notify.subscribers import SmtpSettings, Subscriber
-from sda_common.errors import Outage, printable
+from sda_common.errors import Outage, SdaError, printable
 
 _TIMEOUT = 20
 _LINES_PER_OUTCOME = 100
+_PLAIN = (errno.ECONNREFUSED, errno.ECONNRESET, errno.EHOSTUNREACH, errno.ENETUNREACH)
+
+
+class Refused(SdaError):
+    """The receiver is there, and will not have this notification."""
 
 
 class Notification(BaseModel):
@@ -45,9 +52,10 @@ async def post(http: aiohttp.ClientSession, subscriber: Subscriber, notification
     try:
         async with http.post(url, data=body, headers=headers, allow_redirects=False, timeout=timeout) as response:
             if response.status // 100 != 2:
-                raise Outage(f"the webhook answered {response.status}")
+                raise (Refused if response.status // 100 == 4 else Outage)(f"the webhook answered {response.status}")
     except (aiohttp.ClientError, TimeoutError) as error:  # their text can show the URL, which may hold a secret
-        raise Outage(f"cannot reach the webhook: {type(error).__name__}") from None
+        why = os.strerror(error.errno) if isinstance(error, aiohttp.ClientOSError) and error.errno in _PLAIN else None
+        raise Outage(f"cannot reach the webhook: {why or type(error).__name__}") from None
 
 
 def mail(settings: SmtpSettings, subscriber: Subscriber, notifications: Sequence[Notification]) -> None:

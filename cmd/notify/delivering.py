@@ -13,7 +13,8 @@ from notify import channels
 from notify.channels import Notification
 from notify.subscribers import NotifySettings, SmtpSettings, Subscriber
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import describe
+from sda_common.errors import NOT_THE_UPLOADERS_FAULT, describe
+from sda_common.states import State
 
 log = structlog.get_logger()
 
@@ -38,8 +39,9 @@ _GATHERED = f"""
     FROM notifications WHERE subscriber = $1
 """
 _DONE = "DELETE FROM notifications WHERE subscriber = $1 AND event_id = ANY ($2)"
-# One that fails goes to the back, so that it holds up no other.
-_PUT_BACK = "UPDATE notifications SET due_at = now() WHERE subscriber = $1 AND event_id = ANY ($2)"
+# One that fails goes behind all others, even those that are yet to come. `due_at` is only their order.
+_PUT_BACK = "UPDATE notifications SET due_at = now() + '1 year' WHERE subscriber = $1 AND event_id = ANY ($2)"
+_TROUBLE = "UPDATE subscribers SET trouble = $2 WHERE name = $1 AND trouble IS DISTINCT FROM $2"
 _GIVE_UP = "DELETE FROM notifications WHERE subscriber = $1 AND created_at < now() - $2::interval RETURNING true"
 
 
@@ -74,14 +76,16 @@ class _Courier:
             except Exception as error:
                 log.warning("cannot notify", subscriber=self.name, reason=describe(error))
                 failed.inc(len(batch))
+                await self.database.execute(_TROUBLE, self.name, describe(error))
                 await self.database.execute(_PUT_BACK, self.name, events)
                 dropped.inc(
                     len(await self.database.fetch(_GIVE_UP, self.name, timedelta(hours=self.settings.give_up_hours)))
                 )
-                await asyncio.sleep(self.settings.retry_seconds * 2 ** min(failures, 6))
-                failures += 1
+                failures = 1 if isinstance(error, channels.Refused) else failures + 1  # it may well take the next one
+                await asyncio.sleep(self.settings.retry_seconds * 2 ** min(failures - 1, 6))
             else:
                 await self.database.execute(_DONE, self.name, events)
+                await self.database.execute(_TROUBLE, self.name, None)
                 sent.inc(len(batch))
                 failures = 0
 
@@ -90,8 +94,14 @@ class _Courier:
         while True:
             gathering = by_mail and not await self.database.fetchval(_GATHERED, self.name, pause)
             if not gathering and (rows := await self.database.fetch(_DUE, self.name, _MOST_PER_MAIL if by_mail else 1)):
-                return [Notification(**row) for row in rows]
+                return [self._for_its_eyes(Notification(**row)) for row in rows]
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _for_its_eyes(self, notification: Notification) -> Notification:
+        """A subscriber to one user's files is told what that user would be."""
+        if self.subscriber.user and notification.outcome == State.FAILED:
+            notification.reason = NOT_THE_UPLOADERS_FAULT
+        return notification
 
     async def _send(self, batch: list[Notification]) -> None:
         if self.subscriber.email:

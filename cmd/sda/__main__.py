@@ -1,6 +1,7 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
@@ -39,10 +40,27 @@ app = typer.Typer(
 for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, audit.audit, export.export, actions.actions):
     app.command()(command)
 app.command()(jobs.submit)
-for group in (files, dead_letters, jobs, sources, datasets, fixity, keys, catalog):
-    app.add_typer(group.app, no_args_is_help=True)
-for group in (inbox, node, central, db, broker, storage, tokens):
-    app.add_typer(group.app, no_args_is_help=True)
+groups = [group.app for group in (files, dead_letters, jobs, sources, datasets, fixity, keys, catalog)]
+groups += [group.app for group in (inbox, node, central, db, broker, storage, tokens)]
+for group in groups:
+    app.add_typer(group, no_args_is_help=True)
+for each in (each for group in (app, *groups) for each in group.registered_commands):
+    each.short_help = (each.callback.__doc__ or "").partition("\n")[0]  # which is wrapped, where the default is cut off
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("fega-sda"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

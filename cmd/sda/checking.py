@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from sda_common.database.connection import Database
 from sda_common.database.files import COLUMNS, File
 from sda_common.errors import SdaError
-from sda_common.operations import status
+from sda_common.operations import workers
 from sda_common.operations.health import HAS_DAMAGE
 from sda_common.operations.lookup import FileView
 
@@ -104,9 +104,9 @@ class Check:
             await asyncio.sleep(max(0.05, 10 * (time.monotonic() - started)))
 
     async def _hindrance(self, daemons: list[str]) -> str | None:
-        workers = await status.workers(self.database)
+        live = await workers.live(self.database)
         for daemon in daemons:
-            troubles = [worker.waiting_for for worker in workers if worker.daemon == daemon]
+            troubles = [worker.waiting_for for worker in live if worker.daemon == daemon]
             if all(trouble and _NEEDED.search(trouble) for trouble in troubles):
                 return f"sda-{daemon} waits for {troubles[0]}" if troubles else f"no sda-{daemon} is running"
         return None

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import Enum
 from typing import TypeVar
+from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 from rich import box
@@ -75,7 +76,7 @@ def cell(value: object) -> Text:
     if isinstance(value, Enum):
         return tinted(str(value))
     if isinstance(value, datetime):
-        return Text(value.astimezone().strftime("%Y-%m-%d %H:%M:%S"))
+        return Text(value.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%SZ"))
     if isinstance(value, bool):
         return Text("yes" if value else "no")
     if isinstance(value, int):
@@ -89,6 +90,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
         made.add_column(heading, overflow="fold")
     for row in rows:
         made.add_row(*map(cell, row))
+        for column, value in zip(made.columns, row, strict=True):
+            column.no_wrap |= isinstance(value, UUID | Enum)  # an ID has to stay whole to be copied
     return made
 
 

@@ -11,7 +11,7 @@ from sda_common.database.connection import Database, Sql
 from sda_common.database.locks import Lock
 from sda_common.errors import Failure, SdaError
 from sda_common.operations import action_log
-from sda_common.operations.status import IS_LIVE
+from sda_common.operations.workers import IS_LIVE
 
 _COUNTS = "SELECT key_id, count(*) FROM headers GROUP BY key_id"
 _HOLDERS = f"SELECT name, keys FROM workers WHERE {IS_LIVE} AND daemon IN ('ingest', 'verify') ORDER BY name"

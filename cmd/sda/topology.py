@@ -17,7 +17,6 @@ Definitions = dict[str, list[dict[str, Any]]]
 _HASHING = "rabbit_password_hashing_sha256"
 
 VHOST = "sda"
-DAEMONS = (*queues.SENDS, "api", "notify", "collector")
 OBSERVERS = ("janitor", "api")
 """The daemons that look at the queues and the link. Their users also have the tag `monitoring`."""
 

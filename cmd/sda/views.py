@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 
 from pydantic import BaseModel
+from rich.text import Text
 
 from sda.output import console, facts, print_table, say, table
 from sda_common.operations.actions import Outcome
@@ -85,33 +87,42 @@ def print_status(status: Status) -> None:
         "Oldest fixity check": archive.oldest_check and f"{_age(archive.oldest_check)} ago",
         "Last catalog": f"{_age(archive.last_catalog)} ago" if archive.last_catalog else "none",
     }
+    summary |= {f"Cannot notify {n.subscriber}": f"{n.trouble} ({n.waiting:,} waiting)" for n in status.unnotified}
     console.print(facts(summary))
     states = [(each.state, each.files, duration(each.oldest_seconds)) for each in status.states]
     queues = [(queue.name, queue.waiting, queue.consumers, queue.daemon) for queue in status.queues]
-    workers = [(worker.name, _age(worker.started_at), worker.waiting_for or "ready") for worker in status.workers]
+    workers: list[Sequence[object]] = [
+        (worker.name, _age(worker.started_at), worker.waiting_for or "ready") for worker in status.workers
+    ]
+    workers += [
+        (each.daemon, "", Text(f"not running: {each.consequence}", "dim" if each.optional else "red"))
+        for each in status.absent
+    ]
     jobs = [(f"{job.user}/{job.filepath}", job.worker, _progress(job)) for job in status.jobs]
     for headings, rows, if_empty in (
         (["State", "Files", "Oldest"], states, ""),
         (["Queue", "Waiting", "Consumers", "Daemon"], queues, "The queues cannot be seen."),
-        (["Worker", "Up for", "Status"], workers, "No worker is running."),
+        (["Worker", "Up for", "Status"], workers, ""),
         (["Running job", "Worker", "Progress"], jobs, "No job is running."),
     ):
         console.print()
         print_table(headings, rows, if_empty)
 
 
-def print_stuck(groups: Sequence[StuckGroup], offset: int) -> None:
+def print_stuck(groups: Sequence[StuckGroup], offset: int, only_cause: str | None) -> None:
     if not groups:
-        say("Nothing is stuck.", "green")
+        say(f"Nothing is stuck with the cause {only_cause}." if only_cause else "Nothing is stuck.", "green")
     for group in groups:
         say(f"{group.cause} ({group.count:,}): {group.meaning}", "bold red")
-        for file, following in zip(group.files, [*group.files[1:], None], strict=True):
+        for file, following in zip_longest(group.files, group.files[1:]):
             what = file.dataset_id or f"{file.user}/{file.filepath}  {file.state or 'no file yet'}"
             say(f"  {what}, for {_age(file.since)}")
             if not following or (following.detail, following.remedy) != (file.detail, file.remedy):
                 if file.detail:
                     say(f"    {file.detail}", "dim")
                 say(f"    Remedy: {file.remedy}", "cyan")
+        if not group.files:
+            say("  The offset is past all of them.", "dim")
         if (shown := offset + len(group.files)) < group.count:
             say(f"  and {group.count - shown:,} more: sda stuck --cause {group.cause} --offset {shown}", "dim")
         console.print()

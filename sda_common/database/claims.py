@@ -163,5 +163,5 @@ class Claims:
         await self._database.execute(_LAST_CALL, file_id, self._lease / 4)
         for holder in await self._database.fetch(_HOLDER, file_id, expecting):
             remaining = holder["remaining"] or timedelta()
-            raise Postponed(f"{holder['claim_worker']} holds the file", remaining.total_seconds())
+            raise Postponed(f"{holder['claim_worker'] or 'another worker'} holds the file", remaining.total_seconds())
         raise Obsolete(f"the file is no longer {' or '.join(expecting)}")

@@ -221,6 +221,11 @@ async def note(sql: Sql, file_id: UUID, event: str, detail: str | None, correlat
     await sql.execute(query, file_id, event, detail, correlation_id)
 
 
+async def tie_order(sql: Sql, journal_id: int, file_id: UUID | None) -> None:
+    """Record that an ingest or cancel message has had its effect, and on which file."""
+    await sql.execute("UPDATE journal SET applied = true, file_id = $2 WHERE id = $1", journal_id, file_id)
+
+
 async def header_of(sql: Sql, file: File) -> bytes | None:
     header: bytes | None = await sql.fetchval("SELECT header FROM headers WHERE file_id = $1", file.id)
     return header

@@ -37,6 +37,8 @@ SENDS = {
 }
 """The routing keys of each daemon, apart from those of its own queues, to which it sends its retries."""
 
+DAEMONS = (*SENDS, "api", "notify", "collector")
+
 
 def sender_of(routing_key: str) -> str:
     """A daemon that may send the key: its consumer, or else the last one in the pipeline that does."""

@@ -1,5 +1,6 @@
 """Retrying and cancelling files. Each file is changed in a transaction of its own, which records who did it."""
 
+import json
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 
@@ -7,9 +8,11 @@ from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import MESSAGES_OF_FILE, File
 from sda_common.errors import NodeProblem, SdaError
+from sda_common.messaging.messages import Ingest
 from sda_common.operations import action_log, lookup
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.states import State
+from sda_common.storage.layout import InboxLayout
 
 _NOTE = "INSERT INTO events (file_id, event, detail, actor) VALUES ($1, $2, $3, $4)"
 # Sending one twice does no harm. Those that wait for a date, or are Central EGA's to answer, are left alone.
@@ -23,13 +26,18 @@ _SEND_AGAIN = f"""
     ))
     RETURNING routing_key
 """
-# The message that takes their place starts with all its attempts. Only an accession has no such replacement.
+# The message that takes their place starts with all its attempts. An accession or a cancel has no replacement.
 _REVIVE_DEAD_LETTERS = f"""
     UPDATE outbox
-    SET status = CASE routing_key WHEN 'accession' THEN 'unsent' ELSE 'handled' END::message_status,
+    SET status = CASE WHEN routing_key IN ('accession', 'cancel') THEN 'unsent' ELSE 'handled' END::message_status,
         attempts = 0, due_at = now(), error_code = NULL
     WHERE status = 'dead' AND error_code NOT LIKE 'accession%' AND {MESSAGES_OF_FILE}
 """
+_PENDING_ORDERS = """
+    SELECT id, type, body FROM journal WHERE inbox_path = $1 AND type IN ('ingest', 'cancel') AND NOT applied
+    ORDER BY id
+"""
+_NEEDS_THE_INBOX = (NodeProblem.ARCHIVE_DAMAGED.code, NodeProblem.UPLOAD_GONE.code)
 _NEXT_STEP = {State.SUBMITTED: "archive", State.ARCHIVED: "verify", State.VERIFIED: "ask for its accession ID"}
 
 
@@ -40,7 +48,7 @@ class Outcome(FileView):
     result: str
 
 
-class _NothingToDo(Exception):
+class NothingToDo(Exception):
     pass
 
 
@@ -55,45 +63,77 @@ async def select(database: Database, wanted: Filter) -> list[File]:
     return [file for file in await lookup.list_files(database, wanted) if wanted.state or file.state != State.READY]
 
 
+async def named(database: Database, layout: InboxLayout, references: Iterable[str]) -> list[File]:
+    return [await lookup.find(database, layout, reference, only_one=True) for reference in references]
+
+
 async def retry(database: Database, chosen: Iterable[File], actor: str, *, dry_run: bool = False) -> list[Outcome]:
     return [await _act(database, file, "retry", _retry, actor, dry_run) for file in chosen]
 
 
 async def cancel(
-    database: Database, chosen: Iterable[File], actor: str, grace: timedelta, *, dry_run: bool = False
+    database: Database,
+    chosen: Iterable[File],
+    actor: str,
+    grace: timedelta,
+    *,
+    dry_run: bool = False,
+    spare_ready: bool = False,
 ) -> list[Outcome]:
-    async def cancel_one(sql: Sql, file: File, _: bool) -> str:
+    """`spare_ready` is for a choice that was made from a list or a page, on which no file need have been ready."""
+
+    async def cancel_one(sql: Sql, file: File) -> str:
         if file.state == State.CANCELLED:
-            raise _NothingToDo("it is already cancelled")
+            raise NothingToDo("it is already cancelled")
+        if file.state == State.READY and spare_ready:
+            raise NothingToDo("it is ready, and was not chosen as a ready file")
+        await _use_up_triggers(sql, file)
         await files.cancel(sql, file, "An operator cancelled the file.", grace, file.correlation_id)
         return f"cancel, and remove the body in {grace.days} days" if file.accession_id else "cancel"
 
     return [await _act(database, file, "cancel", cancel_one, actor, dry_run) for file in chosen]
 
 
+async def _use_up_triggers(sql: Sql, file: File) -> None:
+    """One that is still queued would bring the cancelled upload back as a new file."""
+    orders = await sql.fetch(_PENDING_ORDERS, file.inbox_path)
+    if {order["type"] for order in orders} == {"ingest", "cancel"}:
+        raise NothingToDo("ingest has yet to apply Central EGA's own trigger and cancel for its path")
+    for order in orders:
+        if order["type"] == "ingest":
+            checksums = Ingest.model_validate(json.loads(order["body"])).encrypted_checksums
+            if checksums.confirms(file.encrypted) or (not checksums and file.state == State.UPLOADED):
+                await files.tie_order(sql, order["id"], file.id)
+                await files.update(sql, file, trigger_id=order["id"])
+
+
 async def resume(sql: Sql, file: File) -> File:
-    """Put a failed file back into the state that it failed in, or back to the start if its body is damaged."""
-    if file.body_sha256 and file.error_code != NodeProblem.ARCHIVE_DAMAGED.code:
+    """Have a failed file go on from what it has been proven to have, or from the inbox if that is no good body."""
+    if file.body_sha256 and file.error_code not in _NEEDS_THE_INBOX:
         return await files.move(sql, file, State.VERIFIED if file.decrypted_sha256 else State.ARCHIVED)
-    return await files.resubmit(sql, file, repairs=int(bool(file.body_sha256)))
+    return await _read_again(sql, file, repairs=int(bool(file.body_sha256)))
+
+
+async def _read_again(sql: Sql, file: File, **columns: object) -> File:
+    if (await files.lock_path(sql, file.inbox_path))[0].id != file.id:
+        raise NothingToDo("a newer upload has taken its path")  # which would be rejected for not being this one
+    return await files.resubmit(sql, file, **columns)
 
 
 async def note(sql: Sql, file: File, action: str, result: str | None, actor: str) -> None:
     await sql.execute(_NOTE, file.id, action, result, actor)
 
 
-async def _retry(sql: Sql, file: File, is_newest: bool) -> str:
+async def _retry(sql: Sql, file: File) -> str:
     if file.state == State.FAILED:
         await sql.execute(_REVIVE_DEAD_LETTERS, file.id)
         return _NEXT_STEP[(await resume(sql, file)).state]
     if waiting := {row["routing_key"] for row in await sql.fetch(_SEND_AGAIN, file.id, file.state)}:
         return f"send its message to {' and '.join(sorted(waiting))} again"
     if file.state == State.REJECTED:
-        if not is_newest:
-            raise _NothingToDo("a newer upload has taken its path")
-        return _NEXT_STEP[(await files.resubmit(sql, file, inbox_version=None, repairs=0)).state]
+        return _NEXT_STEP[(await _read_again(sql, file, inbox_version=None, repairs=0)).state]
     if file.state not in _NEXT_STEP:
-        raise _NothingToDo(f"it is {file.state}")
+        raise NothingToDo(f"it is {file.state}")
     await files.prompt(sql, file)
     return _NEXT_STEP[file.state]
 
@@ -102,7 +142,7 @@ async def _act(
     database: Database,
     file: File,
     action: str,
-    do: Callable[[Sql, File, bool], Awaitable[str]],
+    do: Callable[[Sql, File], Awaitable[str]],
     actor: str,
     dry_run: bool,
 ) -> Outcome:
@@ -110,10 +150,10 @@ async def _act(
         at_path = await files.lock_path(sql, file.inbox_path)
         current = next((each for each in at_path if each.id == file.id), None)
         if current is None:
-            raise _NothingToDo("it has just been renamed")
+            raise NothingToDo("it has just been renamed")
         if current.state == State.READY and file.state != State.READY:
-            raise _NothingToDo("it has just become ready")
-        result = await do(sql, current, current is at_path[0])
+            raise NothingToDo("it has just become ready")
+        result = await do(sql, current)
         await note(sql, file, action, result, actor)
         await action_log.record(sql, actor, f"{action} file", file.id)
         if dry_run:  # rolled back, so that it tells exactly what a real run would do
@@ -124,6 +164,6 @@ async def _act(
         changed, result = True, await database.transact(write)
     except _DryRun as would:
         changed, result = False, str(would)
-    except (_NothingToDo, files.InDataset) as why:
+    except (NothingToDo, files.InDataset) as why:
         changed, result = False, f"left alone: {why}"
     return Outcome(**dict(FileView.of(file)), changed=changed, result=result)

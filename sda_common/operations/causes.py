@@ -9,6 +9,10 @@ class Cause(Problem):
         "Settle it with Central EGA's helpdesk. Then run `sda dead-letters discard {message}`, "
         "and `sda files retry {file}` to ask for an ID again.",
     )
+    UPLOAD_GONE = (
+        "The node has no good copy of the file, and the inbox no longer has its upload.",
+        "Run `sda files cancel {file}`. Then ask for a new upload, unless one has already taken its place.",
+    )
     DEAD_LETTER = (
         "The node gave up on the file's message.",
         "Fix the cause that the reason names, then run `{revive}`.",
@@ -24,10 +28,18 @@ class Cause(Problem):
     )
     BROKER_DOWN = ("The broker cannot be used.", "Bring RabbitMQ back; `sda doctor` names the fault.")
     NO_CONSUMER = ("Nobody consumes the file's queue.", "Start sda-{daemon}, which consumes the queue `{queue}`.")
+    WORKER_SILENT = (
+        "The daemon takes messages, but does not report to the database.",
+        "Read the log of sda-{daemon}. Give it back its database, or restart it if it hangs.",
+    )
     MAPPING_WAITS = (
         "A dataset's mapping names files that are not ready.",
-        "Look at them with `sda files show ACCESSION`. The mapping is applied once they are ready. "
-        "If the node has never had them, ask Central EGA's helpdesk for a corrected mapping.",
+        "See to the files that are stuck or on their way: the mapping is applied once all of its own are ready. "
+        "If there are none, ask Central EGA's helpdesk for a corrected mapping.",
+    )
+    TRIGGER_MISSING = (
+        "An accession ID has come for a file that the node was never asked to ingest.",
+        "Ask Central EGA's helpdesk to send the file's trigger again, or which file was meant.",
     )
     OUTBOX_UNSENT = (
         "The file's message has not been published.",
@@ -51,6 +63,7 @@ class Cause(Problem):
         "Run `sda files retry {file}`, and make sure that sda-janitor is running: it sends such messages again.",
     )
     CENTRAL_SILENT = (
-        "Central EGA has not sent the accession ID.",
-        "Run `sda files retry {file}` to ask again. If that brings nothing, contact Central EGA's helpdesk.",
+        "No valid accession ID has come from Central EGA.",
+        "Run `sda files retry {file}` to ask again. "
+        "If that brings nothing, or only a dead letter, contact Central EGA's helpdesk.",
     )

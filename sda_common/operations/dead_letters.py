@@ -78,7 +78,10 @@ async def replay(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
         if (file := await _record(sql, letter, "replay", actor)) and file.state == State.FAILED:
             await actions.resume(sql, file)
 
-    await database.transact(write)
+    try:
+        await database.transact(write)
+    except actions.NothingToDo as why:
+        raise SdaError(f"Its file cannot be resumed: {why}. Run `sda files cancel {letter.file_id}`.") from None
     return letter
 
 

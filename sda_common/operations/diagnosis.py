@@ -1,8 +1,10 @@
 """Why a file has not moved, from its row, its messages, the workers and the broker's queues."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from importlib import resources
 from itertools import groupby
+from string import Template
 from uuid import UUID
 
 from asyncpg import Record
@@ -11,21 +13,27 @@ from pydantic import BaseModel, Field
 from sda_common.database import files
 from sda_common.database.connection import Database
 from sda_common.database.files import File
-from sda_common.errors import SdaError
+from sda_common.errors import NodeProblem, SdaError
 from sda_common.messaging import queues
-from sda_common.operations import lookup, status
+from sda_common.operations import lookup, status, workers
 from sda_common.operations.causes import Cause
 from sda_common.operations.lookup import FileView, Moment
 from sda_common.operations.survey import Survey
+from sda_common.operations.workers import Worker
 from sda_common.settings import Settings
 from sda_common.states import State
 
-_TEMPLATE = (resources.files(__package__) / "stuck.sql").read_text()
-_OF_ALL = _TEMPLATE.format(messages="true", files="true")
-_OF_ONE = _TEMPLATE.format(
-    messages="(outbox.file_id = $12 OR journal_id = ANY (ARRAY(SELECT id FROM journal WHERE inbox_path = $13)))",
-    files="id = $12",
-)
+_QUERY = Template((resources.files(__package__) / "stuck.sql").read_text())
+_ALL = {"which_messages": "true", "which_files": "true"}
+_ONE = {
+    "which_messages": "(outbox.file_id = $1 OR journal_id = ANY (ARRAY(SELECT id FROM journal WHERE inbox_path = $2)))",
+    "which_files": "id = $1",
+}
+_OF_THE_ERROR = {
+    problem.code: problem.remedy.replace("`sda files retry`", "`{revive}`")
+    for problem in NodeProblem
+    if "`sda files retry`" in problem.remedy
+}
 _WITHOUT_A_FILE = {
     Cause.ACCESSION_CONFLICT: "Settle it with Central EGA's helpdesk. Then run `sda dead-letters discard {message}`.",
     Cause.RETRY_DUE: "Fix the cause, then wait until {due}.",
@@ -89,28 +97,27 @@ async def stuck(
     limit: int | None = None,
     offset: int = 0,
 ) -> list[StuckGroup]:
-    """The stuck files by cause, oldest first. The limit and offset apply within each cause."""
+    """The stuck files by cause, oldest first. The limit and offset apply within each cause, whose count is whole."""
     if cause is not None and cause not in (codes := [each.code for each in Cause]):
         raise SdaError(f"The cause must be one of {', '.join(codes)}.")
-    outages = await _outages(database)
-    rows = await database.fetch(_OF_ALL, *_circumstances(broker, outages, patience), cause, limit, offset)
-    groups = ((code, list(members)) for code, members in groupby(rows, lambda row: row["cause"]))
+    seen = _Circumstances(broker, await workers.live(database), patience)
+    rows = await seen.look(database, _ALL, only_cause=cause, limit=limit, offset=offset)
+    groups = ((list(Cause)[rank - 1], list(members)) for rank, members in groupby(rows, lambda row: row["of_rank"]))
     return [
         StuckGroup(
-            cause=code,
-            meaning=Cause[code.upper()].sentence,
+            cause=each.code,
+            meaning=each.sentence,
             count=members[0]["total"],
-            files=[_explain(row, broker, outages) for row in members],
+            files=[seen.explain(row) for row in members if row["cause"]],
         )
-        for code, members in groups
+        for each, members in groups
     ]
 
 
 async def report(database: Database, broker: Survey, patience: timedelta, file: File) -> FileReport:
-    outages = await _outages(database)
-    circumstances = _circumstances(broker, outages, patience)
-    rows = await database.fetch(_OF_ONE, *circumstances, None, None, 0, file.id, file.inbox_path)
-    found = [_explain(row, broker, outages) for row in rows if row["file_id"] == file.id]
+    seen = _Circumstances(broker, await workers.live(database), patience)
+    rows = await seen.look(database, _ONE, file.id, file.inbox_path, only_cause=None, limit=None, offset=0)
+    found = [seen.explain(row) for row in rows if row["file_id"] == file.id]
     return FileReport(
         **dict(FileView.of(file)),
         **(found[0].model_dump(include={"cause", "detail", "remedy"}) if found else {}),
@@ -133,54 +140,76 @@ async def report_for_uploader(database: Database, file: File) -> FileReport:
     )
 
 
-async def _outages(database: Database) -> dict[str, str]:
-    """What each daemon waits for, if none of its workers is ready."""
-    workers = await status.workers(database)
-    ready = {worker.daemon for worker in workers if not worker.waiting_for}
-    return {worker.daemon: worker.waiting_for or "" for worker in workers if worker.daemon not in ready}
+@dataclass(frozen=True)
+class _Circumstances:
+    broker: Survey
+    workers: list[Worker]
+    patience: timedelta
+
+    async def look(self, database: Database, scope: dict[str, str], *keys: object, **page: object) -> list[Record]:
+        """Run stuck.sql for a scope, whose own parameters are the `keys`."""
+        served = [queue for queue in self.broker.queues if queue.daemon]
+        values = {
+            "patience": self.patience,  # how long a wait is normal
+            "unconsumed": [queue.name for queue in served if not queue.consumers],
+            "unheard_of": [queue.name for queue in served if not self._workers_of(queue.daemon)],
+            "hindered": [queue.name for queue in served if self._hindrance(queue.daemon)],
+            "backed_up": [queue.name for queue in self.broker.queues if queue.waiting],
+            "broker_down": self.broker.broker_error is not None,
+            "cannot_send": self.broker.link.outbound is False,
+            "cannot_hear": self.broker.link.inbound is False,
+            "causes": [cause.code for cause in Cause],  # the most telling first
+        } | page
+        places = {name: f"${number}" for number, name in enumerate(values, len(keys) + 1)}
+        query = _QUERY.substitute(places | scope, is_worked_on=status.IS_WORKED_ON)
+        return await database.fetch(query, *keys, *values.values())
+
+    def explain(self, row: Record) -> StuckFile:
+        cause = Cause[row["cause"].upper()]
+        daemon = row["sender"] if cause is Cause.OUTBOX_UNSENT else queues.CONSUMER_OF.get(row["queue"], "")
+        waiting = next((queue.waiting for queue in self.broker.queues if queue.name == row["queue"]), 0)
+        details = {
+            Cause.BROKER_DOWN: self.broker.broker_error,
+            Cause.OUTAGE: self._hindrance(daemon) or row["reason"],
+            Cause.BACKLOG: f"messages waiting in {row['queue']}: {waiting:,}",
+        }
+        folder, _, rest = (row["inbox_path"] or "").partition("/")
+        return StuckFile(
+            id=row["file_id"],
+            dataset_id=row["dataset_id"],
+            user=row["username"] or folder,
+            filepath=row["filepath"] or rest,
+            state=row["state"],
+            accession_id=row["accession_id"],
+            reason=row["file_reason"],
+            cause=cause.code,
+            detail=details.get(cause, row["reason"]),
+            remedy=_remedy(cause, row, daemon),
+            since=row["since"],
+        )
+
+    def _workers_of(self, daemon: str | None) -> list[Worker]:
+        return [worker for worker in self.workers if worker.daemon == daemon]
+
+    def _hindrance(self, daemon: str | None) -> str | None:
+        """What a daemon waits for, if none of its workers is ready."""
+        own = self._workers_of(daemon)
+        troubles = (worker.waiting_for for worker in own if worker.is_hindered)
+        return next(troubles, None) if all(worker.waiting_for for worker in own) else None
 
 
-def _circumstances(broker: Survey, outages: dict[str, str], patience: timedelta) -> list[object]:
-    return [
-        patience,
-        [queue.name for queue in broker.queues if queue.daemon and not queue.consumers],
-        [queue.name for queue in broker.queues if queue.waiting],
-        [queue.name for queue in broker.queues if queue.daemon in outages],
-        broker.broker_error is not None,
-        broker.link.outbound is False,
-        broker.link.inbound is False,
-        [cause.code for cause in Cause],
-    ]
-
-
-def _explain(row: Record, broker: Survey, outages: dict[str, str]) -> StuckFile:
-    cause, file_id = Cause[row["cause"].upper()], row["file_id"]
-    daemon = row["sender"] if cause is Cause.OUTBOX_UNSENT else queues.CONSUMER_OF.get(row["queue"], "")
-    waiting = next((queue.waiting for queue in broker.queues if queue.name == row["queue"]), 0)
-    details = {
-        Cause.BROKER_DOWN: broker.broker_error,
-        Cause.OUTAGE: outages.get(daemon) or row["reason"],
-        Cause.BACKLOG: f"messages waiting in {row['queue']}: {waiting:,}",
-    }
-    folder, _, rest = (row["inbox_path"] or "").partition("/")
-    retry, replay = f"sda files retry {file_id}", f"sda dead-letters replay {row['message_id']}"
-    return StuckFile(
-        id=file_id,
-        dataset_id=row["dataset_id"],
-        user=row["username"] or folder,
-        filepath=row["filepath"] or rest,
-        state=row["state"],
-        accession_id=row["accession_id"],
-        reason=row["file_reason"],
-        cause=cause.code,
-        detail=details.get(cause, row["reason"]),
-        remedy=(cause.remedy if file_id else _WITHOUT_A_FILE.get(cause, cause.remedy)).format(
-            file=file_id,
-            message=row["message_id"],
-            daemon=daemon,
-            queue=row["queue"],
-            due=row["due_at"] and f"{row['due_at']:%Y-%m-%d %H:%M:%S} UTC",
-            revive=retry if row["state"] == State.FAILED else replay,
-        ),
-        since=row["since"],
+def _remedy(cause: Cause, row: Record, daemon: str) -> str:
+    file_id, message_id = row["file_id"], row["message_id"]
+    text = cause.remedy if file_id else _WITHOUT_A_FILE.get(cause, cause.remedy)
+    if cause is Cause.DEAD_LETTER:
+        text = _OF_THE_ERROR.get(row["error_code"], text)
+    return text.format(
+        file=file_id,
+        message=message_id,
+        daemon=daemon,
+        queue=row["queue"],
+        due=row["due_at"] and f"{row['due_at']:%Y-%m-%d %H:%M:%S} UTC",
+        revive=f"sda files retry {file_id}"
+        if row["state"] == State.FAILED
+        else f"sda dead-letters replay {message_id}",
     )

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from sda_common.database.connection import Database
 from sda_common.database.files import COLUMNS, File
-from sda_common.errors import SdaError, UploadProblem, is_storable
+from sda_common.errors import ERROR_CODES, NOT_THE_UPLOADERS_FAULT, SdaError, UploadProblem, is_storable
 from sda_common.findings import Finding, findings_in
 from sda_common.states import Condition, State
 from sda_common.storage.layout import InboxLayout
@@ -19,7 +19,7 @@ from sda_common.storage.layout import InboxLayout
 _THEIRS = f"SELECT {COLUMNS} FROM files WHERE username = coalesce($2, username)"
 _BY_ID = f"{_THEIRS} AND id = $1"
 _BY_PATH = f"{_THEIRS} AND inbox_path = $1 ORDER BY created_at DESC LIMIT 1"
-_BY_ACCESSION = f"{_THEIRS} AND accession_id = $1 ORDER BY state = 'ready' DESC, created_at DESC LIMIT 1"
+_BY_ACCESSION = f"{_THEIRS} AND accession_id = $1 ORDER BY state = 'cancelled', created_at DESC LIMIT 10"
 _BY_CORRELATION = f"""
     {_THEIRS} AND id IN (
         SELECT file_id FROM events WHERE correlation_id = $1 UNION SELECT file_id FROM journal WHERE correlation_id = $1
@@ -34,10 +34,19 @@ _TIMELINE = """
     UNION ALL
     SELECT received_at, 'received', type, NULL, 'Central EGA', correlation_id, body FROM received
     UNION ALL
-    SELECT created_at, 'sent', routing_key, concat_ws(': ', status, reason), sender, correlation_id, body
+    SELECT created_at, 'sent', routing_key,
+        concat_ws(CASE status WHEN 'handled' THEN ', after: ' ELSE ': ' END, status, reason),
+        sender, correlation_id, body
     FROM outbox WHERE file_id = $1 OR journal_id = ANY (ARRAY(SELECT id FROM received))
     ORDER BY at
 """
+_TO_MEND = "Run `sda fixity check --deep {}`. If damage remains, see 'A copy is damaged' in the runbook."
+_WAITS_FOR = {
+    State.UPLOADED: "its uploader to submit it, and the trigger that follows",
+    State.SUBMITTED: "ingest to archive it",
+    State.ARCHIVED: "verify to decrypt it",
+    State.VERIFIED: "its accession ID from Central EGA, and finalize to record that",
+}
 
 
 class NotFound(SdaError):
@@ -82,7 +91,9 @@ class FileView(BaseModel):
         """What people are shown of it."""
         return {
             "ID": self.id,
+            "Waits for": _WAITS_FOR.get(self.state),
             "Reason": self.reason,
+            "Error code": self.error_code,
             "Accession ID": self.accession_id,
             "Correlation ID": self.correlation_id,
             "Upload size": self.size,
@@ -96,7 +107,14 @@ class FileView(BaseModel):
             "Backup copy": self.backup_copy,
             "Last checked": self.checked_at,
             "Does not decrypt": self.decrypt_fault,
+            "To mend it": _TO_MEND.format(self.id) if self.is_damaged else None,
         }
+
+    @property
+    def is_damaged(self) -> bool:
+        return bool(
+            self.decrypt_fault or {self.archive_copy, self.backup_copy} & {Condition.DAMAGED, Condition.MISSING}
+        )
 
     def for_uploader(self) -> "FileView":
         """Without the node's own troubles."""
@@ -112,7 +130,7 @@ class FileView(BaseModel):
 
 def reason_for_uploader(error_code: str | None, reason: str | None) -> str | None:
     if error_code and error_code.upper() not in UploadProblem.__members__:
-        return "The node has a problem with this file. Its operators can see it, and you need do nothing."
+        return NOT_THE_UPLOADERS_FAULT
     return reason
 
 
@@ -126,10 +144,13 @@ class Moment(BaseModel):
     message: Any
 
 
-async def find(database: Database, layout: InboxLayout, reference: str, owner: str | None = None) -> File:
+async def find(
+    database: Database, layout: InboxLayout, reference: str, owner: str | None = None, *, only_one: bool = False
+) -> File:
     """The file with this UUID, accession ID or correlation ID, or the newest one at USER/PATH.
 
-    With an `owner`, other users' files do not exist.
+    With an `owner`, other users' files do not exist. Files that share an accession ID have the same content, so any of
+    them will do, unless `only_one` may answer to the reference.
     """
     searches: list[tuple[str, object]] = []
     with suppress(ValueError):
@@ -139,16 +160,20 @@ async def find(database: Database, layout: InboxLayout, reference: str, owner: s
         searches.append((_BY_PATH, layout.path_of(user, filepath)))
     searches += [(_BY_ACCESSION, reference.upper()), (_BY_CORRELATION, reference)]
     for query, key in searches:
-        if is_storable(reference) and (rows := await database.fetch(query, key, owner)):
-            if len({row["inbox_path"] for row in rows}) > 1:
-                choice = ", ".join(str(row["id"]) for row in rows)
-                raise NotFound(f"Several files have the correlation ID {reference}. Name one: {choice}")
-            return File.of(rows[0])
+        if is_storable(reference) and (found := [File.of(row) for row in await database.fetch(query, key, owner)]):
+            alive = [file for file in found if file.state != State.CANCELLED]
+            if (only_one and len(alive) > 1) or (query == _BY_CORRELATION and len({f.inbox_path for f in found}) > 1):
+                raise NotFound(f"Several files match {reference}. Name one: {', '.join(str(f.id) for f in found)}")
+            return alive[0] if only_one and alive else found[0]
+    if re.fullmatch(r"EGAF\d+", reference.upper()):
+        raise NotFound(f"No file has been given the accession ID {reference}.")
     raise NotFound(f"No file matches {reference}. Give a UUID, an accession ID, a correlation ID or USER/PATH.")
 
 
 async def list_files(database: Database, wanted: Filter, limit: int | None = None, offset: int = 0) -> list[File]:
-    """Newest first."""
+    """Newest first. Within one state, that is those that came into it last."""
+    if wanted.error_code not in (None, *ERROR_CODES):
+        raise SdaError(f"The error code must be one of {', '.join(ERROR_CODES)}.")
     pattern = wanted.path and "%{}%".format(re.sub(r"[\\%_]", r"\\\g<0>", wanted.path))
     tests = {"state = {}": wanted.state, "username = {}": wanted.user, "inbox_path LIKE {}": pattern or None}
     tests |= {"error_code = {}": wanted.error_code}
@@ -156,7 +181,7 @@ async def list_files(database: Database, wanted: Filter, limit: int | None = Non
     if not all(map(is_storable, given.values())):
         return []
     where = " AND ".join(test.format(f"${number}") for number, test in enumerate(given, 3)) or "true"
-    newest = "ORDER BY created_at DESC, id DESC"
+    newest = f"ORDER BY {'state_since' if wanted.state else 'created_at'} DESC, id DESC"
     page = f"SELECT id FROM files WHERE {where} {newest} LIMIT $1 OFFSET $2"
     query = f"SELECT {COLUMNS} FROM files WHERE id = ANY (ARRAY({page})) {newest}"
     return [File.of(row) for row in await database.fetch(query, limit, offset, *given.values())]
@@ -164,4 +189,8 @@ async def list_files(database: Database, wanted: Filter, limit: int | None = Non
 
 async def timeline(database: Database, file: File) -> list[Moment]:
     rows = await database.fetch(_TIMELINE, file.id, file.inbox_path, file.created_at)
-    return [Moment(**dict(row), message=json.loads(row["body"] or "null")) for row in rows]
+    moments = [Moment(**dict(row), message=json.loads(row["body"] or "null")) for row in rows]
+    for moment in moments:
+        if moment.what == "files.inbox":
+            moment.detail = f"{moment.message['operation']}, {moment.detail}"
+    return moments

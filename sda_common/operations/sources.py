@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError, printable
-from sda_common.operations import action_log, jobs, status
+from sda_common.operations import action_log, jobs, workers
 from sda_common.operations.jobs import Job, JobEntry
 from sda_common.operations.lookup import NotFound
 from sda_common.sources import valid_filter
@@ -113,7 +113,7 @@ async def request_run(database: Database, name: str, pattern: str | None, user: 
 
 
 async def require_a_collector(database: Database) -> None:
-    if not any(worker.daemon == "collector" for worker in await status.workers(database)):
+    if not any(worker.daemon == "collector" for worker in await workers.live(database)):
         raise SdaError("No sda-collector is running.")
 
 

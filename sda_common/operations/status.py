@@ -6,11 +6,13 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from sda_common.database.connection import Database
+from sda_common.operations import workers
 from sda_common.operations.health import Health, health
 from sda_common.operations.survey import Survey
+from sda_common.operations.workers import Absence, Worker
 from sda_common.states import State
 
-IS_LIVE = "seen_at > now() - '8 seconds'::interval"
+IS_WORKED_ON = "claim_renewed > now() - '5 seconds'::interval"
 
 _STATES = """
     SELECT state, (SELECT coalesce(sum(files), 0) FROM tallies WHERE tallies.state = states.state) AS files,
@@ -18,18 +20,23 @@ _STATES = """
         AS oldest_seconds
     FROM unnest(enum_range(NULL::file_state)) AS states (state)
 """
-_WORKERS = f"SELECT name, daemon, started_at, waiting_for FROM workers WHERE {IS_LIVE} ORDER BY daemon, name"
-_JOBS = """
+_JOBS = f"""
     SELECT id, username AS user, filepath, state, claim_worker AS worker, claim_progress AS done, size,
         extract(epoch FROM claim_renewed - claim_started)::float AS seconds
-    FROM files WHERE state IN ('submitted', 'archived', 'verified') AND claim_renewed > now() - '5 seconds'::interval
+    FROM files WHERE state IN ('submitted', 'archived', 'verified') AND {IS_WORKED_ON}
     ORDER BY claim_started
 """
 _MESSAGES = """
     SELECT (SELECT count(*) FROM outbox WHERE status = 'dead') AS dead_letters,
         (SELECT max(received_at) FROM journal) AS last_heard_from_central,
-        (SELECT coalesce(extract(epoch FROM now() - min(due_at)), 0) FROM outbox
-         WHERE status = 'unsent' AND due_at <= now()) AS outbox_lag_seconds
+        -- A message that the broker refuses is due anew each time.
+        (SELECT greatest(0, extract(epoch FROM now() - min(
+            CASE error_code WHEN 'unpublished' THEN created_at ELSE due_at END
+        ))) FROM outbox WHERE status = 'unsent') AS outbox_lag_seconds
+"""
+_UNNOTIFIED = """
+    SELECT name AS subscriber, count(*) AS waiting, trouble FROM subscribers JOIN notifications ON subscriber = name
+    WHERE trouble IS NOT NULL GROUP BY name ORDER BY name
 """
 _THROUGHPUT = """
     SELECT start, files, bytes FROM generate_series(
@@ -47,11 +54,12 @@ class StateCount(BaseModel):
     oldest_seconds: float | None
 
 
-class Worker(BaseModel):
-    name: str
-    daemon: str
-    started_at: datetime
-    waiting_for: str | None
+class Unnotified(BaseModel):
+    """A subscriber that the last try did not reach."""
+
+    subscriber: str
+    waiting: int
+    trouble: str
 
 
 class Job(BaseModel):
@@ -69,6 +77,8 @@ class Job(BaseModel):
 class Status(Survey):
     states: list[StateCount]
     workers: list[Worker]
+    absent: list[Absence]
+    unnotified: list[Unnotified]
     jobs: list[Job]
     archive: Health
     dead_letters: int
@@ -83,19 +93,21 @@ class Period(BaseModel):
 
 
 async def status(database: Database, broker: Survey) -> Status:
-    [messages] = await database.fetch(_MESSAGES)
+    [messages], live = await database.fetch(_MESSAGES), await workers.live(database)
     return Status(
         **dict(broker),
         **messages,
         states=[StateCount(**row) for row in await database.fetch(_STATES)],
-        workers=await workers(database),
+        workers=live,
+        absent=workers.absent(live),
+        unnotified=await unnotified(database),
         jobs=await jobs(database),
         archive=await health(database),
     )
 
 
-async def workers(database: Database) -> list[Worker]:
-    return [Worker(**row) for row in await database.fetch(_WORKERS)]
+async def unnotified(database: Database) -> list[Unnotified]:
+    return [Unnotified(**row) for row in await database.fetch(_UNNOTIFIED)]
 
 
 async def jobs(database: Database) -> list[Job]:

@@ -1,28 +1,29 @@
 -- Everything that files wait for, each with the cause that makes it worth an operator's look, or none.
---   $1 how long a wait is normal    $2 queues that nobody consumes    $3 queues with messages waiting
---   $4 queues whose daemon waits for storage    $5 the broker is down    $6 nothing gets out to Central EGA
---   $7 nothing gets in from it    $8 the causes, most telling first
---   $9 the only cause wanted    $10, $11 the limit and offset within each cause
+-- diagnosis.py explains the names that begin with a dollar sign.
 WITH messages AS (
     SELECT
-        coalesce(outbox.file_id, journal.file_id, newest.id) AS file_id,
-        journal.inbox_path, journal.dataset_id, outbox.id AS message_id, routing_key AS queue, sender, reason, due_at,
+        coalesce(outbox.file_id, journal.file_id, newest.id) AS file_id, journal.inbox_path, journal.dataset_id,
+        outbox.id AS message_id, routing_key AS queue, sender, error_code, reason, due_at,
         CASE status WHEN 'dead' THEN due_at ELSE created_at END AS since,
         CASE
             WHEN status = 'dead' AND error_code LIKE 'accession%' THEN 'accession_conflict'
             WHEN status = 'dead' THEN 'dead_letter'
             WHEN due_at > now() AND error_code IS NULL THEN NULL
-            WHEN $5 AND (status = 'unsent' OR routing_key NOT LIKE 'files.%') THEN 'broker_down'
-            WHEN routing_key = ANY ($2) THEN 'no_consumer'
+            WHEN $broker_down AND (status = 'unsent' OR routing_key NOT LIKE 'files.%') THEN 'broker_down'
+            WHEN routing_key = ANY ($unconsumed) THEN 'no_consumer'
+            WHEN routing_key = ANY ($unheard_of) THEN 'worker_silent'
             WHEN error_code = 'mapping_waits' THEN error_code
+            WHEN error_code = 'trigger_missing' AND created_at < now() - $patience::interval THEN error_code
             WHEN status = 'unsent' AND error_code = 'unpublished' THEN 'outbox_unsent'
-            WHEN status = 'unsent' AND due_at < now() - least($1, '5 seconds'::interval) THEN 'outbox_unsent'
-            WHEN status = 'unsent' AND error_code = 'outage' OR routing_key = ANY ($4) THEN 'outage'
+            WHEN status = 'unsent' AND due_at < now() - least($patience, '5 seconds') THEN 'outbox_unsent'
+            WHEN status = 'unsent' AND error_code = 'outage' OR routing_key = ANY ($hindered) THEN 'outage'
             WHEN status = 'unsent' THEN CASE error_code WHEN 'retry' THEN 'retry_due' END
-            WHEN routing_key LIKE 'files.%'
-            THEN CASE WHEN ($6 OR sent_at < now() - $1 - '1 minute'::interval) AND 'to_cega' = ANY ($3) THEN 'link_down' END
-            WHEN sent_at > now() - $1 THEN NULL
-            WHEN routing_key = ANY ($3) THEN 'backlog'
+            WHEN routing_key LIKE 'files.%' THEN CASE
+                WHEN 'to_cega' = ANY ($backed_up) AND ($cannot_send OR sent_at < now() - $patience - '1 minute'::interval)
+                THEN 'link_down'
+            END
+            WHEN sent_at > now() - $patience THEN NULL
+            WHEN routing_key = ANY ($backed_up) THEN 'backlog'
             ELSE 'message_lost'
         END AS cause
     FROM outbox LEFT JOIN journal ON journal.id = journal_id LEFT JOIN LATERAL (
@@ -31,58 +32,73 @@ WITH messages AS (
         AND (state <> 'ready' OR journal.type <> 'ingest')  -- that may well be about a newer upload
         ORDER BY created_at DESC LIMIT 1
     ) AS newest ON true
-    WHERE status IN ('unsent', 'sent', 'dead') AND num_nonnulls(outbox.file_id, journal.inbox_path, journal.dataset_id) > 0
-    AND routing_key <> 'precheck' AND {messages}
+    WHERE status IN ('unsent', 'sent', 'dead') AND routing_key <> 'precheck'
+    AND num_nonnulls(outbox.file_id, journal.inbox_path, journal.dataset_id) > 0 AND $which_messages
 ), states AS (
     SELECT
-        id AS file_id, inbox_path, NULL AS dataset_id, NULL::uuid AS message_id,
-        CASE
-            WHEN state = 'submitted' THEN 'ingest' WHEN state = 'archived' THEN 'archived'
-            WHEN claim_token IS NOT NULL THEN 'accession' ELSE 'from_cega'
-        END AS queue,
-        NULL AS sender, CASE state WHEN 'failed' THEN reason ELSE coalesce(claim_worker, reason) END AS reason,
+        id AS file_id, inbox_path, NULL AS dataset_id, NULL::uuid AS message_id, queue, NULL AS sender, error_code,
+        CASE state WHEN 'failed' THEN reason ELSE coalesce(claim_worker, reason) END AS reason,
         claim_expires AS due_at, state_since AS since,
         CASE
-            WHEN state = 'failed' THEN 'dead_letter'
-            WHEN claim_token IS NOT NULL AND (claim_renewed > now() - '5 seconds'::interval) IS NOT TRUE THEN 'worker_died'
-            WHEN claim_progressed < now() - greatest($1, '2 seconds') THEN 'job_stalled'
-            WHEN state IN ('submitted', 'archived') OR claim_token IS NOT NULL THEN NULL
-            WHEN $5 AND state = 'verified' THEN 'broker_down'
-            WHEN $6 OR $7 THEN 'link_down'
-            WHEN 'from_cega' = ANY ($2) THEN 'no_consumer'
-            WHEN state = 'verified' AND state_since < now() - $1
-            THEN CASE WHEN 'from_cega' = ANY ($3) THEN 'backlog' ELSE 'central_silent' END
+            WHEN state = 'failed' THEN CASE
+                WHEN error_code = 'upload_gone' THEN error_code
+                WHEN (body_sha256 IS NULL OR error_code = 'archive_damaged')
+                AND created_at < (SELECT max(created_at) FROM files AS other WHERE other.inbox_path = files.inbox_path)
+                THEN 'upload_gone'
+                ELSE 'dead_letter'
+            END
+            WHEN $is_worked_on
+            THEN CASE WHEN claim_progressed < now() - greatest($patience, '2 seconds') THEN 'job_stalled' END
+            -- The claim of a dead worker is taken over when the file's message comes round again.
+            WHEN claim_expires < now() AND queue = ANY ($backed_up) AND queue <> ALL ($unconsumed) THEN NULL
+            WHEN claim_token IS NOT NULL THEN 'worker_died'
+            WHEN state IN ('submitted', 'archived') THEN NULL
+            WHEN $broker_down THEN 'broker_down'
+            WHEN $cannot_send OR $cannot_hear THEN 'link_down'
+            WHEN queue = ANY ($unconsumed) THEN 'no_consumer'
+            WHEN queue = ANY ($unheard_of) THEN 'worker_silent'
+            WHEN state = 'verified' AND state_since < now() - $patience
+            THEN CASE WHEN queue = ANY ($backed_up) THEN 'backlog' ELSE 'central_silent' END
         END AS cause
-    FROM files
-    WHERE (
+    FROM files, LATERAL (
+        SELECT CASE
+            WHEN state = 'submitted' THEN 'ingest' WHEN state = 'archived' THEN 'archived'
+            WHEN claim_token IS NOT NULL THEN 'accession' ELSE 'from_cega'
+        END AS queue
+    ) AS next_step
+    WHERE $which_files AND (
         state IN ('submitted', 'archived', 'verified', 'failed')
-        -- An upload may rightly wait for weeks to be submitted.
-        OR state = 'uploaded' AND ($6 OR $7 OR 'from_cega' = ANY ($2))
-    ) AND {files}
+        -- An upload may rightly wait for weeks to be submitted, as long as its trigger could arrive.
+        OR state = 'uploaded' AND (
+            $broker_down OR $cannot_send OR $cannot_hear OR 'from_cega' = ANY ($unconsumed || $unheard_of)
+        )
+    )
 ), under_way AS (
-    SELECT id, unnest(CASE state WHEN 'verified' THEN '{{accession}}' ELSE '{{ingest, rearchive, archived}}' END::text[])
-    FROM files WHERE state IN ('submitted', 'archived', 'verified') AND claim_token IS NOT NULL AND {files}
+    SELECT id, unnest(CASE state WHEN 'verified' THEN '{accession}' ELSE '{ingest, rearchive, archived}' END::text[])
+    FROM files WHERE state IN ('submitted', 'archived', 'verified') AND claim_expires > now() AND $which_files
 ), just_moved AS (
-    SELECT id FROM files WHERE state = ANY (enum_range(NULL::file_state)) AND state_since > now() - '2 seconds'::interval
+    SELECT id FROM files WHERE state_since > now() - '2 seconds'::interval
+    AND state = ANY (enum_range(NULL::file_state))  -- the index begins with the state
 ), unclaimed AS (
     SELECT * FROM messages WHERE CASE
         WHEN file_id IS NULL OR cause = 'accession_conflict' THEN true
         -- A message is marked as handled only a moment after it has moved its file.
         WHEN cause IN ('backlog', 'message_lost') AND file_id IN (TABLE just_moved) THEN false
         -- A job that is under way makes up for whatever has become of its message.
-        WHEN queue = 'clear' THEN (SELECT claim_token FROM files WHERE id = file_id) IS NULL
+        WHEN queue = 'clear' THEN (SELECT claim_expires > now() FROM files WHERE id = file_id) IS NOT TRUE
         ELSE (file_id, queue) NOT IN (TABLE under_way)
     END
 ), stuck AS (
     SELECT DISTINCT ON (file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END)
-        *, array_position($8, cause) AS rank
+        *, array_position($causes, cause) AS rank
     FROM (TABLE unclaimed UNION ALL TABLE states) AS waits WHERE cause IS NOT NULL
     ORDER BY file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END, rank, message_id
 )
-SELECT page.*, total, files.username, files.filepath, files.state, files.accession_id, files.reason AS file_reason
-FROM (SELECT rank, count(*) AS total FROM stuck WHERE cause = coalesce($9, cause) GROUP BY rank) AS causes
-CROSS JOIN LATERAL (
-    SELECT * FROM stuck WHERE rank = causes.rank ORDER BY since, file_id, message_id LIMIT $10 OFFSET $11
-) AS page
+-- A cause whose page is empty has one row, with only its rank and total.
+SELECT ranks.rank AS of_rank, total, page.*, username, filepath, state, accession_id, files.reason AS file_reason
+FROM (SELECT rank, count(*) AS total FROM stuck WHERE cause = coalesce($only_cause, cause) GROUP BY rank) AS ranks
+LEFT JOIN LATERAL (
+    SELECT * FROM stuck WHERE rank = ranks.rank ORDER BY since, file_id, message_id LIMIT $limit OFFSET $offset
+) AS page ON true
 LEFT JOIN files ON files.id = file_id
-ORDER BY page.rank, since, file_id, message_id
+ORDER BY ranks.rank, since, file_id, message_id

@@ -30,7 +30,7 @@ from sda_common.runtime.consumer import BatchHandler, Consumer, Handler
 from sda_common.runtime.health import Dependency
 from sda_common.runtime.relay import Relay
 from sda_common.runtime.settings import DaemonSettings
-from sda_common.states import State
+from sda_common.states import DRAINING, State
 from sda_common.storage import has_storage, load_storage
 from sda_common.storage.base import Storage
 
@@ -179,7 +179,7 @@ class Daemon:
 
     def troubles(self) -> dict[str, str]:
         if self._stopping.is_set():
-            return {"daemon": "draining"}
+            return {"daemon": DRAINING}
         return {each.name: each.trouble for each in self._dependencies.values() if each.trouble}
 
 

@@ -1,5 +1,6 @@
 import io
 import re
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -102,6 +103,32 @@ async def test_a_form_needs_its_csrf_token_our_origin_and_an_operator(posix, htt
     await upload.in_state("uploaded")
     assert (await call(http, "POST", cancel, data=form))[0] == 303
     await upload.in_state("cancelled")
+
+
+async def test_a_page_cancels_a_ready_file_only_if_it_showed_it_as_ready(posix, http, operator, user):
+    upload = await posix.announced(user)
+    await upload.verified()
+    await call(http, "POST", "/login", data={"token": operator})
+
+    async def cancel_form():
+        _, page = await call(http, "GET", f"/files/{(await upload.rows())[0]['id']}")
+        action, csrf = re.search(r'action="([^"]*/cancel[^"]*)">\s*<input[^>]* value="(\w+)"', page).groups()
+        return partial(call, http, "POST", action, data={"csrf": csrf})
+
+    send_stale_form = await cancel_form()
+    await upload.completed()
+    assert (await send_stale_form())[0] == 409
+    assert (await (await cancel_form())())[0] == 303
+    await upload.in_state("cancelled")
+
+
+@pytest.mark.parametrize(
+    ("then", "location"),
+    [("/stuck?cause=backlog", "/stuck?cause=backlog"), ("//example.org", "/"), ("/\\example.org", "/"), ("x:y", "/")],
+)
+async def test_a_login_leads_on_to_our_own_pages_only(http, viewer, then, location):
+    async with http.post("/login", data={"token": viewer, "then": then}, allow_redirects=False) as response:
+        assert response.headers["Location"] == location
 
 
 async def test_a_large_body_is_refused_unread(http):

@@ -1,7 +1,7 @@
 import asyncio
 import signal
 
-from sda.local.node import DAEMONS
+from sda_common.messaging.queues import DAEMONS
 
 ROUND = ("daemon", "postgres", "daemon", "daemon", "minio", "daemon", "rabbitmq", "daemon", "postgres", "minio")
 BUSIEST = ("ingest", "verify", "interceptor")

@@ -6,8 +6,7 @@ import yaml
 
 from charts.schema import CHART, NEEDS
 from docs.generate import variables
-from sda.topology import DAEMONS
-from sda_common.messaging.queues import CONSUMER_OF
+from sda_common.messaging.queues import CONSUMER_OF, DAEMONS
 from tests.chart.helm import EXAMPLES, containers, environment, secrets
 
 
@@ -125,11 +124,16 @@ def test_the_shipped_rules_and_dashboard_arrive_whole(releases):
         yaml.safe_load(rules)["groups"],
     )
     for ours, theirs in zip(given["rules"], shipped["rules"], strict=True):
-        assert ours["expr"].count('{namespace="default",') == theirs["expr"].count("sda_")
-        assert ours | {"expr": ours["expr"].replace('namespace="default",', "").replace("{}", "")} == theirs
-    assert json.loads(releases["s3"].of_kind("ConfigMap")["dashboard"]["data"]["fega-sda.json"]) == json.loads(
-        dashboard
-    )
+        assert ours | {"expr": for_any_namespace(ours["expr"])} == theirs
+    given = json.loads(releases["s3"].of_kind("ConfigMap")["dashboard"]["data"]["fega-sda.json"])
+    for target in (target for panel in given["panels"] for target in panel["targets"]):
+        target["expr"] = for_any_namespace(target["expr"])
+    assert given == json.loads(dashboard) | {"uid": "fega-sda-default", "title": "FEGA node in default"}
+
+
+def for_any_namespace(query):
+    assert query.count("{namespace='default',") == query.count("sda_")
+    return query.replace("namespace='default',", "").replace("{}", "")
 
 
 def test_two_storages_can_share_a_claim(helm):

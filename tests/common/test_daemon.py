@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sda.local.node import DAEMONS
+from sda_common.messaging.queues import DAEMONS
 from tests.harness.commands import run
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from sda.local.node import DAEMONS
 from sda_common.errors import Outage
+from sda_common.messaging.queues import DAEMONS
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import Volume
 from tests.faults.test_crashes import LARGE

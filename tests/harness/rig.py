@@ -19,6 +19,7 @@ from sda.session import Session
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.messaging.broker import Broker, BrokerSettings
+from sda_common.messaging.queues import DAEMONS
 from tests.harness.central import Central
 from tests.harness.commands import ROOT, run
 from tests.harness.journey import Upload
@@ -205,7 +206,7 @@ class Rig:
             await asyncio.gather(*(self.supervisor.stop(name) for name in names if name in self.supervisor.running))
 
     async def until_ready(self):
-        daemons = [name for name in self.supervisor.running if name.partition("-")[0] in local.DAEMONS]
+        daemons = [name for name in self.supervisor.running if name.partition("-")[0] in DAEMONS]
         await self.node.wait_until_ready(*daemons)
 
 

@@ -13,9 +13,10 @@ from aiosmtpd.smtp import SMTP
 
 from notify.subscribers import NotifySettings
 from sda.local.certificates import Authority
-from sda_common.errors import SettingError
+from sda_common.errors import NOT_THE_UPLOADERS_FAULT, SettingError
 from tests.harness.journey import Upload
 from tests.harness.waiting import eventually
+from tests.operations.test_actions import fail
 
 SECRET = "sixteen or more characters"
 
@@ -72,6 +73,31 @@ async def test_webhooks_are_signed_and_retried_and_one_that_hangs_delays_nothing
     assert got["bad"]["outcome"] == "rejected"
     assert "not a Crypt4GH file" in got["bad"]["reason"]
     assert len(tries) == 6
+
+
+async def test_a_refusal_is_shown_to_the_operator_and_a_users_subscriber_gets_none_of_the_nodes_errors(
+    posix, user, tmp_path
+):
+    got = []
+
+    async def answer(request):
+        got.append(await request.json())
+        return web.Response(status=204 if got[-1]["filepath"] == "welcome" else 400)
+
+    async def complaints():
+        findings = (await posix.sda("doctor", "--json")).json
+        return [each["detail"] for each in findings if (each["check"], each["result"]) == ("notifications", "fault")]
+
+    async with webhooks(answer) as url:
+        hook = {"webhook": f"{url}/lab", "secret_file": str(tmp_path / "secret"), "user": user}
+        async with subscribed(posix, tmp_path, {"lab": hook}):
+            [failed] = await fail(posix, user, "failed")
+            assert await eventually(complaints) == ["lab cannot be notified: the webhook answered 400 (1 waiting)"]
+            assert "Cannot notify lab" in (await posix.sda("status")).out
+            await (await posix.upload(user, "welcome")).ready()
+            await eventually(lambda: any(each["filepath"] == "welcome" for each in got))
+    assert (got[0]["outcome"], got[0]["reason"]) == ("failed", NOT_THE_UPLOADERS_FAULT)
+    await posix.sda("files", "cancel", failed.key)
 
 
 async def test_a_burst_is_one_e_mail_even_if_the_mail_server_was_down(posix, user, tmp_path):

@@ -1,8 +1,8 @@
 import getpass
-import json
 import re
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from crypt4gh.keys import c4gh
@@ -85,7 +85,9 @@ async def test_a_filter_cancels_ready_files_only_when_it_names_their_state(posix
     assert "left alone" in (await posix.sda("files", "retry", ready.key)).out
 
 
-@pytest.mark.parametrize("arguments", [(), ("--path", ""), ("no/such", "--user", "a"), ("no/such",)])
+@pytest.mark.parametrize(
+    "arguments", [(), ("--path", ""), ("no/such", "--user", "a"), ("no/such",), ("--error", "odd")]
+)
 async def test_an_unclear_request_changes_nothing(posix, arguments):
     before = await posix.database.fetchval("SELECT count(*) FROM actions")
     assert (await posix.sda("files", "cancel", *arguments)).status == 2
@@ -126,16 +128,44 @@ async def test_the_shell_completes_commands_and_states(posix):
     assert (await posix.sda(**words)).out.split() == ["ready", "rejected"]
 
 
-async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_is_merely_listed_as_stuck(posix, user):
-    upload = await posix.announced(user)
+async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_comes_through_a_pipe(posix, user):
+    upload, listing = await posix.announced(user), ("files", "list", "--user", user, "--json")
     await upload.verified()
-    chosen = await actions.select(posix.database, Filter(user=user))
+    chosen, earlier = await actions.select(posix.database, Filter(user=user)), await posix.sda(*listing)
     await upload.completed()
     [outcome] = await actions.cancel(posix.database, chosen, "test", timedelta())
     assert outcome.result == "left alone: it has just become ready"
 
-    stuck = json.dumps([{"id": str(outcome.id), "state": "ready", "cause": "accession_conflict"}])
-    assert (await posix.sda("files", "cancel", "-", "--json", stdin=stuck.encode())).json == []
+    for listed in (earlier, await posix.sda(*listing)):
+        assert "left alone: it is ready" in (await posix.sda("files", "cancel", "-", stdin=listed.out.encode())).out
+    await upload.in_state("ready")
+
+
+async def test_an_accession_id_that_two_files_share_names_neither_for_an_action(posix, user):
+    first = await posix.upload(user, "first")
+    second = await Upload(posix, user, "second", first.content, first.plaintext).put()
+    ids = [str((await upload.ready())["id"]) for upload in (first, second)]
+
+    refused = await posix.sda("files", "cancel", first.accession_id)
+
+    assert refused.status == 2
+    assert all(each in refused.err for each in ids)
+    assert (await posix.sda("files", "show", first.accession_id, "--json")).json["state"] == "ready"
+
+
+async def test_a_queued_trigger_does_not_bring_a_cancelled_upload_back(posix, user):
+    cancelled, replaced = await posix.announced(user, "cancelled"), await posix.announced(user, "replaced")
+    newer, old_id = posix.new_upload(user, "replaced"), (await replaced.in_state("uploaded"))["id"]
+    async with posix.without("ingest"):
+        for upload in (cancelled, newer):
+            await upload.send("ingest")
+            await eventually(partial(upload.messages, "ingest", "sent"))
+        assert (await posix.sda("files", "cancel", cancelled.key, old_id)).out.count("will cancel") == 2
+        await newer.put()
+
+    await newer.completed()
+    await eventually(partial(cancelled.messages, "ingest", "handled"))
+    assert [row["state"] for row in await cancelled.rows()] == ["cancelled"]
 
 
 @asynccontextmanager
@@ -168,6 +198,30 @@ async def test_retry_uses_the_accession_that_finalize_failed_on(posix, user):
         await upload.in_state("failed")
     await posix.sda("files", "retry", upload.key)
     await upload.expect("completed")
+
+
+async def test_a_failed_file_is_not_read_again_from_a_newer_upload(posix, user):
+    old = await posix.announced(user)
+    async with failing(posix, "ingest", "INSERT ON headers"):
+        await old.send("ingest")
+        old_id = (await old.in_state("failed"))["id"]
+    await (await posix.upload(user)).ready()
+    [letter] = await old.messages("ingest", "dead")
+
+    assert "a newer upload has taken its path" in (await posix.sda("files", "retry", old_id)).out
+    assert f"sda files cancel {old_id}" in (await posix.sda("dead-letters", "replay", letter["id"])).err
+    shown = (await posix.sda("files", "show", old_id, "--json")).json
+    assert (shown["state"], shown["cause"], old.received("error")) == ("failed", "upload_gone", [])
+    await posix.sda("files", "cancel", old_id)
+
+
+async def test_retry_does_not_drop_a_cancel_that_failed(posix, user):
+    [upload] = await fail(posix, user, "withdrawn")
+    async with failing(posix, "ingest", "UPDATE (applied) ON journal"):
+        await upload.send("cancel")
+        await eventually(lambda: upload.messages("cancel", "dead"))
+    await posix.sda("files", "retry", upload.key)
+    await upload.in_state("cancelled")
 
 
 async def test_retry_sends_a_lost_trigger_or_cancel_again(posix, user):

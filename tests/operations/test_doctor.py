@@ -1,3 +1,5 @@
+import re
+
 from crypt4gh.keys import c4gh
 
 
@@ -58,8 +60,22 @@ async def test_servers_that_are_away_are_named(posix):
     found = await faults(
         posix, SDA_DATABASE_URL=f"postgresql://a@{nowhere}/b", SDA_BROKER_URL=f"amqp://a:b@{nowhere}/sda"
     )
-    assert "cannot use the database" in found["schema"]
-    assert "cannot reach the broker" in found["queues"]
+    assert list(found) == ["schema", "queues"]
+    assert re.match("cannot use the database.* Start PostgreSQL", found["schema"])
+    assert re.match("cannot reach the broker.* Start RabbitMQ", found["queues"])
+
+
+async def test_a_wrong_password_is_one_fault(posix):
+    found = await faults(posix, SDA_BROKER_PASSWORD="wrong")
+    assert found == {"queues": "SDA_BROKER_URL: the broker refused the login Correct the setting that it names."}
+
+
+async def test_an_optional_daemon_that_is_not_running_is_noted(posix):
+    async with posix.without("collector"):
+        await posix.database.execute("DELETE FROM workers WHERE daemon = 'collector'")
+        result = await posix.sda("doctor", "--json")
+    [note] = [each["detail"] for each in result.json if each["result"] == "note"]
+    assert (result.status, "nothing is fetched" in note) == (0, True)
 
 
 async def test_what_cannot_be_seen_is_not_called_ok(posix):

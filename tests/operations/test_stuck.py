@@ -3,8 +3,12 @@
 import re
 import shlex
 import signal
+from datetime import timedelta
 from functools import partial
 
+from sda_common.database.files import File
+from sda_common.operations import diagnosis
+from sda_common.operations.survey import Queue, Survey
 from tests.faults.test_crashes import LARGE, POISONED
 from tests.harness import poisoned_verify
 from tests.harness.uploads import checksums
@@ -96,6 +100,30 @@ async def test_a_job_stalls_and_its_worker_dies(s3, user):
         await upload.completed()
 
 
+async def test_a_dead_workers_file_joins_the_backlog_of_a_draining_one_when_its_lease_ends(posix, user):
+    upload, busy = (
+        await posix.upload(user),
+        Survey(queues=[Queue(name="archived", waiting=9, consumers=1, daemon="verify")]),
+    )
+    claim = "UPDATE files SET claim_token = id, claim_expires = now() + $2, state_since = 'epoch' WHERE id = $1"
+
+    async def cause_with_a_lease_of(minutes):
+        await posix.database.execute(claim, file.id, timedelta(minutes=minutes))
+        return (await diagnosis.report(posix.database, busy, timedelta(), file)).cause
+
+    async with posix.without("verify"):
+        await upload.send("ingest")
+        file = File.of(await upload.in_state("archived"))
+        await eventually(partial(upload.messages, "archived", "sent"))
+        await posix.database.execute(
+            "INSERT INTO workers (name, daemon, waiting_for) VALUES ($1, 'verify', 'daemon: draining')", user
+        )
+        causes = [await cause_with_a_lease_of(1), await cause_with_a_lease_of(-1)]
+        await posix.database.execute("DELETE FROM workers WHERE name = $1", user)
+    assert causes == ["worker_died", "backlog"]
+    await upload.completed()
+
+
 async def test_a_retry_is_due_and_then_the_message_is_a_dead_letter(posix, user):
     upload = await posix.upload(user, size=poisoned_verify.RAISES)
     async with posix.changed("verify", command=POISONED, SDA_RETRY_SECONDS="600", SDA_MAX_ATTEMPTS="2"):
@@ -106,19 +134,60 @@ async def test_a_retry_is_due_and_then_the_message_is_a_dead_letter(posix, user)
         await run_commands_of(entry, posix)
         entry = await named(upload, "dead_letter")
         assert "a bug that one file sets off" in entry["detail"]
+        past_the_end = await posix.sda("stuck", "--offset", "100000")
+        assert (past_the_end.status, "dead_letter (" in past_the_end.out) == (1, True)
     await run_commands_of(entry, posix)
     await upload.completed()
     assert await entry_of(upload, "--after", "0") is None
 
 
 async def test_the_broker_is_down_and_then_the_outbox_is_unsent(posix, user):
+    unsubmitted = await posix.announced(user, "unsubmitted")
     async with posix.without("rabbitmq"):
         upload = await posix.upload(user)
-        await named(upload, "broker_down")
+        for each in (upload, unsubmitted):
+            await named(each, "broker_down")
         assert (await posix.sda("status", "--json")).json["broker_error"]
         await posix.supervisor.stop("inbox")
     await start_daemon_of(await named(upload, "outbox_unsent"), posix)
     await upload.expect("inbox")
+
+
+async def test_the_broker_refuses_a_message_and_the_lag_shows_it(posix, user):
+    upload = await posix.upload(user)
+
+    async def lag_exceeds_the_pause_between_tries():
+        return (await posix.sda("status", "--json")).json["outbox_lag_seconds"] > 3
+
+    async with posix.unbound("archived"):
+        await upload.send("ingest")
+        assert "NO_ROUTE" in (await named(upload, "outbox_unsent"))["detail"]
+        await eventually(lag_exceeds_the_pause_between_tries)
+    await upload.completed()
+
+
+async def test_a_daemon_has_the_broker_and_not_the_database(posix, user):
+    upload = await posix.upload(user)
+    await posix.database.execute("ALTER ROLE sda_verify NOLOGIN")
+    try:
+        await posix.database.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'sda_verify'"
+        )
+        await upload.send("ingest")
+        assert "the log of sda-verify" in (await named(upload, "worker_silent"))["remedy"]
+        assert re.search("verify +not running", (await posix.sda("status")).out)
+    finally:
+        await posix.database.execute("ALTER ROLE sda_verify LOGIN")
+    await upload.completed()
+
+
+async def test_an_accession_has_come_and_its_trigger_has_not(posix, user):
+    upload = await posix.announced(user)
+    await upload.send("accession")
+    await named(upload, "trigger_missing", "--after", "0")
+    assert await entry_of(upload) is None
+    await upload.send("ingest")
+    await upload.expect("completed")
 
 
 async def test_storage_is_away(posix, user):

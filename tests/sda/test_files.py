@@ -15,6 +15,7 @@ async def test_a_file_is_found_by_any_reference(posix, user):
     assert [shown["decrypted_sha256"], shown["decrypted_md5"]] == [
         each["value"] for each in checksums(upload.plaintext)
     ]
+    assert shown["timeline"][2]["detail"].startswith("upload, ")
     assert [(moment["kind"], moment["what"]) for moment in shown["timeline"]] == [
         ("event", "uploaded"),
         ("sent", "precheck"),

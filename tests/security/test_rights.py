@@ -6,10 +6,10 @@ import asyncpg
 import psutil
 import pytest
 
-from sda.local.node import DAEMONS
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Misconfigured, SettingError
 from sda_common.messaging.broker import BrokerSettings
+from sda_common.messaging.queues import DAEMONS
 from tests.harness.journey import Upload
 
 MAY = {

@@ -3,6 +3,7 @@ import pytest
 from sda_common.storage.layout import body_key
 from tests.harness.journey import read, stream
 from tests.harness.uploads import SEALED, flip
+from tests.operations.test_stuck import entry_of, named, run_commands_of
 
 DAMAGE = {
     "flipped": lambda body: flip(body, SEALED + 100),
@@ -41,8 +42,10 @@ async def test_without_the_inbox_copy_the_file_fails_and_the_uploader_is_not_bla
         posix.inbox.delete(upload.key)
         if inbox_copy == "replaced":
             await posix.upload(user, "a.part")
-    assert (await upload.in_state("failed"))["error_code"] == "archive_damaged"
+    assert (await upload.in_state("failed"))["error_code"] == "upload_gone"
     assert not upload.received("error")
+    await run_commands_of(await named(upload, "upload_gone"), posix)
+    assert await entry_of(upload) is None
 
 
 async def test_an_archive_that_keeps_losing_a_body_fails_the_file(posix, user, tmp_path):

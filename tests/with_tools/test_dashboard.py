@@ -66,6 +66,7 @@ async def test_the_overview_follows_the_node_without_a_reload(posix, page):
         await running.send("ingest")
         await expect(page.locator(".job")).to_contain_text("left")
         await expect(page.locator(".step.down")).to_contain_text("no consumer")
+        await expect(page.locator(".workers .down")).to_have_text("verify: not running")
         await expect(page.locator(".cause").last).to_contain_text("Start sda-verify")
         await photograph(page, "overview")
         assert float(await page.locator("progress").get_attribute("value")) > 0
@@ -107,12 +108,32 @@ async def test_a_hostile_name_is_text_on_every_page_and_the_buttons_work(posix, 
     await expect(page.locator("h2 .badge")).to_have_text("cancelled")
 
 
-async def test_logging_out_ends_the_session(page):
+async def test_logging_out_ends_the_session_and_a_login_leads_to_the_page_that_was_wanted(posix, page):
     await page.get_by_role("button", name="Log out").click()
     assert "default-src 'none'" in (await page.goto("/files")).headers["content-security-policy"]
     await page.get_by_label("Token").fill("wrong")
     await page.get_by_role("button", name="Log in").click()
     await expect(page.locator("main .alert")).to_contain_text("unknown or has been revoked")
+    await page.get_by_label("Token").fill((posix.node.path / "token").read_text())
+    await page.get_by_role("button", name="Log in").click()
+    await expect(page.locator("h2")).to_have_text("Files")
+
+
+async def test_a_page_says_that_it_is_stale_while_the_api_hangs(posix, page):
+    await expect(page.locator(".pipeline")).to_be_visible()
+    with posix.frozen("api"):
+        await expect(page.locator("#stale")).to_be_visible()
+    await expect(page.locator("#stale")).to_be_hidden()
+
+
+async def test_the_pages_fit_a_phone(posix, page, user):
+    file_id = (await (await posix.upload(user, "cohort-a/sample-01.cram.c4gh")).ready())["id"]
+    await page.set_viewport_size({"width": 375, "height": 700})
+    for name, path in {"overview": "/", "stuck": "/stuck", "files": "/files", "file": f"/files/{file_id}"}.items():
+        await page.goto(path)
+        await photograph(page, f"phone-{name}")
+        overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+        assert await page.locator("html, section").evaluate_all(overflowing) == 0, path
 
 
 async def test_datasets_damage_jobs_and_sources_are_shown(posix, page, user, dataset, tmp_path):

@@ -24,7 +24,10 @@ groups:
           summary: "Nobody consumes the queue {{ $labels.queue }}"
           runbook: docs/runbook.md#a-daemon-is-down
       - alert: SdaDaemonGone
-        expr: max by (daemon) (max_over_time(sda_workers[1d])) unless max by (daemon) (sda_workers)
+        # The janitor counts the workers, so without it nothing is known of them.
+        expr: >-
+          (max by (daemon) (max_over_time(sda_workers[1d])) unless max by (daemon) (sda_workers))
+          and on () count(sda_workers) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -1,5 +1,8 @@
 {{- $labels := .Values.monitoring.labels }}
 {{- $metrics := dict "root" . "name" "metrics" "labels" $labels }}
+{{- /* Only this namespace's metrics, or a healthy test node would hide the faults of the real one. */}}
+{{- $metric := `(sda_\w+)(?:\{([^}]*)\})?` }}
+{{- $ours := printf "${1}{namespace='%s',${2}}" .Release.Namespace }}
 {{- if .Values.monitoring.serviceMonitor }}
 apiVersion: v1
 kind: Service
@@ -25,9 +28,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "sda.metadata" (dict "root" . "name" "alerts" "labels" $labels) | nindent 2 }}
-{{- /* Only this namespace's metrics, or a healthy test node would hide the faults of the real one. */}}
-{{- $ours := printf "${1}{namespace=%q,${2}}" .Release.Namespace }}
-spec: {{- regexReplaceAll `(sda_\w+)(?:\{([^}]*)\})?` (.Files.Get "monitoring/alerts.yaml") $ours | nindent 2 }}
+spec: {{- regexReplaceAll $metric (.Files.Get "monitoring/alerts.yaml") $ours | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
@@ -35,6 +36,8 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "sda.metadata" (dict "root" . "name" "dashboard" "labels" (merge (dict "grafana_dashboard" "1") $labels)) | nindent 2 }}
+{{- $dashboard := regexReplaceAll $metric (.Files.Get "monitoring/grafana.json") $ours | fromJson }}
+{{- $own := dict "uid" (printf "fega-sda-%s" .Release.Namespace | trunc 40) "title" (printf "FEGA node in %s" .Release.Namespace) }}
 data:
-  fega-sda.json: {{ .Files.Get "monitoring/grafana.json" | quote }}
+  fega-sda.json: {{ merge $own $dashboard | toJson | quote }}
 {{- end }}

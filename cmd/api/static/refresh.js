@@ -4,11 +4,12 @@ async function refresh() {
   if (!main) return;
   const busy = () => document.hidden || main.querySelector("details[open]") || !getSelection().isCollapsed;
   if (!busy()) {
-    const response = await fetch(location.href).catch(() => null);
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(10000) }).catch(() => null);
     if (response?.redirected) return location.assign(response.url);
-    document.getElementById("stale").hidden = Boolean(response?.ok);
-    if (response?.ok) {
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+    const text = response?.ok && await response.text().catch(() => null);
+    document.getElementById("stale").hidden = Boolean(text);
+    if (text) {
+      const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("main");
       if (!busy() && !fresh.isEqualNode(main)) main.replaceWith(fresh);
     }
   }

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sda.commands.options import Json, Limit, Offset, Reference, page_size
+from sda_common.errors import ERROR_CODES
 from sda_common.states import State
 
 if TYPE_CHECKING:
@@ -14,7 +15,9 @@ app = typer.Typer(name="files", help="Files and their history.")
 InState = Annotated[State | None, typer.Option("--state", case_sensitive=False, help="Only files in this state.")]
 OfUser = Annotated[str | None, typer.Option("--user", help="Only this user's files.")]
 InPath = Annotated[str | None, typer.Option("--path", help="Only files whose inbox path holds this text.")]
-WithError = Annotated[str | None, typer.Option("--error", help="Only files with this error code.")]
+WithError = Annotated[
+    str | None, typer.Option("--error", autocompletion=lambda: ERROR_CODES, help="Only files with this error code.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 References = Annotated[
     list[str] | None,
@@ -75,7 +78,8 @@ def cancel(
 ) -> None:
     """Cancel files for good, and remove their bodies. Central EGA is not told.
 
-    A filter picks ready files only with --state ready. A file with an accession ID keeps its body for a grace period.
+    A ready file is cancelled only by its name or with --state ready, never from a pipe. It keeps its body for a grace
+    period.
     """
     _act("cancel", references, _filter(state, user, path, error), dry_run, json)
 
@@ -94,32 +98,31 @@ def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: b
     filtered = wanted != lookup.Filter()
     if references and filtered:
         raise typer.BadParameter("give either files or a filter, not both")
-    if references == ["-"] or not (references or filtered or sys.stdin.isatty()):
-        references = _listed_in(sys.stdin.buffer.read(), spare_ready=action == "cancel")
+    if piped := references == ["-"] or not (references or filtered or sys.stdin.isatty()):
+        references = _listed_in(sys.stdin.buffer.read())
 
     async def act(node: session.Session) -> list[actions.Outcome]:
         database = await node.database()
         if references is None:
             chosen = await actions.select(database, wanted)
         else:
-            chosen = [await lookup.find(database, node.layout, reference) for reference in references]
+            chosen = await actions.named(database, node.layout, references)
         if action == "retry":
             return await actions.retry(database, chosen, session.actor(), dry_run=dry_run)
-        return await actions.cancel(database, chosen, session.actor(), CancelSettings.load().grace, dry_run=dry_run)
+        grace = CancelSettings.load().grace
+        return await actions.cancel(database, chosen, session.actor(), grace, dry_run=dry_run, spare_ready=piped)
 
     output.report(session.run(act), json, views.print_outcomes)
+    if action == "cancel" and filtered and not (wanted.state or json):
+        output.say("Ready files are left out. They take --state ready.", "dim")
 
 
-def _listed_in(data: bytes, *, spare_ready: bool) -> list[str]:
+def _listed_in(data: bytes) -> list[str]:
     import json
 
     try:
         listed = json.loads(data)
-        files = [file for file in (listed if isinstance(listed, list) else [listed]) if file["id"]]
-        # A ready file can be stuck, over a late answer or a second ID, and that is no reason to cancel it.
-        return [
-            str(file["id"]) for file in files if not (spare_ready and file.get("cause") and file["state"] == "ready")
-        ]
+        return [str(file["id"]) for file in (listed if isinstance(listed, list) else [listed]) if file["id"]]
     except (ValueError, TypeError, KeyError):
         raise typer.BadParameter(
             "name files, give a filter, or pipe in the output of `sda files list --json`"

@@ -35,9 +35,10 @@ def up(
 
     from sda import session
     from sda.local import node
+    from sda_common.messaging.queues import DAEMONS
 
-    if unknown := set(without or ()) - set(node.DAEMONS):
-        raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(node.DAEMONS)}", param_hint="--without")
+    if unknown := set(without or ()) - set(DAEMONS):
+        raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(DAEMONS)}", param_hint="--without")
     kinds = {name: str(kind) for name, kind in {"inbox": inbox or storage, "archive": storage}.items() if kind}
     kinds |= {"backup": "posix"} if backup else {}
     options = node.Options(kinds, central == Central.STAND_IN, without or (), replicas, tls)

@@ -33,5 +33,5 @@ def stuck(
     if json:
         output.print_json([file for group in groups for file in group.files])
     else:
-        views.print_stuck(groups, offset)
+        views.print_stuck(groups, offset, cause)
     raise typer.Exit(1 if groups else 0)

@@ -1,5 +1,6 @@
 """`sda doctor`: checks each thing that a node needs, and names the fix for each fault."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,23 +11,34 @@ from sda.doctor.findings import Check, Finding, run_check
 from sda.output import console, table
 from sda.session import Session
 
-_CHECKS: dict[str, Check] = {
-    "settings": node.settings,
-    "schema": database.schema,
-    "database rights": database.rights,
-    "queues": broker.queues_exist,
-    "topology": broker.topology_is_whole,
-    "broker rights": broker.rights,
-    "link": broker.link,
-    "keys": node.keys,
-    **{name: partial(node.storage, name) for name in ("inbox", "archive", "backup", "catalog")},
-    "workers": node.workers,
+_POSTGRES = "Start PostgreSQL, or correct SDA_DATABASE_URL."
+_RABBITMQ = "Start RabbitMQ with its management plugin, or correct the SDA_BROKER_* settings."
+_STORAGE = "Mount the volume or start the S3 server, or correct the SDA_{}_* settings."
+
+# Each check, with the fix if what it looks at is away.
+_CHECKS: dict[str, tuple[Check, str]] = {
+    "settings": (node.settings, ""),
+    "schema": (database.schema, _POSTGRES),
+    "database rights": (database.rights, _POSTGRES),
+    "queues": (broker.queues_exist, _RABBITMQ),
+    "topology": (broker.topology_is_whole, _RABBITMQ),
+    "broker rights": (broker.rights, _RABBITMQ),
+    "link": (broker.link, _RABBITMQ),
+    "keys": (node.keys, _POSTGRES),
+    **{
+        name: (partial(node.storage, name), _STORAGE.format(name.upper()))
+        for name in ("inbox", "archive", "backup", "catalog")
+    },
+    "workers": (node.daemons, _POSTGRES),
+    "notifications": (node.notifications, _POSTGRES),
 }
-_COLOURS = {"ok": "green", "fault": "red", "skipped": "dim"}
+_COLOURS = {"ok": "green", "note": "yellow", "fault": "red", "skipped": "dim"}
 
 
 async def examine(session: Session) -> list[Finding]:
-    return [finding for name, check in _CHECKS.items() for finding in await run_check(name, check, session)]
+    """All at once, so that a server that hangs is waited for only once."""
+    results = await asyncio.gather(*(run_check(name, *check, session) for name, check in _CHECKS.items()))
+    return [finding for findings in results for finding in findings]
 
 
 def print_findings(findings: Sequence[Finding]) -> None:

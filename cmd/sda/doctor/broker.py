@@ -9,13 +9,16 @@ from sda_common.messaging.broker import BrokerSettings
 from sda_common.messaging.management import Management
 
 _APPLY = "Run `sda broker apply`."
+_NO_QUEUE = "NOT_FOUND"
 
 
 async def queues_exist(session: Session) -> list[Flaw]:
     error = (await session.survey()).broker_error
     if not error:
         return []
-    return [Flaw(error, _APPLY if "NOT_FOUND" in error else "Start RabbitMQ, or correct the SDA_BROKER_* settings.")]
+    if error.startswith("SDA_"):
+        return [Flaw(error, "Correct the setting that it names.")]
+    return [Flaw(error, _APPLY if _NO_QUEUE in error else "Start RabbitMQ, or correct SDA_BROKER_URL.")]
 
 
 async def topology_is_whole(session: Session) -> list[Flaw]:
@@ -39,7 +42,7 @@ async def rights(session: Session) -> list[Flaw]:
     flaws = []
     for kind in ("permissions", "topic_permissions"):
         given = {each["user"]: each for each in await _ask(session, f"vhosts/{{vhost}}/{kind.replace('_', '-')}")}
-        for daemon in topology.DAEMONS:
+        for daemon in queues.DAEMONS:
             [wanted] = topology.permissions(daemon)[kind]
             if (user := wanted["user"]) in given and wanted != given[user] | {"vhost": wanted["vhost"]}:
                 flaws.append(Flaw(f"The {kind.replace('_', ' ')} of {user} are not the shipped ones.", _APPLY))
@@ -67,4 +70,6 @@ async def _ask(session: Session, path: str) -> Any:
     except Outage as outage:
         if not settings.management_url or "Not administrator" in str(outage):
             raise Skipped(str(outage)) from outage
+        if (error := (await session.survey()).broker_error) and _NO_QUEUE not in error:
+            raise Skipped("the broker cannot be used") from outage
         raise

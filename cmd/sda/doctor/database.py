@@ -1,10 +1,9 @@
 import asyncpg
 
-from sda.doctor.findings import Flaw, Skipped
+from sda.doctor.findings import Flaw, Skipped, database_or_skip
 from sda.provisioning.database import grant
 from sda.session import Session
 from sda_common.database.connection import Sql
-from sda_common.errors import SdaError
 
 _OWNS = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'files'::regclass"
 _GRANTED = r"""
@@ -48,8 +47,6 @@ async def rights(session: Session) -> list[Flaw]:
         ]
 
     try:
-        return await (await session.database()).run(compare)
-    except SdaError as error:
-        raise Skipped("the database cannot be used") from error
+        return await (await database_or_skip(session)).run(compare)
     except asyncpg.InsufficientPrivilegeError as error:
         return [Flaw(f"A daemon's role is missing: {error.args[0]}", "Run `sda db migrate` with CREATEROLE.")]

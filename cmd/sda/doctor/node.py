@@ -1,12 +1,12 @@
 import difflib
 import os
+from collections import defaultdict
 from contextlib import suppress
 from importlib import resources
 
 import asyncpg
 
-from sda import topology
-from sda.doctor.findings import Flaw, Skipped
+from sda.doctor.findings import Flaw, Skipped, database_or_skip
 from sda.public_keys import PublicKeySettings, read_public_key
 from sda.session import Session
 from sda_common.concurrency import in_thread
@@ -14,15 +14,13 @@ from sda_common.crypt4gh.header import DATA_KEY_SIZE, OpenHeader
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database.files import CancelSettings
 from sda_common.errors import Failure, SdaError
-from sda_common.operations import status
+from sda_common.operations import status, workers
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.settings import DaemonSettings
 from sda_common.storage import OPTIONAL, has_storage
 from sda_common.storage.base import Missing
 from sda_common.storage.layout import InboxLayout, body_key
 
-_OPTIONAL_DAEMONS = ("inbox", "api", "notify", "collector")
-_FINE = (None, "daemon: draining")  # as old workers are after an upgrade
 _OLDEST_AND_NEWEST = """
     (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
     UNION (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since DESC LIMIT 1)
@@ -72,18 +70,40 @@ async def storage(name: str, session: Session) -> list[Flaw]:
             try:
                 await in_thread(found.stat, body_key(file_id))
             except Missing:
-                fix = "Check that SDA_ARCHIVE_LOCATION is this database's archive. If it is, run `sda fixity check`."
+                fix = (
+                    f"Check that SDA_ARCHIVE_LOCATION is this database's archive. If so: `sda fixity check {file_id}`."
+                )
                 return [Flaw(f"The body of the ready file {file_id} is missing.", fix)]
     return []
 
 
-async def workers(session: Session) -> list[Flaw]:
-    try:
-        live = await status.workers(await session.database())
-    except SdaError as error:
-        raise Skipped("the database cannot be used") from error
-    absent = set(topology.DAEMONS) - {worker.daemon for worker in live} - set(_OPTIONAL_DAEMONS)
+async def daemons(session: Session) -> list[Flaw]:
+    live, hindered = await workers.live(await database_or_skip(session)), defaultdict(list)
+    for worker in live:
+        if worker.waiting_for and worker.is_hindered:
+            hindered[worker.waiting_for.partition(":")[0]].append(worker)
     return [
-        *(Flaw(f"No sda-{daemon} is running.", f"Start sda-{daemon}.") for daemon in sorted(absent)),
-        *(Flaw(f"{w.name} waits for {w.waiting_for}", "Bring that back.") for w in live if w.waiting_for not in _FINE),
+        *(
+            Flaw(
+                f"No sda-{each.daemon} reports to the database, so {each.consequence}.",
+                f"Start sda-{each.daemon}. If it is running, its log says what it lacks.",
+                "note" if each.optional else "fault",
+            )
+            for each in workers.absent(live)
+        ),
+        *(
+            Flaw(
+                f"{', '.join(worker.name for worker in those)} cannot use the {those[0].waiting_for}",
+                f"Bring the {needed} back, or correct their SDA_{needed.upper()}_* settings.",
+            )
+            for needed, those in hindered.items()
+        ),
+    ]
+
+
+async def notifications(session: Session) -> list[Flaw]:
+    fix = "Bring its receiver back, or correct it in SDA_NOTIFY_SUBSCRIBERS_FILE."
+    return [
+        Flaw(f"{each.subscriber} cannot be notified: {each.trouble} ({each.waiting:,} waiting)", fix)
+        for each in await status.unnotified(await database_or_skip(session))
     ]

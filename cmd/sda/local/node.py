@@ -15,7 +15,6 @@ from typing import TypeVar
 import aiohttp
 from crypt4gh.keys import c4gh
 
-from sda import topology
 from sda.local import installer, sftp
 from sda.local.certificates import Authority
 from sda.local.home import HOST, Home, write_private
@@ -27,6 +26,7 @@ from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, describe
 from sda_common.messaging.broker import Broker, BrokerSettings
+from sda_common.messaging.queues import DAEMONS
 from sda_common.operations import tokens
 from sda_common.operations.lookup import NotFound
 from sda_common.settings import Settings
@@ -37,7 +37,6 @@ from sda_common.storage.volume import MARKER
 
 S = TypeVar("S", bound=Settings)
 
-DAEMONS = topology.DAEMONS
 SERVERS = ("postgres", "rabbitmq", "minio", "minio-tls", "epmd")
 STORAGES = ("inbox", "archive", "catalog")
 

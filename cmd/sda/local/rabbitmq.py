@@ -8,6 +8,7 @@ from sda import topology
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
 from sda.topology import Definitions
+from sda_common.messaging import queues
 
 CENTRAL = "central"
 LINK_USER = "fega"
@@ -100,8 +101,8 @@ class RabbitMq:
             self.surroundings(),
             topology.shipped(),
             topology.link(self.link_url, TO_FEGA, CENTRAL_EXCHANGE),
-            *(topology.daemon_user(daemon, self.password(f"sda_{daemon}")) for daemon in topology.DAEMONS),
-            *map(topology.permissions, topology.DAEMONS),
+            *(topology.daemon_user(daemon, self.password(f"sda_{daemon}")) for daemon in queues.DAEMONS),
+            *map(topology.permissions, queues.DAEMONS),
             {"permissions": [{"user": OWNER, "vhost": topology.VHOST, **_EVERYTHING}]},
         )
 

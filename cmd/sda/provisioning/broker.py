@@ -7,6 +7,7 @@ from tenacity import retry, retry_if_exception_message, stop_after_attempt, wait
 from sda import topology
 from sda.provisioning.logins import LoginSettings
 from sda_common.errors import SettingError
+from sda_common.messaging import queues
 from sda_common.messaging.broker import BrokerSettings
 from sda_common.messaging.management import Management
 from sda_common.settings import Settings
@@ -41,7 +42,7 @@ async def apply_to_broker(environment: Mapping[str, str]) -> dict[str, int]:
     )
     passwords = LoginSettings.load(environment=environment).passwords("broker")
     users = {user["name"] for user in await management.request("users")}
-    daemons = [daemon for daemon in topology.DAEMONS if daemon in passwords or f"sda_{daemon}" in users]
+    daemons = [daemon for daemon in queues.DAEMONS if daemon in passwords or f"sda_{daemon}" in users]
     definitions = topology.merged(
         topology.shipped(),
         *(topology.daemon_user(daemon, password) for daemon, password in passwords.items()),
