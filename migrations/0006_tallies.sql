@@ -6,6 +6,8 @@ CREATE TABLE tallies (
     files       bigint NOT NULL
 );
 
+ALTER TABLE tallies REPLICA IDENTITY FULL;  -- or logical replication would refuse the janitor's DELETE
+
 CREATE FUNCTION tally() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 BEGIN
     IF (NEW.state, NEW.backup_copy) IS DISTINCT FROM (OLD.state, OLD.backup_copy) THEN

@@ -22,6 +22,7 @@ console = Console(highlight=False, markup=False, emoji=False)
 if not console.is_terminal:
     console.width = 10_000  # a pipe gets whole lines
 
+_WIDE = 120
 _COLOURS = {
     **dict.fromkeys(["ready", "good", "released", "ok"], "green"),
     **dict.fromkeys(["rejected", "refused"], "yellow"),
@@ -96,10 +97,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    if rows:
+    """On a terminal where a column of IDs would leave little room for the rest, each row gets lines of its own."""
+    if not rows:
+        say(if_empty)
+    elif console.width >= _WIDE or not any(isinstance(value, UUID) for value in rows[0]):
         console.print(table(headings, rows))
     else:
-        say(if_empty)
+        for row in rows:
+            console.print(facts(dict(zip(headings, row, strict=True))), "")
 
 
 def facts(values: Mapping[str, object]) -> Table:

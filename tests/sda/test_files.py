@@ -1,3 +1,8 @@
+from uuid import uuid4
+
+import pytest
+
+from sda import output
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums
 
@@ -66,3 +71,12 @@ async def test_every_character_of_a_path_filter_stands_for_itself(posix, user):
     for part, name in {"a_b": "a_b", "%": "a%b", "a\\": "a\\b", "Xb": "aXb", "åäö": "åäö"}.items():
         listed = (await posix.sda("files", "list", "--user", user, "--path", part, "--json")).json
         assert [file["filepath"] for file in listed] == [name]
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_an_id_stays_whole_on_a_narrow_terminal(monkeypatch, width):
+    monkeypatch.setattr(output.console, "width", width)
+    with output.console.capture() as printed:
+        output.print_table(["ID", "User", "Path"], [(file_id := uuid4(), "u" * 50, "p" * 200)], "")
+    assert str(file_id) in printed.get()
+    assert printed.get().count("p") == 200

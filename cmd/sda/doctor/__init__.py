@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from rich.text import Text
-
 from sda.doctor import broker, database, node
 from sda.doctor.findings import Check, Finding, run_check
-from sda.output import console, table
+from sda.output import say
 from sda.session import Session
 
 _POSTGRES = "Start PostgreSQL, or correct SDA_DATABASE_URL."
@@ -42,5 +40,8 @@ async def examine(session: Session) -> list[Finding]:
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
-    rows = ((each.check, Text(each.result, _COLOURS[each.result]), each.detail, each.fix) for each in findings)
-    console.print(table(["Check", "Result", "Detail", "Fix"], rows))
+    width = max(map(len, _CHECKS))
+    for each in findings:
+        say(f"{each.check:{width}}  {each.result}" + (f": {each.detail}" if each.detail else ""), _COLOURS[each.result])
+        if each.fix:
+            say(f"{'':{width}}  Fix: {each.fix}", "cyan")
