@@ -160,8 +160,7 @@ async def test_the_chart_installs_a_node_that_takes_a_file_to_ready(helm, site):
     async with aiohttp.request("GET", kubelet.url("api", "api") + "/login", raise_for_status=True) as page:
         assert "Log in" in await page.text()
 
-    results = [line.split("  ") for line in (await kubelet.run_to_end("doctor")).splitlines()]
-    assert [cells[0].strip() for cells in results if "skipped" in map(str.strip, cells)] == ["keys"]
+    assert re.findall(r"(?m)^(.*?) +skipped", await kubelet.run_to_end("doctor")) == ["keys"]
 
     for name in DAEMONS:
         connections = psutil.Process(int((site.home.path / "pids" / name).read_text())).net_connections()
