@@ -26,6 +26,7 @@ GRANT INSERT (file_id, event, detail, correlation_id) ON events
 GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
 GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_renewed, claim_progress, claim_progressed)
     ON files TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
+GRANT SELECT ON inbox_entries, subscribers, notifications TO sda_janitor, sda_api;
 GRANT SELECT ON dataset_files TO sda_ingest, sda_janitor, sda_api;
 GRANT SELECT, UPDATE (daemon, error), DELETE ON wanted_checks TO sda_verify, sda_janitor;
 GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify, sda_collector;
@@ -65,14 +66,13 @@ GRANT DELETE ON journal, outbox TO sda_janitor;
 GRANT SELECT, DELETE ON suspects TO sda_janitor;
 
 GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
-GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version, trigger_id) ON files TO sda_api;
-GRANT UPDATE (applied, file_id) ON journal TO sda_api;
+GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
+GRANT UPDATE (applied) ON journal TO sda_api;
 GRANT SELECT, INSERT ON actions, jobs, runs TO sda_api;
 GRANT SELECT ON sources, manifests, run_manifests TO sda_api;
 GRANT SELECT ON tokens, datasets, catalogs, job_entries, tallies TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 
-GRANT SELECT ON subscribers, notifications TO sda_janitor, sda_api;
 GRANT SELECT ON events, files TO sda_notify;
 GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify;
 

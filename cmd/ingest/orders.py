@@ -6,7 +6,9 @@ a prompt: whoever gets one applies every order for that path which the journal h
 
 import json
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
+
+from asyncpg import Record
 
 from sda_common.concurrency import in_thread
 from sda_common.database import files
@@ -23,12 +25,13 @@ _PATH = """
     ) FROM journal AS entry WHERE id = $1 AND type IN ('ingest', 'cancel')
 """
 _PENDING = """
-    SELECT id, type, body, correlation_id, applied, file_id FROM journal
+    SELECT id, received_at, type, body, correlation_id, applied, file_id FROM journal
     WHERE inbox_path = $1 AND type IN ('ingest', 'cancel') AND (id = $2 OR id < $2 AND NOT applied)
     ORDER BY id
 """
 # Rejections that say nothing of the upload's bytes, so a repeated order deserves another look.
 _MAY_HAVE_PASSED = [each.code for each in (UploadProblem.CHANGED, UploadProblem.NOT_FOUND, UploadProblem.WRONG_KEY)]
+_APPLIED = "UPDATE journal SET applied = true, file_id = $2 WHERE id = $1"
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,13 @@ class Orders:
             for entry in await sql.fetch(_PENDING, path, journal_id):
                 file_id = entry["file_id"]
                 if not entry["applied"]:
-                    fields, correlation_id = json.loads(entry["body"]), entry["correlation_id"]
+                    fields = json.loads(entry["body"])
                     if entry["type"] == "ingest":
-                        file = await at_path.submit(Ingest.model_validate(fields), entry["id"], correlation_id)
+                        file = await at_path.submit(Ingest.model_validate(fields), entry)
                     else:
-                        file = await at_path.cancel(Cancel.model_validate(fields), correlation_id)
+                        file = await at_path.cancel(Cancel.model_validate(fields), entry["correlation_id"])
                     file_id = file.id if file else None
-                    await files.tie_order(sql, entry["id"], file_id)
+                    await sql.execute(_APPLIED, entry["id"], file_id)
             return next((file for file in at_path.files if file.id == file_id), None)
 
         return await self.database.transact(apply)
@@ -85,8 +88,9 @@ class _Path:
     def version(self) -> str | None:
         return self.upload.version if self.upload else None
 
-    async def submit(self, order: Ingest, journal_id: int, correlation_id: str) -> File | None:
-        file = self._upload_meant_by(order.encrypted_checksums)
+    async def submit(self, order: Ingest, entry: Record) -> File | None:
+        journal_id, correlation_id = entry["id"], entry["correlation_id"]
+        file = self._upload_meant_by(order.encrypted_checksums, entry["received_at"])
         if file and file.state != State.UPLOADED and not (self.upload and file.error_code in _MAY_HAVE_PASSED):
             await files.note(self.sql, file.id, "triggered again", None, correlation_id)
             spelling = {"username": order.user, "filepath": order.filepath}
@@ -124,9 +128,14 @@ class _Path:
             await files.note(self.sql, file.id, "cancel refused", str(refusal), correlation_id)
             return file
 
-    def _upload_meant_by(self, checksums: Checksums) -> File | None:
+    def _upload_meant_by(self, checksums: Checksums, received_at: datetime) -> File | None:
         """The file that an ingest order is about, or None if it is about a new upload."""
-        alive = [file for file in self.files if file.state != State.CANCELLED]
+        # An order that was still queued when an operator cancelled its file must not bring the upload back.
+        alive = [
+            file
+            for file in self.files
+            if file.state != State.CANCELLED or (file.reason == files.BY_AN_OPERATOR and file.state_since > received_at)
+        ]
         for file in alive:
             if file.state != State.REJECTED and checksums.confirms(file.encrypted):
                 return file

@@ -56,7 +56,11 @@ class NotifySettings(Settings):
 
     subscribers_file: FilePath | None = Field(None, description="The YAML file that lists the subscribers.")
     gather_seconds: float = Field(60, gt=0, description="How long outcomes must have paused before an e-mail is sent.")
-    retry_seconds: float = Field(5, gt=0, description="The first wait after a failure. It doubles up to 64 times that.")
+    retry_seconds: float = Field(
+        5,
+        gt=0,
+        description="The first wait after a failure. It doubles up to 64 times that while the receiver is away.",
+    )
     give_up_hours: float = Field(72, gt=0, le=10**5, description="How long a notification is tried.")
 
     def read_subscribers(self) -> dict[str, Subscriber]:

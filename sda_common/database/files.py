@@ -106,7 +106,14 @@ MESSAGES_OF_FILE = """(file_id = $1 OR journal_id = ANY (ARRAY(
 )))"""
 """Picks the outbox rows of the file $1."""
 
-_CLOSE_DEAD_LETTERS = f"UPDATE outbox SET status = 'handled' WHERE status = 'dead' AND {MESSAGES_OF_FILE}"
+IS_OPEN_ORDER = "EXISTS (SELECT FROM journal WHERE id = journal_id AND type IN ('ingest', 'cancel') AND NOT applied)"
+"""Of an outbox row. Until ingest has applied it, nobody knows which of its path's files it is about."""
+
+BY_AN_OPERATOR = "An operator cancelled the file."
+
+_CLOSE_DEAD_LETTERS = f"""
+    UPDATE outbox SET status = 'handled' WHERE status = 'dead' AND {MESSAGES_OF_FILE} AND NOT {IS_OPEN_ORDER}
+"""
 
 
 class InDataset(SdaError):
@@ -219,11 +226,6 @@ async def note(sql: Sql, file_id: UUID, event: str, detail: str | None, correlat
     """Log something that happened to a file without changing its state."""
     query = "INSERT INTO events (file_id, event, detail, correlation_id) VALUES ($1, $2, $3, $4)"
     await sql.execute(query, file_id, event, detail, correlation_id)
-
-
-async def tie_order(sql: Sql, journal_id: int, file_id: UUID | None) -> None:
-    """Record that an ingest or cancel message has had its effect, and on which file."""
-    await sql.execute("UPDATE journal SET applied = true, file_id = $2 WHERE id = $1", journal_id, file_id)
 
 
 async def header_of(sql: Sql, file: File) -> bytes | None:

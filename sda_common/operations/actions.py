@@ -1,14 +1,12 @@
 """Retrying and cancelling files. Each file is changed in a transaction of its own, which records who did it."""
 
-import json
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
-from sda_common.database.files import MESSAGES_OF_FILE, File
+from sda_common.database.files import IS_OPEN_ORDER, MESSAGES_OF_FILE, File
 from sda_common.errors import NodeProblem, SdaError
-from sda_common.messaging.messages import Ingest
 from sda_common.operations import action_log, lookup
 from sda_common.operations.lookup import FileView, Filter
 from sda_common.states import State
@@ -26,17 +24,19 @@ _SEND_AGAIN = f"""
     ))
     RETURNING routing_key
 """
-# The message that takes their place starts with all its attempts. An accession or a cancel has no replacement.
+# The message that takes their place starts with all its attempts. Nothing replaces an accession or an open order.
 _REVIVE_DEAD_LETTERS = f"""
     UPDATE outbox
-    SET status = CASE WHEN routing_key IN ('accession', 'cancel') THEN 'unsent' ELSE 'handled' END::message_status,
-        attempts = 0, due_at = now(), error_code = NULL
+    SET attempts = 0, due_at = now(), error_code = NULL,
+        status = CASE WHEN routing_key = 'accession' OR {IS_OPEN_ORDER} THEN 'unsent' ELSE 'handled' END::message_status
     WHERE status = 'dead' AND error_code NOT LIKE 'accession%' AND {MESSAGES_OF_FILE}
 """
-_PENDING_ORDERS = """
-    SELECT id, type, body FROM journal WHERE inbox_path = $1 AND type IN ('ingest', 'cancel') AND NOT applied
-    ORDER BY id
-"""
+IS_IN_THE_INBOX = """EXISTS (
+    SELECT FROM inbox_entries WHERE inbox_path = files.inbox_path AND sha256 IN (encrypted_sha256, announced_sha256)
+)"""
+IS_SUPERSEDED = f"""NOT {IS_IN_THE_INBOX} AND EXISTS (
+    SELECT FROM files AS newer WHERE newer.inbox_path = files.inbox_path AND newer.created_at > files.created_at
+)"""
 _NEEDS_THE_INBOX = (NodeProblem.ARCHIVE_DAMAGED.code, NodeProblem.UPLOAD_GONE.code)
 _NEXT_STEP = {State.SUBMITTED: "archive", State.ARCHIVED: "verify", State.VERIFIED: "ask for its accession ID"}
 
@@ -87,24 +87,10 @@ async def cancel(
             raise NothingToDo("it is already cancelled")
         if file.state == State.READY and spare_ready:
             raise NothingToDo("it is ready, and was not chosen as a ready file")
-        await _use_up_triggers(sql, file)
-        await files.cancel(sql, file, "An operator cancelled the file.", grace, file.correlation_id)
+        await files.cancel(sql, file, files.BY_AN_OPERATOR, grace, file.correlation_id)
         return f"cancel, and remove the body in {grace.days} days" if file.accession_id else "cancel"
 
     return [await _act(database, file, "cancel", cancel_one, actor, dry_run) for file in chosen]
-
-
-async def _use_up_triggers(sql: Sql, file: File) -> None:
-    """One that is still queued would bring the cancelled upload back as a new file."""
-    orders = await sql.fetch(_PENDING_ORDERS, file.inbox_path)
-    if {order["type"] for order in orders} == {"ingest", "cancel"}:
-        raise NothingToDo("ingest has yet to apply Central EGA's own trigger and cancel for its path")
-    for order in orders:
-        if order["type"] == "ingest":
-            checksums = Ingest.model_validate(json.loads(order["body"])).encrypted_checksums
-            if checksums.confirms(file.encrypted) or (not checksums and file.state == State.UPLOADED):
-                await files.tie_order(sql, order["id"], file.id)
-                await files.update(sql, file, trigger_id=order["id"])
 
 
 async def resume(sql: Sql, file: File) -> File:
@@ -115,7 +101,7 @@ async def resume(sql: Sql, file: File) -> File:
 
 
 async def _read_again(sql: Sql, file: File, **columns: object) -> File:
-    if (await files.lock_path(sql, file.inbox_path))[0].id != file.id:
+    if await sql.fetchval(f"SELECT {IS_SUPERSEDED} FROM files WHERE id = $1", file.id):
         raise NothingToDo("a newer upload has taken its path")  # which would be rejected for not being this one
     return await files.resubmit(sql, file, **columns)
 

@@ -15,11 +15,13 @@ from sda_common.operations.lookup import NotFound
 from sda_common.states import State
 
 _SHOWN_BYTES = 65536
+_REMEDIES = {problem.code: problem.remedy for problem in NodeProblem}
 
 _SELECT = f"""
     SELECT outbox.id, due_at AS died_at, routing_key AS queue, error_code, reason, attempts, outbox.correlation_id,
         coalesce(outbox.file_id, journal.file_id, (
-            SELECT id FROM files WHERE inbox_path = journal.inbox_path AND state = 'failed' LIMIT 1
+            SELECT id FROM files
+            WHERE type = 'accession' AND inbox_path = journal.inbox_path AND state = 'failed' LIMIT 1
         )) AS file_id, substr(outbox.body, 1, {_SHOWN_BYTES}) AS body
     FROM outbox LEFT JOIN journal ON journal.id = journal_id WHERE status = 'dead'
 """
@@ -52,7 +54,7 @@ class DeadLetter(BaseModel):
     @classmethod
     def of(cls, row: Record) -> "DeadLetter":
         body = None if row["body"] is None else row["body"].decode(errors="backslashreplace")
-        return cls(**dict(row, body=body), remedy=NodeProblem[row["error_code"].upper()].remedy)
+        return cls(**dict(row, body=body), remedy=_REMEDIES.get(row["error_code"], "A newer release knows it."))
 
 
 async def list_letters(database: Database, queue: str | None, limit: int | None, offset: int) -> list[DeadLetter]:
@@ -74,8 +76,9 @@ async def replay(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
         raise SdaError("The message was confidential, so its body was not kept. Ask Central EGA to send it again.")
 
     async def write(sql: Sql) -> None:
+        file = await _record(sql, letter, "replay", actor)
         await sql.execute(_REPLAY, letter.id, queues.sender_of(letter.queue))
-        if (file := await _record(sql, letter, "replay", actor)) and file.state == State.FAILED:
+        if file and file.state == State.FAILED:
             await actions.resume(sql, file)
 
     try:
@@ -90,14 +93,15 @@ async def discard(database: Database, letter_id: UUID, actor: str) -> DeadLetter
     letter = await get(database, letter_id)
 
     async def write(sql: Sql) -> None:
-        await sql.execute(_DISCARD, letter.id)
         await _record(sql, letter, "discard", actor)
+        await sql.execute(_DISCARD, letter.id)
 
     await database.transact(write)
     return letter
 
 
 async def _record(sql: Sql, letter: DeadLetter, action: str, actor: str) -> files.File | None:
+    """Comes first, since everybody locks a file before its messages."""
     await action_log.record(sql, actor, f"{action} dead letter", letter.id)
     file = await files.get(sql, letter.file_id, lock=True) if letter.file_id else None
     if file:

@@ -15,7 +15,7 @@ from sda_common.database.connection import Database
 from sda_common.database.files import File
 from sda_common.errors import NodeProblem, SdaError
 from sda_common.messaging import queues
-from sda_common.operations import lookup, status, workers
+from sda_common.operations import actions, lookup, status, workers
 from sda_common.operations.causes import Cause
 from sda_common.operations.lookup import FileView, Moment
 from sda_common.operations.survey import Survey
@@ -24,6 +24,11 @@ from sda_common.settings import Settings
 from sda_common.states import State
 
 _QUERY = Template((resources.files(__package__) / "stuck.sql").read_text())
+_TESTS = {
+    "is_worked_on": status.IS_WORKED_ON,
+    "is_in_the_inbox": actions.IS_IN_THE_INBOX,
+    "is_superseded": actions.IS_SUPERSEDED,
+}
 _ALL = {"which_messages": "true", "which_files": "true"}
 _ONE = {
     "which_messages": "(outbox.file_id = $1 OR journal_id = ANY (ARRAY(SELECT id FROM journal WHERE inbox_path = $2)))",
@@ -161,7 +166,7 @@ class _Circumstances:
             "causes": [cause.code for cause in Cause],  # the most telling first
         } | page
         places = {name: f"${number}" for number, name in enumerate(values, len(keys) + 1)}
-        query = _QUERY.substitute(places | scope, is_worked_on=status.IS_WORKED_ON)
+        query = _QUERY.substitute(places | scope | _TESTS)
         return await database.fetch(query, *keys, *values.values())
 
     def explain(self, row: Record) -> StuckFile:

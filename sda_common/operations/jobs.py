@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from sda_common.database.connection import Database
 from sda_common.errors import SdaError
 from sda_common.findings import Finding, findings_in
-from sda_common.operations.lookup import NotFound, reason_for_uploader
+from sda_common.operations.lookup import NotFound, hiding_node_problems
 from sda_common.operations.submissions import Submission, Submitted
 
 _STAGE = """coalesce(
@@ -141,8 +141,8 @@ async def entries(
     database: Database, job_id: UUID | None, limit: int | None, offset: int, *, only_failed: bool, for_uploader: bool
 ) -> list[JobEntry]:
     def entry(row: Record) -> JobEntry:
-        reason = reason_for_uploader(row["error_code"], row["reason"]) if for_uploader else row["reason"]
-        return JobEntry(**dict(row, findings=findings_in(row["findings"]), reason=reason))
+        hidden = hiding_node_problems(row["error_code"]) if for_uploader else {}
+        return JobEntry(**dict(row, findings=findings_in(row["findings"]), **hidden))
 
     return [entry(row) for row in await database.fetch(_ENTRIES, job_id, only_failed, limit, offset)]
 

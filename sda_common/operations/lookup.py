@@ -119,7 +119,7 @@ class FileView(BaseModel):
     def for_uploader(self) -> "FileView":
         """Without the node's own troubles."""
         hidden = dict.fromkeys(["archive_copy", "backup_copy", "checked_at", "decrypt_fault"])
-        return FileView(**dict(self) | hidden | {"reason": reason_for_uploader(self.error_code, self.reason)})
+        return FileView(**dict(self) | hidden | hiding_node_problems(self.error_code))
 
     @classmethod
     def of(cls, file: File) -> "FileView":
@@ -128,10 +128,11 @@ class FileView(BaseModel):
         return cls(**vars(file) | shown | {"findings": findings_in(file.findings)})
 
 
-def reason_for_uploader(error_code: str | None, reason: str | None) -> str | None:
+def hiding_node_problems(error_code: str | None) -> dict[str, str | None]:
+    """The fields to replace in what an uploader is shown."""
     if error_code and error_code.upper() not in UploadProblem.__members__:
-        return NOT_THE_UPLOADERS_FAULT
-    return reason
+        return {"error_code": None, "reason": NOT_THE_UPLOADERS_FAULT}
+    return {}
 
 
 class Moment(BaseModel):
@@ -161,13 +162,18 @@ async def find(
     searches += [(_BY_ACCESSION, reference.upper()), (_BY_CORRELATION, reference)]
     for query, key in searches:
         if is_storable(reference) and (found := [File.of(row) for row in await database.fetch(query, key, owner)]):
-            alive = [file for file in found if file.state != State.CANCELLED]
-            if (only_one and len(alive) > 1) or (query == _BY_CORRELATION and len({f.inbox_path for f in found}) > 1):
+            if _are_ambiguous(found, only_one, by_accession=query == _BY_ACCESSION):
                 raise NotFound(f"Several files match {reference}. Name one: {', '.join(str(f.id) for f in found)}")
-            return alive[0] if only_one and alive else found[0]
+            return found[0]
     if re.fullmatch(r"EGAF\d+", reference.upper()):
         raise NotFound(f"No file has been given the accession ID {reference}.")
     raise NotFound(f"No file matches {reference}. Give a UUID, an accession ID, a correlation ID or USER/PATH.")
+
+
+def _are_ambiguous(found: list[File], only_one: bool, *, by_accession: bool) -> bool:
+    if by_accession:
+        return only_one and sum(file.state != State.CANCELLED for file in found) > 1
+    return len({file.id if only_one else file.inbox_path for file in found}) > 1
 
 
 async def list_files(database: Database, wanted: Filter, limit: int | None = None, offset: int = 0) -> list[File]:

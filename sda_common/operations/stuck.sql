@@ -13,7 +13,8 @@ WITH messages AS (
             WHEN routing_key = ANY ($unconsumed) THEN 'no_consumer'
             WHEN routing_key = ANY ($unheard_of) THEN 'worker_silent'
             WHEN error_code = 'mapping_waits' THEN error_code
-            WHEN error_code = 'trigger_missing' AND created_at < now() - $patience::interval THEN error_code
+            WHEN error_code = 'trigger_missing' AND created_at < now() - $patience::interval
+            AND coalesce(newest.state, 'uploaded') = 'uploaded' THEN error_code
             WHEN status = 'unsent' AND error_code = 'unpublished' THEN 'outbox_unsent'
             WHEN status = 'unsent' AND due_at < now() - least($patience, '5 seconds') THEN 'outbox_unsent'
             WHEN status = 'unsent' AND error_code = 'outage' OR routing_key = ANY ($hindered) THEN 'outage'
@@ -27,7 +28,7 @@ WITH messages AS (
             ELSE 'message_lost'
         END AS cause
     FROM outbox LEFT JOIN journal ON journal.id = journal_id LEFT JOIN LATERAL (
-        SELECT id FROM files WHERE outbox.file_id IS NULL AND journal.file_id IS NULL
+        SELECT id, state FROM files WHERE outbox.file_id IS NULL AND journal.file_id IS NULL
         AND inbox_path = journal.inbox_path AND state NOT IN ('cancelled', 'rejected')
         AND (state <> 'ready' OR journal.type <> 'ingest')  -- that may well be about a newer upload
         ORDER BY created_at DESC LIMIT 1
@@ -41,10 +42,8 @@ WITH messages AS (
         claim_expires AS due_at, state_since AS since,
         CASE
             WHEN state = 'failed' THEN CASE
-                WHEN error_code = 'upload_gone' THEN error_code
-                WHEN (body_sha256 IS NULL OR error_code = 'archive_damaged')
-                AND created_at < (SELECT max(created_at) FROM files AS other WHERE other.inbox_path = files.inbox_path)
-                THEN 'upload_gone'
+                WHEN error_code = 'upload_gone' AND NOT $is_in_the_inbox THEN 'upload_gone'
+                WHEN (body_sha256 IS NULL OR error_code = 'archive_damaged') AND $is_superseded THEN 'upload_gone'
                 ELSE 'dead_letter'
             END
             WHEN $is_worked_on

@@ -155,7 +155,7 @@ async def test_a_submitter_is_not_shown_the_nodes_own_troubles(posix, http, subm
     await posix.database.execute(f"UPDATE files SET {failure} WHERE inbox_path = $1", upload.key)
     for path in ("/api/files", f"/api/files/{upload.key}"):
         shown = str((await call(http, "GET", path, submitter))[1])
-        assert ("need do nothing" in shown, "/inner" in shown) == (True, False)
+        assert ("need do nothing" in shown, "/inner" in shown, "exhausted" in shown) == (True, False, False)
     await posix.sda("files", "cancel", upload.key)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 from contextlib import closing
 from types import SimpleNamespace

@@ -14,7 +14,7 @@ from sda_common.operations.lookup import Filter
 from tests.faults.test_crashes import POISONED
 from tests.harness import poisoned_verify
 from tests.harness.journey import Upload
-from tests.harness.uploads import encrypt
+from tests.harness.uploads import checksums, encrypt
 from tests.harness.waiting import eventually
 from tests.interceptor.test_parking import parked
 
@@ -154,18 +154,40 @@ async def test_an_accession_id_that_two_files_share_names_neither_for_an_action(
 
 
 async def test_a_queued_trigger_does_not_bring_a_cancelled_upload_back(posix, user):
-    cancelled, replaced = await posix.announced(user, "cancelled"), await posix.announced(user, "replaced")
-    newer, old_id = posix.new_upload(user, "replaced"), (await replaced.in_state("uploaded"))["id"]
+    uploads = [await posix.announced(user, name) for name in ("with checksum", "without", "verified")]
+    await uploads[2].verified()
     async with posix.without("ingest"):
-        for upload in (cancelled, newer):
-            await upload.send("ingest")
+        for upload, fields in zip(
+            uploads, [{}, {"encrypted_checksums": None}, {"encrypted_checksums": None}], strict=True
+        ):
+            await upload.send("ingest", **fields)
             await eventually(partial(upload.messages, "ingest", "sent"))
-        assert (await posix.sda("files", "cancel", cancelled.key, old_id)).out.count("will cancel") == 2
-        await newer.put()
+        assert (await posix.sda("files", "cancel", "--user", user)).out.count("will cancel") == 3
 
-    await newer.completed()
-    await eventually(partial(cancelled.messages, "ingest", "handled"))
-    assert [row["state"] for row in await cancelled.rows()] == ["cancelled"]
+    for upload in uploads:
+        await upload.until_event("triggered again")
+        assert [row["state"] for row in await upload.rows()] == ["cancelled"]
+    await uploads[0].ready()
+
+
+async def test_a_cancel_leaves_the_trigger_of_a_newer_upload_alone_whether_queued_or_dead(posix, user):
+    old = [await posix.announced(user, name) for name in ("queued", "dead")]
+    ids, (queued, dead) = (
+        [(await each.in_state("uploaded"))["id"] for each in old],
+        [posix.new_upload(user, each.filepath) for each in old],
+    )
+    async with failing(posix, "ingest", "UPDATE (applied) ON journal"):
+        await dead.send("ingest")
+        [letter] = await eventually(lambda: dead.messages("ingest", "dead"))
+    async with posix.without("ingest"):
+        await queued.send("ingest")
+        await eventually(partial(queued.messages, "ingest", "sent"))
+        assert (await posix.sda("files", "cancel", *ids)).out.count("will cancel") == 2
+        for upload in (queued, dead):
+            await upload.put()
+    assert (await posix.sda("dead-letters", "replay", letter["id"])).status == 0
+    for upload in (queued, dead):
+        await upload.completed()
 
 
 @asynccontextmanager
@@ -200,19 +222,23 @@ async def test_retry_uses_the_accession_that_finalize_failed_on(posix, user):
     await upload.expect("completed")
 
 
-async def test_a_failed_file_is_not_read_again_from_a_newer_upload(posix, user):
+async def test_a_failed_file_is_read_again_only_from_its_own_upload(posix, user):
     old = await posix.announced(user)
     async with failing(posix, "ingest", "INSERT ON headers"):
         await old.send("ingest")
         old_id = (await old.in_state("failed"))["id"]
-    await (await posix.upload(user)).ready()
+    await (await posix.announced(user)).ready()
     [letter] = await old.messages("ingest", "dead")
 
     assert "a newer upload has taken its path" in (await posix.sda("files", "retry", old_id)).out
     assert f"sda files cancel {old_id}" in (await posix.sda("dead-letters", "replay", letter["id"])).err
     shown = (await posix.sda("files", "show", old_id, "--json")).json
     assert (shown["state"], shown["cause"], old.received("error")) == ("failed", "upload_gone", [])
-    await posix.sda("files", "cancel", old_id)
+
+    await old.put()
+    await old.expect("inbox", count=2, encrypted_checksums=checksums(old.content, ["sha256"]))
+    assert "will archive" in (await posix.sda("files", "retry", old_id)).out
+    await old.completed()
 
 
 async def test_retry_does_not_drop_a_cancel_that_failed(posix, user):

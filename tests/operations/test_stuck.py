@@ -186,7 +186,11 @@ async def test_an_accession_has_come_and_its_trigger_has_not(posix, user):
     await upload.send("accession")
     await named(upload, "trigger_missing", "--after", "0")
     assert await entry_of(upload) is None
-    await upload.send("ingest")
+    async with posix.without("verify", "finalize"):
+        await upload.send("ingest")
+        await upload.in_state("archived")
+        file, sound = File.of((await upload.rows())[0]), Survey()
+        assert (await diagnosis.report(posix.database, sound, timedelta(), file)).cause != "trigger_missing"
     await upload.expect("completed")
 
 
