@@ -205,6 +205,7 @@ class _Circumstances:
 
 def _remedy(cause: Cause, row: Record, daemon: str) -> str:
     file_id, message_id = row["file_id"], row["message_id"]
+    retry, replay = f"sda files retry {file_id}", f"sda dead-letters replay {message_id}"
     text = cause.remedy if file_id else _WITHOUT_A_FILE.get(cause, cause.remedy)
     if cause is Cause.DEAD_LETTER:
         text = _OF_THE_ERROR.get(row["error_code"], text)
@@ -214,7 +215,5 @@ def _remedy(cause: Cause, row: Record, daemon: str) -> str:
         daemon=daemon,
         queue=row["queue"],
         due=row["due_at"] and f"{row['due_at']:%Y-%m-%d %H:%M:%S} UTC",
-        revive=f"sda files retry {file_id}"
-        if row["state"] == State.FAILED
-        else f"sda dead-letters replay {message_id}",
+        revive=retry if row["state"] == State.FAILED else replay,
     )
