@@ -10,17 +10,12 @@ from uuid import uuid4
 import pytest
 from hypothesis import HealthCheck, settings
 
-from sda.local import home
 from tests.harness.rig import rigged
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-
-# A port is chosen some seconds before it is bound, so nodes that start side by side must choose from different ones.
-WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-home.PORTS = home.PORTS[WORKER % 8 :: 8]
 
 IMPATIENT = {
     "SDA_LOG_LEVEL": "debug",

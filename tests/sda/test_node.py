@@ -1,13 +1,16 @@
 import asyncio
 import os
 import shlex
+import shutil
 import signal
+import socket
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import psutil
 
+from sda.local.home import HOST, Home
 from tests.harness.commands import run
 from tests.harness.waiting import eventually
 
@@ -72,6 +75,20 @@ async def test_a_node_restarts_what_dies_keeps_its_data_and_leaves_nothing_runni
     assert "has its inbox on posix" in (await run("sda", "node", "up", "--dir", folder, "--storage", "s3")).err
     async with node_up(folder, *FEWER, "--without=api", stop=signal.SIGKILL):
         await in_states(env, "ready")
+
+
+def test_a_node_keeps_its_port_unless_another_node_has_chosen_it_or_a_program_has_bound_it(tmp_path):
+    def port_of(name):
+        with closing(Home(tmp_path / name)) as home:
+            return home.port("postgres")
+
+    with closing(Home(tmp_path / "first")) as first:
+        port = first.port("postgres")
+        shutil.copytree(first.path, tmp_path / "second")
+        assert port_of("second") != port
+    assert port_of("first") == port
+    with socket.create_server((HOST, port)):
+        assert port_of("first") != port
 
 
 async def test_the_demo_takes_plain_files_to_ready_and_proves_the_export(tmp_path):

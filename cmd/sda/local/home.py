@@ -19,7 +19,6 @@ from sda_common.errors import SdaError
 
 HOST = "127.0.0.1"
 PORTS = range(20_000, 32_000)  # below those that the kernel hands to clients, which could take one during a restart
-_CHOSEN: set[int] = set()  # by any node of this process, which may not have bound it yet
 
 
 class Credentials(NamedTuple):
@@ -48,13 +47,12 @@ class Home:
             raise SdaError(f"A node is already running in {self.path}.") from None
         self._file = self.path / "node.json"
         self.memory = Memory.model_validate_json(self._file.read_bytes()) if self._file.exists() else Memory()
-        self.memory.ports = {name: port for name, port in self.memory.ports.items() if _is_free(port)}
+        self.memory.ports = {name: port for name, port in self.memory.ports.items() if self._reserve(port)}
 
     def port(self, name: str) -> int:
         while name not in self.memory.ports:
             port = random.SystemRandom().choice(PORTS)
-            if port not in {*_CHOSEN, *self.memory.ports.values()} and _is_free(port):
-                _CHOSEN.add(port)
+            if self._reserve(port):
                 self.memory.ports[name] = port
                 self.save()
         return self.memory.ports[name]
@@ -76,6 +74,19 @@ class Home:
     def close(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
+
+    def _reserve(self, port: int) -> bool:
+        """A port is unbound while its server starts or restarts, so an abstract socket keeps other nodes off it."""
+        with socket.socket(socket.AF_UNIX) as reservation:
+            try:
+                reservation.bind(f"\0fega-sda port {port}")
+                socket.create_server((HOST, port)).close()
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                return False
+            self._descriptors.append(reservation.detach())
+        return True
 
 
 class ServerFolder:
@@ -129,13 +140,3 @@ def write_private(path: Path, text: str) -> None:
     with open(fresh, "w", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600)) as file:
         file.write(text)
     fresh.replace(path)
-
-
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            raise
-        return False
-    return True
