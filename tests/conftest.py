@@ -43,8 +43,8 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("s3" if "s3" in used else posix if "posix" in used else item.path.stem))
 
 
-async def _node(request, folder, **options):
-    async with rigged(folder, settings=IMPATIENT, **options) as rig:
+async def _node(request, folder, settings=IMPATIENT, **options):
+    async with rigged(folder, settings=settings, **options) as rig:
         yield rig
     if not request.session.testsfailed:
         shutil.rmtree(folder)
@@ -62,6 +62,7 @@ async def s3(request, tmp_path_factory):
         request,
         tmp_path_factory.mktemp("s3"),
         storage=dict.fromkeys(["inbox", "archive", "backup", "catalog"], "s3"),
+        settings=IMPATIENT | {"SDA_WATCH_INTERVAL_SECONDS": "0.75"},  # listing a bucket is costly
         tls=True,
     ):
         yield rig

@@ -1,7 +1,7 @@
 import pytest
 
 from sda.local.installer import installed
-from tests.chart.helm import Helm
+from tests.with_tools.chart.helm import Helm
 
 KUBERNETES = ("kubernetes-helm=4", "kubernetes-client=1.34", "kubernetes-server=1.34", "etcd")
 

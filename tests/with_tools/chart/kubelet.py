@@ -15,8 +15,8 @@ import aiohttp
 
 from sda.local.home import write_private
 from sda.local.supervisor import Program, Supervisor
-from tests.chart.helm import Release, containers
 from tests.harness.waiting import eventually
+from tests.with_tools.chart.helm import Release, containers
 
 _MIB = {"Mi": 1, "Gi": 1024}
 

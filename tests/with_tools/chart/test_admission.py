@@ -10,8 +10,8 @@ from charts.schema import CHART
 from sda.local.certificates import Authority
 from sda.local.home import HOST, Home, write_private
 from sda.local.supervisor import Program, Supervisor
-from tests.chart.helm import EXAMPLES
 from tests.harness.waiting import eventually
+from tests.with_tools.chart.helm import EXAMPLES
 
 # Other projects define these kinds. Here they take any content, so only their names and metadata are judged.
 OTHERS = {

@@ -31,12 +31,12 @@ from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage
 from sda_common.messaging.queues import DAEMONS
 from sda_common.storage.settings import StorageSettings
-from tests.chart.kubelet import Kubelet
 from tests.harness import sftp
 from tests.harness.central import Central
 from tests.harness.journey import Upload
 from tests.harness.uploads import encrypt
 from tests.harness.waiting import eventually
+from tests.with_tools.chart.kubelet import Kubelet
 
 
 class EmptyRabbitMq(RabbitMq):
