@@ -16,7 +16,9 @@ WITH messages AS (
             WHEN error_code = 'trigger_missing' AND created_at < now() - $patience::interval
             AND coalesce(newest.state, 'uploaded') = 'uploaded' THEN error_code
             WHEN status = 'unsent' AND error_code = 'unpublished' THEN 'outbox_unsent'
-            WHEN status = 'unsent' AND due_at < now() - least($patience, '5 seconds') THEN 'outbox_unsent'
+            -- Every message is unsent for a moment, however little patience the operator has.
+            WHEN status = 'unsent' AND due_at < now() - greatest(least($patience, '5 seconds'), '2 seconds')
+            THEN 'outbox_unsent'
             WHEN status = 'unsent' AND error_code = 'outage' OR routing_key = ANY ($hindered) THEN 'outage'
             WHEN status = 'unsent' THEN CASE error_code WHEN 'retry' THEN 'retry_due' END
             WHEN routing_key LIKE 'files.%' THEN CASE

@@ -101,10 +101,8 @@ async def test_a_job_stalls_and_its_worker_dies(s3, user):
 
 
 async def test_a_dead_workers_file_joins_the_backlog_of_a_draining_one_when_its_lease_ends(posix, user):
-    upload, busy = (
-        await posix.upload(user),
-        Survey(queues=[Queue(name="archived", waiting=9, consumers=1, daemon="verify")]),
-    )
+    upload = await posix.announced(user)
+    busy = Survey(queues=[Queue(name="archived", waiting=9, consumers=1, daemon="verify")])
     claim = "UPDATE files SET claim_token = id, claim_expires = now() + $2, state_since = 'epoch' WHERE id = $1"
 
     async def cause_with_a_lease_of(minutes):
@@ -122,6 +120,21 @@ async def test_a_dead_workers_file_joins_the_backlog_of_a_draining_one_when_its_
         await posix.database.execute("DELETE FROM workers WHERE name = $1", user)
     assert causes == ["worker_died", "backlog"]
     await upload.completed()
+
+
+async def test_a_message_is_not_called_unsent_in_the_moment_after_it_is_written(posix, user):
+    file_id = (await (await posix.announced(user)).in_state("uploaded"))["id"]
+    write = "INSERT INTO outbox (routing_key, file_id, due_at) VALUES ('files.inbox', $1, now() - $2::interval)"
+
+    async def causes_after(seconds, sql):
+        await sql.execute(write, file_id, timedelta(seconds=seconds))
+        groups = await diagnosis.stuck(sql, Survey(), timedelta())
+        await sql.execute("DELETE FROM outbox WHERE file_id = $1 AND status = 'unsent'", file_id)
+        return [file.cause for group in groups for file in group.files if file.id == file_id]
+
+    # In a transaction the clock stands still, and no relay sees the message.
+    assert await posix.database.transact(partial(causes_after, 0.5)) == []
+    assert await posix.database.transact(partial(causes_after, 3)) == ["outbox_unsent"]
 
 
 async def test_a_retry_is_due_and_then_the_message_is_a_dead_letter(posix, user):
