@@ -44,6 +44,12 @@ class Upload:
         await in_thread(self.rig.inbox.write, self.key, len(self.content), stream(self.content))
         return self
 
+    async def announced(self):
+        """Put it, and wait for the inbox to see it. An upload that it sees only after a cancel is a new file."""
+        await self.put()
+        await self.expect("inbox", encrypted_checksums=checksums(self.content, ["sha256"]))
+        return self
+
     async def send(self, kind, correlation_id=None, **fields):
         """Send Central EGA's message of this kind. A field that is None is left out."""
         if kind == "accession":
@@ -84,7 +90,10 @@ class Upload:
             rows = await self.rows()
             return rows and rows[-1]["state"] == state and rows[-1]
 
-        return await eventually(newest)
+        try:
+            return await eventually(newest)
+        except AssertionError:
+            raise AssertionError(f"{self.key} is not {state} after {await self.events()}") from None
 
     async def being_read(self):
         """The row, once a worker is part of the way through the file."""

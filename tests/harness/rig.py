@@ -24,7 +24,7 @@ from tests.harness.central import Central
 from tests.harness.commands import ROOT, run
 from tests.harness.journey import Upload
 from tests.harness.proxy import Proxy
-from tests.harness.uploads import checksums, encrypt
+from tests.harness.uploads import encrypt
 from tests.harness.waiting import eventually
 
 
@@ -47,10 +47,7 @@ class Rig:
         return await self.new_upload(user, filepath, size).put()
 
     async def announced(self, user, filepath="sample.c4gh", size=1000):
-        """For a test that cancels: an upload that is announced only after that is a new file."""
-        upload = await self.upload(user, filepath, size)
-        await upload.expect("inbox", encrypted_checksums=checksums(upload.content, ["sha256"]))
-        return upload
+        return await self.new_upload(user, filepath, size).announced()
 
     @asynccontextmanager
     async def endless_upload(self, user, name="endless", size=8 * 2**30):

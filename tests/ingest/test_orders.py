@@ -53,7 +53,7 @@ async def test_a_trigger_with_a_corrected_checksum_is_a_new_try(posix, user):
 
 async def test_cancel_works_in_every_state(posix, user):
     uploads = {state: await posix.announced(user, state) for state in ("uploaded", "archived", "verified", "failed")}
-    uploads["rejected"] = await Upload(posix, user, "rejected", b"plain").put()
+    uploads["rejected"] = await Upload(posix, user, "rejected", b"plain").announced()
     for state in ("verified", "failed"):
         await uploads[state].verified()
     await posix.database.execute("UPDATE files SET state = 'failed' WHERE inbox_path = $1", uploads["failed"].key)
