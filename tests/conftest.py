@@ -33,14 +33,25 @@ IMPATIENT = {
 # Tests of these folders get a second POSIX node, in another process.
 ON_THE_SECOND_NODE = {"api", "collector", "faults", "janitor", "mapper", "notify", "preservation", "security"}
 
+# Two processes take the long groups. The third takes all that needs no shared node, and only then starts its own,
+# since a node that idles still costs a tenth of a core.
+TURNS = {"s3": -2, "posix 1": -1, "posix 2": 1}
+
+
+def _group_of(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    used = {*item.fixturenames, parameters.get("either"), parameters.get("storage")}
+    if used & {"s3", "bucket"}:
+        return "s3"
+    return f"posix {1 + (item.path.parent.name in ON_THE_SECOND_NODE)}" if "posix" in used else item.path.stem
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The tests of a node run in one process and in one order, so each node starts once and each run is the same."""
     for item in items:
-        used = {*item.fixturenames, *((getattr(item, "callspec", None) and [item.callspec.params.get("either")]) or ())}
-        posix = f"posix {1 + (item.path.parent.name in ON_THE_SECOND_NODE)}"
-        item.add_marker(pytest.mark.xdist_group("s3" if "s3" in used else posix if "posix" in used else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    items.sort(key=lambda item: TURNS.get(_group_of(item), 0))
 
 
 async def _node(request, folder, settings=IMPATIENT, **options):
