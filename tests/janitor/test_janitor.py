@@ -98,14 +98,15 @@ async def test_orphaned_partials_are_removed_and_unknown_bodies_are_not(either):
 
 async def test_a_running_job_is_left_alone(s3, user):
     upload = await s3.upload(user, size=80 * 2**20)
-    async with s3.changed("janitor", **EAGER), s3.slowed("ingest") as proxy:
+    async with s3.slowed("ingest") as proxy:
         await upload.send("ingest")
         await proxy.holding.wait()
-        await rounds_pass(s3, "remove orphaned partials", 8)
-        assert s3.archive.partials(body_key((await upload.being_read())["id"]))
-        assert await upload.messages("ingest", "sent", reason=None)
-        proxy.release()
-        await upload.completed()
+        async with s3.changed("janitor", **EAGER):  # only now: it would not wait for ingest to claim the file
+            await rounds_pass(s3, "remove orphaned partials", 8)
+            assert s3.archive.partials(body_key((await upload.being_read())["id"]))
+            assert await upload.messages("ingest", "sent", reason=None)
+            proxy.release()
+            await upload.completed()
 
 
 async def test_old_messages_are_pruned_but_not_open_ones_or_the_files_history(posix, user):
