@@ -14,7 +14,7 @@ from sda_common.storage.bucket import Bucket, patiently
 
 MIN_PART_SIZE = 16 * 2**20
 MAX_PARTS = 10_000
-_PARTS_AT_ONCE = 3
+_WRITE_SIZE = 2**19  # TLS holds two more copies of what is written in one go
 
 
 def part_size(size: int) -> int:
@@ -29,6 +29,8 @@ class MultipartUpload:
         self._key = key
         self._size = size
         self._part_size = part_size(size)
+        # Up to 24 MiB of a part wait for a slow server, and all of them must fit in the storage's `buffer_mib`.
+        self._parts_at_once = 3 if self._part_size == MIN_PART_SIZE else 2
         self._replay = replay
 
     def run(self, chunks: Chunks, condition: dict[str, str]) -> None:
@@ -49,7 +51,7 @@ class MultipartUpload:
             for chunk in map(_lasting, chunks):
                 while chunk:
                     if offset % self._part_size == 0:
-                        if len(sending) == _PARTS_AT_ONCE:
+                        if len(sending) == self._parts_at_once:
                             sent.append(result_of(sending.popleft()))
                         feed = _Feed(min(self._part_size, self._size - offset))
                         sending.append(start_aside(self._send_part(offset, feed)))
@@ -137,7 +139,8 @@ class _Body:
     async def __aiter__(self) -> AsyncIterator[memoryview]:
         try:
             async for chunk in self._chunks:
-                yield chunk
+                for at in range(0, len(chunk), _WRITE_SIZE):
+                    yield chunk[at : at + _WRITE_SIZE]
         except Exception as error:
             self.error = error
             raise

@@ -7,6 +7,7 @@ import shutil
 import socket
 import tracemalloc
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from uuid import uuid4
 
 import pytest
@@ -17,6 +18,7 @@ from sda_common.storage import load_storage
 from sda_common.storage.base import CHUNK_SIZE, Changed, Missing, NotAFile
 from sda_common.storage.multipart import MAX_PARTS, part_size
 from tests.harness.journey import read, stream
+from tests.harness.proxy import Proxy
 from tests.harness.waiting import eventually
 
 MIB = 2**20
@@ -205,22 +207,49 @@ def test_a_bucket_that_refuses_writes_is_an_outage_until_it_takes_them(bucket, s
     guest.close()
 
 
-def test_memory_stays_small_with_the_parts_of_a_5_tib_object(bucket):
-    class EnoughSeen(Exception):
-        pass
+class EnoughSeen(Exception):
+    pass
 
-    def two_parts_and_a_bit():
-        buffer = memoryview(bytearray(CHUNK_SIZE))
-        for _ in range(2 * part_size(5 * 2**40) // CHUNK_SIZE + 2):
-            yield buffer
-        raise EnoughSeen
 
+def beginning(size, given):
+    """The first bytes of a larger object, from a source that uses one buffer again and again."""
+    buffer = memoryview(bytearray(CHUNK_SIZE))
+    while sum(given) < size:
+        given.append(CHUNK_SIZE)
+        yield buffer
+    raise EnoughSeen
+
+
+@contextmanager
+def within_the_buffer_of(storage):
     tracemalloc.start()
     try:
-        with pytest.raises(EnoughSeen):
-            bucket.write("huge", 5 * 2**40, two_parts_and_a_bit())
+        yield
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < bucket.buffer_mib * MIB < part_size(5 * 2**40) / 8
+    assert peak < storage.buffer_mib * MIB
+
+
+def test_memory_stays_small_with_the_parts_of_a_5_tib_object(bucket):
+    part = part_size(5 * 2**40)
+    assert bucket.buffer_mib * MIB < part / 8
+    with within_the_buffer_of(bucket), pytest.raises(EnoughSeen):
+        bucket.write("huge", 5 * 2**40, beginning(2 * part + 2 * CHUNK_SIZE, []))
     assert bucket.partials("huge") == []
+
+
+@pytest.mark.parametrize("part", [16 * MIB, 24 * MIB])  # the least, and the most that can wait in memory whole
+async def test_memory_stays_small_while_the_server_takes_nothing(s3, bucket, part):
+    async with Proxy(s3.node.home.port("minio-tls")) as proxy:
+        place = {"LOCATION": f"s3://{bucket._bucket.name}", "S3_ENDPOINT": f"https://127.0.0.1:{proxy.port}"}
+        settings, given = s3.node.env | {f"SDA_ARCHIVE_{name}": value for name, value in place.items()}, []
+        with closing(load_storage("archive", settings)) as slow:
+            await in_thread(slow.check)
+            proxy.hold_after(0)
+            with within_the_buffer_of(slow):
+                writing = asyncio.create_task(in_thread(slow.write, "a", MAX_PARTS * part, beginning(4 * part, given)))
+                await eventually(lambda: proxy.transfers_held >= 2 and sum(given) > 48 * MIB)
+                proxy.release()
+                with pytest.raises(EnoughSeen):
+                    await writing

@@ -12,6 +12,7 @@ class Proxy:
         self._target_port = target_port
         self._tasks = set()
         self.passed = 0
+        self.transfers_held = 0
         self._released = asyncio.Event()
         self.holding = asyncio.Event()
         self.release()
@@ -57,6 +58,7 @@ class Proxy:
     async def _hold(self, data):
         self._allowance -= len(data)
         if self._allowance < 0 and len(data) >= _BULK:
+            self.transfers_held += 1
             self.holding.set()
             await self._released.wait()
 
