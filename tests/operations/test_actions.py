@@ -20,7 +20,7 @@ from tests.interceptor.test_parking import parked
 
 
 async def fail(rig, user, *names):
-    uploads = [await rig.upload(user, name, poisoned_verify.RAISES) for name in names]
+    uploads = [await rig.announced(user, name, poisoned_verify.RAISES) for name in names]
     async with rig.changed("verify", command=POISONED, SDA_MAX_ATTEMPTS="1"):
         for upload in uploads:
             await upload.send("ingest")
