@@ -30,7 +30,12 @@ _COLLECTED = """
 # From here the inbox daemon follows the file, as it does a submitted one. An entry that has failed has no inbox path.
 _ENTER = "INSERT INTO job_entries (job_id, filepath, inbox_path, sha256, due_at) VALUES ($1, $2, $3, $4, now())"
 _REFUSE = "INSERT INTO job_entries (job_id, filepath, error_code, reason) VALUES ($1, $2, $3, $4)"
-_PROGRESS = "UPDATE runs SET (wanted, tried, still_changing, bytes) = ($2, $3, $4, $5) WHERE job_id = $1"
+# The counts only grow, since a report that was called off on its way can still arrive after the last one.
+_PROGRESS = """
+    UPDATE runs SET wanted = greatest(wanted, $2), tried = greatest(tried, $3),
+        still_changing = greatest(still_changing, $4), bytes = greatest(bytes, $5)
+    WHERE job_id = $1
+"""
 _KEEP_MANIFEST = """
     WITH kept AS (INSERT INTO manifests (sha256, body) VALUES ($3, $4) ON CONFLICT (sha256) DO UPDATE SET sha256 = $3)
     INSERT INTO run_manifests (job_id, page, sha256, signature)

@@ -21,10 +21,11 @@ _DROP_OTHERS = "DELETE FROM sources WHERE name <> ALL($1)"
 _IS_DUE = "enabled AND complaint IS NULL AND coalesce(last_run_at, '-infinity') + every <= now()"
 _WITH_WORK = f"SELECT name FROM sources WHERE {_IS_DUE} UNION SELECT source FROM runs WHERE finished_at IS NULL"
 _DUE_FOR = f"SELECT username FROM sources WHERE name = $1 AND {_IS_DUE}"
-# One that has been started already has lost its replica. What failed then is tried again.
+# One that has been started already has lost its replica. What failed then is tried again, and the counts begin anew.
 _START = """
     WITH started AS (
-        UPDATE runs SET started_at = now(), starts = starts + 1 FROM jobs WHERE id = job_id AND job_id = (
+        UPDATE runs SET started_at = now(), starts = starts + 1, (wanted, tried, still_changing, bytes) = (0, 0, 0, 0)
+        FROM jobs WHERE id = job_id AND job_id = (
             SELECT job_id FROM runs JOIN jobs ON id = job_id WHERE source = $1 AND finished_at IS NULL
             ORDER BY created_at LIMIT 1
         ) RETURNING job_id, username, on_demand, filter, starts

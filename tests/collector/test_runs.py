@@ -7,7 +7,9 @@ import signal
 import aiohttp
 import pytest
 
+from collector import runs
 from collector.fetching import Fetcher
+from collector.ledger import Ledger
 from collector.partners import Offer, connect
 from sda_common.errors import Rejection
 from sda_common.operations import sources, tokens
@@ -118,6 +120,22 @@ async def test_a_file_that_is_still_growing_waits_for_a_later_run(posix, user, n
         assert (outcome(running.result()), running.result().run.still_changing) == ({}, 1)
         assert outcome(await run(posix, name)) == {"a.c4gh": None}
     assert read(posix.inbox, upload.key) == (outgoing / "a.c4gh").read_bytes()
+
+
+async def test_a_late_report_does_not_set_a_runs_counts_back_but_a_new_start_does(posix, user, name):
+    async def counts_in_turn(sql):  # in a transaction, so that no collector sees the run
+        counts = "SELECT (wanted, tried, still_changing, bytes) FROM runs WHERE source = $1"
+        await sources.create_run(sql, name, user, "test", on_demand=True)
+        job_id = (await runs.start(sql, name, may_schedule=False)).job_id
+        await Ledger(sql, name, job_id, True, wanted=3, tried=2, still_changing=1).save_progress(9)
+        await Ledger(sql, name, job_id, True, wanted=1).save_progress(0)
+        after_the_late_one = await sql.fetchval(counts, name)
+        await runs.start(sql, name, may_schedule=False)
+        after_a_new_start = await sql.fetchval(counts, name)
+        await sql.execute("DELETE FROM jobs WHERE id = $1", job_id)
+        return after_the_late_one, after_a_new_start
+
+    assert await posix.database.transact(counts_in_turn) == ((3, 2, 1, 9), (0, 0, 0, 0))
 
 
 async def test_replicas_share_sources_a_slow_one_delays_no_other_and_a_dead_ones_run_goes_on(
