@@ -13,7 +13,7 @@ import botocore.session
 from benchmarks.bench import awaiting, cpu_seconds, hash_rate, node, peak_megabytes, trigger
 from benchmarks.figures import Figure
 from sda_common.messaging.queues import DAEMONS
-from sda_common.storage.layout import body_key
+from sda_common.storage.layout import body_prefix
 from tests.harness.journey import stream
 from tests.harness.proxy import delaying
 from tests.harness.uploads import key_packet, make_body, make_header
@@ -60,7 +60,8 @@ async def take_through(rig, user, size=SIZE, then=()):
     rates = size / (at["archived"] - at["submitted"]), size / (at["verified"] - at["archived"]), size / seconds
     also = [await each(rig, events[0]["file_id"]) for each in then]
     async with awaiting(rig, "files.inbox", 1):
-        rig.archive.delete(body_key(events[0]["file_id"]))
+        for copy in rig.archive.scan(body_prefix(events[0]["file_id"])).entries:
+            rig.archive.delete(copy.key)
         rig.inbox.delete(f"{user}/large")
     return *rates, *also
 

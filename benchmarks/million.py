@@ -24,6 +24,8 @@ SEED = """
     FROM generate_series(1, 1000000) AS n, repeat(md5(n::text), 2) AS sum,
         LATERAL (SELECT now() - (1000000 - n) * '30 seconds'::interval AS at) AS times;
     INSERT INTO accessions SELECT accession_id, decrypted_sha256 FROM files WHERE accession_id IS NOT NULL;
+    INSERT INTO copies (storage, key, file_id, condition, checked_at)
+    SELECT 'archive', left(id::text, 3) || '/' || id, id, 'good', state_since FROM files;
     INSERT INTO events (at, file_id, event, correlation_id) SELECT created_at, id, state, correlation_id FROM files;
     INSERT INTO journal (received_at, correlation_id, type, inbox_path, applied, file_id)
     SELECT created_at, correlation_id, 'ingest', inbox_path, true, id FROM files

@@ -139,7 +139,7 @@ def values():
         ingress=optional("host", "tlsSecret", host=HOST, tlsSecret=NAME, className=TEXT, annotations=TEXTS),
         sftp=optional("secret", "directory", secret=NAME, directory=DIRECTORY),
         keda=fields(secret=NAME),
-        shell=fields(withKey=SWITCH),
+        shell=fields(withKey=SWITCH, withWriteAccess=SWITCH),
         monitoring=fields(serviceMonitor=SWITCH, rules=SWITCH, dashboard=SWITCH, labels=TEXTS),
         sources=each_like(Source),
         subscribers=each_like(Subscriber),

@@ -11,7 +11,7 @@ from inbox.sftp.directory import DirectorySettings
 from inbox.sftp.settings import SftpSettings
 from inbox.unpacking import BundleSettings
 from inbox.watching import WatchSettings
-from janitor.fixity import FixitySettings
+from janitor.fixity_schedule import FixitySettings
 from janitor.rounds import JanitorSettings
 from notify.subscribers import NotifySettings, SmtpSettings
 from sda.__main__ import app
@@ -21,7 +21,6 @@ from sda.provisioning.logins import LoginSettings
 from sda.public_keys import PublicKeySettings
 from sda_common.crypt4gh.keys import KeySettings
 from sda_common.database.connection import DatabaseSettings
-from sda_common.database.files import CancelSettings
 from sda_common.errors import NodeProblem, UploadProblem
 from sda_common.messaging.broker import BrokerSettings
 from sda_common.operations.diagnosis import DiagnosisSettings
@@ -41,11 +40,16 @@ SETTINGS = [
     ("Broker", "Every daemon, and `sda`.", BrokerSettings, None),
     ("Daemons", "Every daemon.", DaemonSettings, None),
     ("Inbox", "inbox, ingest, mapper, collector and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
-    ("Archive", "ingest, verify, janitor, `sda`, and finalize if there is a backup.", StorageSettings, "SDA_ARCHIVE_"),
-    ("Backup", "finalize, janitor and `sda audit`. Without a location there is none.", StorageSettings, "SDA_BACKUP_"),
+    (
+        "Archive",
+        "ingest, verify, mapper, janitor, `sda`, and finalize if there is a backup.",
+        StorageSettings,
+        "SDA_ARCHIVE_",
+    ),
+    ("Backup", "finalize, janitor and `sda`. Without a location there is none.", StorageSettings, "SDA_BACKUP_"),
     (
         "Catalogs",
-        "janitor and `sda catalog backup`. Without a location none is written.",
+        "janitor and `sda`. Without a location none is written, and mapped uploads stay in the inbox.",
         StorageSettings,
         "SDA_CATALOG_",
     ),
@@ -61,7 +65,6 @@ SETTINGS = [
     ("Central EGA's user directory", "inbox, if it serves SFTP.", DirectorySettings, None),
     ("Bundles", "inbox.", BundleSettings, None),
     ("Inspectors", "verify.", InspectSettings, None),
-    ("Cancelling", "ingest, api and `sda files cancel`.", CancelSettings, None),
     ("Janitor", "janitor.", JanitorSettings, None),
     ("Fixity", "janitor.", FixitySettings, None),
     ("Diagnosis", "api, janitor and `sda`.", DiagnosisSettings, None),
@@ -100,7 +103,8 @@ def settings_page():
     yield "# Settings"
     yield (
         "Everything is set by environment variables. An empty one counts as unset. A bad one stops a daemon at its "
-        "start, with exit status 2 and one line that names it."
+        "start, with exit status 2 and one line that names it. So does any other name that starts with `SDA_`, apart "
+        "from those that Kubernetes sets for Services."
     )
     yield "A secret can also be read from a file: add `_FILE` to its name, as in `SDA_DATABASE_PASSWORD_FILE`."
     for heading, readers, group, prefix in SETTINGS:
@@ -110,7 +114,7 @@ def settings_page():
 
 
 def variables():
-    """For `sda doctor`, which cannot import the daemons, to tell a misspelt setting by."""
+    """Every name, by which a program tells a misspelt setting from one of another program."""
     for _, _, group, prefix in SETTINGS:
         for name, field in group.model_fields.items():
             variable = (prefix or group.model_config["env_prefix"]) + name.upper()
@@ -139,7 +143,8 @@ def commands_page():
     yield "# Commands"
     yield (
         "`sda` takes its [settings](settings.md) from the environment. Every command that reports has `--json`. "
-        "A command that cannot do its work exits with 2. `sda --install-completion` sets up shell completion."
+        "A command exits with 1 if it has found something or was refused for some of its files, and with 2 if it "
+        "cannot do its work. `sda --install-completion` sets up shell completion."
     )
     for name, command in commands(typer.main.get_command(app)):
         yield f"## {name}"
@@ -162,7 +167,7 @@ def errors_page():
 def pages():
     made = {"settings.md": settings_page(), "commands.md": commands_page(), "errors.md": errors_page()}
     return {FOLDER / name: "\n\n".join([GENERATED, *parts]) + "\n" for name, parts in made.items()} | {
-        FOLDER.parent / "cmd/sda/doctor/settings.txt": "\n".join(sorted(variables())) + "\n",
+        FOLDER.parent / "sda_common/settings.txt": "\n".join(sorted(variables())) + "\n",
         schema.CHART / "values.schema.json": schema.schema(sorted(variables())),
     }
 

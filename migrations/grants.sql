@@ -12,7 +12,7 @@ BEGIN
             EXECUTE format('CREATE ROLE %I', role);
         END IF;
         EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA public FROM %I', role);
-        EXECUTE format('GRANT SELECT ON schema_versions TO %I', role);
+        EXECUTE format('GRANT SELECT ON schema_version, storages TO %I', role);
         EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON workers TO %I', role);
         EXECUTE format('GRANT SELECT, INSERT ON outbox TO %I', role);
         EXECUTE format('GRANT UPDATE (sender, status, due_at, sent_at, attempts, error_code, reason) ON outbox TO %I', role);
@@ -24,10 +24,18 @@ GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_mapp
 GRANT INSERT (file_id, event, detail, correlation_id) ON events
     TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
-GRANT UPDATE (claim_token, claim_worker, claim_started, claim_expires, claim_renewed, claim_progress, claim_progressed)
+GRANT UPDATE (claim_id, claim_worker, claim_started, claim_expires, claim_renewed, claim_progress, claim_progressed)
     ON files TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT SELECT ON inbox_entries, subscribers, notifications TO sda_janitor, sda_api;
-GRANT SELECT ON dataset_files TO sda_ingest, sda_janitor, sda_api;
+GRANT SELECT ON datasets, dataset_files TO sda_ingest, sda_janitor, sda_api;
+GRANT UPDATE (found_stamp) ON storages
+    TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_collector;
+GRANT SELECT, UPDATE (condition, checked_at) ON copies TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
+GRANT INSERT ON copies TO sda_ingest, sda_finalize, sda_janitor;
+GRANT UPDATE (unwanted) ON copies TO sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api;
+GRANT DELETE ON copies TO sda_ingest, sda_janitor;
+GRANT SELECT, UPDATE (due_at) ON uploads_to_clear TO sda_ingest, sda_janitor;
+GRANT SELECT ON keys TO sda_ingest, sda_verify, sda_janitor;
 GRANT SELECT, UPDATE (daemon, error), DELETE ON wanted_checks TO sda_verify, sda_janitor;
 GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify, sda_collector;
 
@@ -35,33 +43,39 @@ GRANT INSERT (id, body, correlation_id, type, inbox_path, dataset_id) ON journal
 GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
 
 GRANT SELECT, INSERT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
-GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries TO sda_inbox;
+GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries, unreadable_uploads TO sda_inbox;
 GRANT SELECT, UPDATE (fanned_out) ON jobs TO sda_inbox;
 
 GRANT INSERT, UPDATE (
     username, filepath, inbox_version, trigger_id, announced_sha256, announced_md5,
-    size, encrypted_sha256, body_size, body_sha256, body_seal
+    size, encrypted_sha256, body_size, body_sha256, body_seal, upload_key_id
 ) ON files TO sda_ingest;
 GRANT SELECT (file_id), INSERT, DELETE ON headers TO sda_ingest;
 GRANT UPDATE (applied, file_id) ON journal TO sda_ingest;
 GRANT SELECT ON rotations TO sda_ingest;
+GRANT INSERT (id) ON keys TO sda_ingest;
 
 GRANT UPDATE (repairs, decrypted_size, decrypted_sha256, decrypted_md5, findings, decrypt_fault) ON files TO sda_verify;
 GRANT SELECT ON headers, job_entries TO sda_verify;
 GRANT SELECT (id, inspectors) ON jobs TO sda_verify;
 
-GRANT UPDATE (username, filepath, accession_id, repairs, backup_copy) ON files TO sda_finalize;
+GRANT UPDATE (username, filepath, accession_id, repairs) ON files TO sda_finalize;
 GRANT SELECT, INSERT ON accessions TO sda_finalize;
 GRANT UPDATE (file_id) ON journal TO sda_finalize;
 
 GRANT SELECT, INSERT, UPDATE ON datasets TO sda_mapper;
 GRANT SELECT, INSERT, DELETE ON dataset_files TO sda_mapper;
-GRANT UPDATE (inbox_cleared) ON files TO sda_mapper;
+GRANT UPDATE (state, reason, correlation_id, inbox_cleared) ON files TO sda_mapper;
+GRANT SELECT, INSERT, UPDATE, DELETE ON uploads_to_clear TO sda_mapper;
+GRANT SELECT ON stored_catalogs TO sda_mapper;
+GRANT UPDATE (stamp) ON storages TO sda_mapper, sda_janitor;
 GRANT SELECT, INSERT, UPDATE (cleared, version) ON inbox_entries TO sda_mapper;
 
-GRANT UPDATE (archive_copy, backup_copy, checked_at, check_failed_at) ON files TO sda_janitor;
-GRANT SELECT ON headers, datasets, rotations, sources, runs TO sda_janitor;
-GRANT SELECT, INSERT, DELETE ON catalogs, tallies TO sda_janitor;
+GRANT UPDATE (checked_at, check_failed_at) ON files TO sda_janitor;
+GRANT SELECT ON headers, rotations, sources, runs, unreadable_uploads TO sda_janitor;
+GRANT SELECT (id) ON events TO sda_janitor;
+GRANT SELECT, INSERT, UPDATE ON broker_watch TO sda_janitor;
+GRANT SELECT, INSERT, DELETE ON stored_catalogs, tallies TO sda_janitor;
 GRANT DELETE ON journal, outbox TO sda_janitor;
 GRANT SELECT, DELETE ON suspects TO sda_janitor;
 
@@ -70,7 +84,8 @@ GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version)
 GRANT UPDATE (applied) ON journal TO sda_api;
 GRANT SELECT, INSERT ON actions, jobs, runs TO sda_api;
 GRANT SELECT ON sources, manifests, run_manifests TO sda_api;
-GRANT SELECT ON tokens, datasets, catalogs, job_entries, tallies TO sda_api;
+GRANT SELECT ON tokens, stored_catalogs, job_entries, tallies, copies, uploads_to_clear, unreadable_uploads, broker_watch
+    TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;

@@ -42,7 +42,7 @@ class UploadProblem(Problem):
     )
     WRONG_KEY = (
         "The file is not encrypted for this node's key. Encrypt it with this node's public key and upload it again.",
-        "If it is a key that the node once published, add it to SDA_PRIVATE_KEYS and run `sda files retry`.",
+        "If it is a key that the node has retired, add it to SDA_PRIVATE_KEYS again and run `sda files retry`.",
     )
     HEADER_INCOMPLETE = ("The header is incomplete: the upload was cut short. Upload the file again.", _UPLOADER_ACTS)
     HEADER_TOO_LARGE = (
@@ -179,6 +179,14 @@ class Postponed(SdaError):
         super().__init__(reason)
         self.code = code
         self.at_most_seconds = at_most_seconds
+
+
+class DatabaseIsOlder(Postponed):
+    """The database has been restored, and does not know of all that the storages hold."""
+
+    def __init__(self, evidence: str = "") -> None:
+        reason = "The database is older than the archive." + (f" {evidence}" if evidence else "")
+        super().__init__(reason, at_most_seconds=3600, code="database_older")
 
 
 class Obsolete(SdaError):

@@ -1,8 +1,11 @@
 """Reading settings from SDA_* variables. Each group of settings is declared beside the code that uses it."""
 
+import difflib
 import os
+import re
 import ssl
 from collections.abc import Mapping
+from importlib import resources
 from pathlib import Path
 from typing import Self, get_args
 from urllib.parse import urlsplit
@@ -15,6 +18,16 @@ from sda_common.errors import SettingError, describe
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
+# For a Service named sda-api, Kubernetes sets SDA_API_SERVICE_HOST, SDA_API_PORT=tcp://ADDRESS:80 and the like.
+_SET_BY_KUBERNETES = re.compile(
+    r"""
+      \w+_SERVICE_(HOST|PORT\w*)=
+    | \w+_PORT_\d+_(TCP|UDP|SCTP)\w*=
+    | \w+_PORT=(tcp|udp|sctp)://
+    """,
+    re.VERBOSE,
+)
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SDA_", frozen=True, allow_inf_nan=False)
@@ -26,7 +39,7 @@ class Settings(BaseSettings):
         """Read the group, or raise an error that names the variable and never shows its value."""
         prefix = prefix or cls.model_config["env_prefix"]
         source = EnvSettingsSource(cls, env_prefix=prefix)
-        source.env_vars = {name.lower(): value for name, value in environment.items() if value}
+        source.env_vars = {name.lower(): value for name, value in _given(environment).items()}
         try:
             settings = cls.model_validate(source() | cls._secrets_in_files(prefix, environment))
         except ValidationError as error:
@@ -62,6 +75,30 @@ class Settings(BaseSettings):
                 except (OSError, UnicodeError) as error:
                     raise SettingError(f"{variable}_FILE", describe(error)) from None
         return secrets
+
+
+def _given(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that somebody has set on purpose."""
+    return {
+        name: value for name, value in environment.items() if value and not _SET_BY_KUBERNETES.match(f"{name}={value}")
+    }
+
+
+def unknown_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Each SDA_* variable that no program of the node reads, with what to do about it."""
+    known = (resources.files("sda_common") / "settings.txt").read_text().split()
+    advice = {}
+    for name in sorted(_given(environment)):
+        if name.upper().startswith("SDA_") and name not in known:
+            nearest = difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.7)
+            advice[name] = f"Did you mean {nearest[0]}?" if nearest else "Remove it."
+    return advice
+
+
+def refuse_unknown_settings(environment: Mapping[str, str] = os.environ) -> None:
+    """A misspelt name would otherwise leave its setting out without a word, such as the place for a second copy."""
+    for name, advice in unknown_settings(environment).items():
+        raise SettingError(name, f"is not a setting. {advice}")
 
 
 def read_secret(path: Path) -> str:

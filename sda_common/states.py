@@ -28,7 +28,7 @@ class Role(StrEnum):
 
 
 class Condition(StrEnum):
-    """Of one stored copy of a body, when it was last read."""
+    """Of one stored copy of a body, when it was last read. A copy is pending until it has been written whole."""
 
     GOOD = "good"
     DAMAGED = "damaged"

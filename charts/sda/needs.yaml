@@ -30,7 +30,7 @@ daemons:
     scratch: true
     storage: {archive: write, backup: write, catalog: write}
   mapper:
-    storage: {inbox: write}
+    storage: {inbox: write, archive: read}
   notify:
     document: {value: subscribers, setting: SDA_NOTIFY_SUBSCRIBERS_FILE}
   verify:

@@ -105,6 +105,7 @@ daemons:
 
 shell:  # a Deployment with no replicas, to run `sda` in with the owner's logins
   withKey: false
+  withWriteAccess: false  # to every storage, for `sda storage replace`
 
 sources: {}  # what the collector fetches: see docs/sources.md
 subscribers: {}  # whom notify tells: see docs/monitoring.md

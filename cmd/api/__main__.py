@@ -5,7 +5,6 @@ import uvicorn
 from api.application import ApiSettings, application
 from api.node import Node
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.database.files import CancelSettings
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.daemon import Daemon, run
 from sda_common.runtime.listening import listen
@@ -24,7 +23,6 @@ def build(daemon: Daemon) -> None:
         daemon.broker,
         InboxLayout.load(),
         DiagnosisSettings.load().patience,
-        CancelSettings.load().grace,
     )
     listener = listen(settings)
     config = uvicorn.Config(

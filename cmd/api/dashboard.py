@@ -117,7 +117,7 @@ async def retry_file(node: TheNode, token: Operator, file_id: UUID) -> Response:
 async def cancel_file(node: TheNode, token: Operator, file_id: UUID, seen: State | None = None) -> Response:
     """`seen` is the state that the page showed."""
     chosen, spare_ready = [await node.find(str(file_id))], seen != State.READY
-    return _after(await actions.cancel(node.database, chosen, token.actor, node.cancel_grace, spare_ready=spare_ready))
+    return _after(await actions.cancel(node.database, chosen, token.actor, spare_ready=spare_ready))
 
 
 def _after(outcomes: list[actions.Outcome]) -> Response:

@@ -22,7 +22,6 @@ class Node:
     broker: Broker
     layout: InboxLayout
     patience: timedelta
-    cancel_grace: timedelta
 
     async def find(self, reference: str, owner: str | None = None) -> File:
         return await lookup.find(self.database, self.layout, reference, owner)

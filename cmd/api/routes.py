@@ -70,13 +70,14 @@ async def list_stuck(
 
 @router.post("/files/retry")
 async def retry_files(node: TheNode, token: Operator, chosen: Selection) -> list[actions.Outcome]:
-    return await actions.retry(node.database, await chosen.files(node), token.actor, dry_run=chosen.dry_run)
+    files, by_name = await chosen.files(node), bool(chosen.references)
+    return await actions.retry(node.database, files, token.actor, dry_run=chosen.dry_run, by_name=by_name)
 
 
 @router.post("/files/cancel")
 async def cancel_files(node: TheNode, token: Operator, chosen: Selection) -> list[actions.Outcome]:
     files = await chosen.files(node)
-    return await actions.cancel(node.database, files, token.actor, node.cancel_grace, dry_run=chosen.dry_run)
+    return await actions.cancel(node.database, files, token.actor, dry_run=chosen.dry_run)
 
 
 @router.get("/dead-letters")

@@ -9,8 +9,7 @@ from sda_common.storage.layout import InboxLayout
 def build(daemon: Daemon) -> None:
     backup, storages = None, []
     if second := daemon.storage_if_set("backup", writing=True):
-        backup = Backup(daemon.claims, archive := daemon.storage("archive"), second)
-        storages = [archive, second]
+        backup, storages = Backup(daemon.claims, daemon.storages), [daemon.storage("archive"), second]
     finalizer = Finalizer(daemon.database, InboxLayout.load(), backup)
     daemon.handle(Accession, finalizer.finalize, stage=State.VERIFIED, needs=storages)
 

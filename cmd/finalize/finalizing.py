@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import structlog
 
 from finalize.backing_up import Backup
-from sda_common.database import files
+from sda_common.database import files, turns
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
 from sda_common.errors import NodeProblem, Obsolete, Postponed, Refusal
@@ -77,6 +77,7 @@ class Finalizer:
 async def _files_meant_by(sql: Sql, accession: Accession, path: str, journal_id: int | None) -> list[File]:
     """A path may have had several uploads. The checksums tell which of them an accession is for."""
     at_path = await files.lock_path(sql, path)
+    await turns.after_cancels(sql, journal_id, path)
     same_content = [file for file in at_path if accession.decrypted_checksums.confirms(file.decrypted)]
     if meant := [
         file

@@ -13,11 +13,13 @@ from sda_common.storage.layout import InboxLayout
 def build(daemon: Daemon) -> None:
     inbox, settings = daemon.storage("inbox"), WatchSettings.load()
     announcer = Announcer(daemon.database, daemon.relay, inbox, InboxLayout.load())
-    submissions = Submissions(Entries(daemon.database), inbox, announcer, Unpacker(inbox, BundleSettings.load()))
+    submissions = Submissions(
+        Entries(daemon.database), daemon.storages, announcer, Unpacker(inbox, BundleSettings.load())
+    )
 
     async def work() -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(Watcher(inbox, announcer, settings).run())
+            tasks.create_task(Watcher(daemon.storages, announcer, settings).run())
             tasks.create_task(submissions.run())
 
     daemon.lead(work)

@@ -13,7 +13,9 @@ from inbox.unpacking import Unpacker
 from sda_common.concurrency import in_thread
 from sda_common.errors import Outage, Postponed, Rejection, UploadProblem, describe
 from sda_common.operations.submissions import Submission
-from sda_common.storage.base import Changed, Missing, NotAFile, Reader, Storage
+from sda_common.preservation import deletion
+from sda_common.preservation.storages import Storages
+from sda_common.storage.base import Changed, Missing, NotAFile, Reader
 from sda_common.storage.digests import Digests
 from sda_common.storage.layout import is_temporary
 
@@ -28,7 +30,7 @@ _MAX_ATTEMPTS = 5
 @dataclass(frozen=True)
 class Submissions:
     entries: Entries
-    inbox: Storage
+    storages: Storages
     announcer: Announcer
     unpacker: Unpacker
     _large: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LARGE_AT_ONCE))
@@ -64,21 +66,28 @@ class Submissions:
         except NotAFile:
             await self.entries.refuse(entry, Rejection(UploadProblem.NOT_A_FILE))
         except Missing:
-            if file_id := await self.entries.ready_file_of(entry):  # it is gone because it has been mapped
-                await self.entries.link(entry, file_id)
-            else:
-                await self.entries.refuse(entry, Rejection(UploadProblem.NOT_FOUND))
+            await self._settle_missing(entry)
         except Exception:
             log.exception("cannot take a submitted file", job_id=entry.job_id, path=entry.inbox_path)
             if await self.entries.postpone(entry, has_failed=True) >= _MAX_ATTEMPTS:
                 await self.entries.refuse(entry, Rejection(UploadProblem.UNREADABLE))
+
+    async def _settle_missing(self, entry: Pending) -> None:
+        if file_id := await self.entries.ready_file_of(entry):  # it is gone because it has been mapped
+            return await self.entries.link(entry, file_id)
+        try:
+            await self.storages.require_current_database("inbox")
+        except (Postponed, Outage):
+            await self.entries.postpone(entry)
+        else:
+            await self.entries.refuse(entry, Rejection(UploadProblem.NOT_FOUND))
 
     async def _look_at(self, entry: Pending) -> None:
         name = self.announcer.name_of(entry.inbox_path or "")
         if not (entry.inbox_path and name) or is_temporary(entry.inbox_path):
             raise Rejection(UploadProblem.BAD_REQUEST, "the path leaves your folder, or is a temporary name")
         with ExitStack() as stack:
-            upload = await in_thread(stack.enter_context, self.inbox.open(entry.inbox_path))
+            upload = await in_thread(stack.enter_context, self.storages["inbox"].open(entry.inbox_path))
             if await in_thread(is_bundle, upload):
                 async with self._turn():
                     await self._unpack(entry, upload)
@@ -105,7 +114,7 @@ class Submissions:
             await in_thread(self.unpacker.unpack, planned)
         await self.entries.unpacked(entry)
         try:
-            await in_thread(self.inbox.remove, bundle.entry)
+            await deletion.delete(self.storages, deletion.UnpackedBundle(bundle.entry))
         except Exception as error:
             log.warning("an unpacked bundle stays in the inbox", path=entry.inbox_path, reason=describe(error))
 

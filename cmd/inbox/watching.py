@@ -13,11 +13,13 @@ from pydantic_settings import SettingsConfigDict
 
 from inbox.announcing import Announced, Announcer
 from inbox.bundles import is_bundle
+from inbox.unreadable import Unreadable
 from sda_common.concurrency import in_thread
-from sda_common.errors import Outage, describe
+from sda_common.errors import DatabaseIsOlder, Outage, describe
 from sda_common.messaging.messages import AboutUpload
+from sda_common.preservation.storages import Storages
 from sda_common.settings import Settings
-from sda_common.storage.base import Changed, Entry, Listing, Missing, Storage
+from sda_common.storage.base import Changed, Entry, Listing, Missing
 from sda_common.storage.digests import sha256_of
 from sda_common.storage.layout import is_temporary
 
@@ -27,7 +29,7 @@ HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hash
 
 _LARGE = 64 * 2**20
 _AT_ONCE = {"small": 8, "large": 2}
-_SECONDS_AFTER_FAILURE = 30
+_LISTINGS_AFTER_FAILURE = 6
 _SECONDS_TO_COMPLAIN_AGAIN = 3600
 _LONGEST_PAUSE_SECONDS = 300
 
@@ -42,8 +44,10 @@ class WatchSettings(Settings):
 
 
 class Watcher:
-    def __init__(self, inbox: Storage, announcer: Announcer, settings: WatchSettings) -> None:
-        self._inbox = inbox
+    def __init__(self, storages: Storages, announcer: Announcer, settings: WatchSettings) -> None:
+        self._storages = storages
+        self._inbox = storages["inbox"]
+        self._unreadable = Unreadable(storages.database)
         self._announcer = announcer
         self._settings = settings
         self._announced: dict[str, Announced] = {}
@@ -77,8 +81,11 @@ class Watcher:
         took = time.monotonic() - started
         for folder in listing.unreadable:
             self._complain("cannot list a folder", folder)
+        await self._unreadable.record(listing)
 
         new, gone = self._compare(listing, busy)
+        if gone and not await self._knows_what_the_node_has_cleared():
+            gone.clear()
         await self._announce_renames(new, gone)
         settled = self._settled({path: entry.version for path, (entry, _) in new.items()} | dict.fromkeys(gone))
         for path in settled:
@@ -88,6 +95,13 @@ class Watcher:
             else:
                 await self._announcer.remove(path, self._announced[path].version)
         return took
+
+    async def _knows_what_the_node_has_cleared(self) -> bool:
+        """A restored database does not, and would tell Central EGA that uploaders have removed those files."""
+        with suppress(DatabaseIsOlder, Outage):
+            await self._storages.require_current_database("inbox")
+            return True
+        return False
 
     def _compare(self, listing: Listing, busy: set[str]) -> tuple[dict[str, tuple[Entry, AboutUpload]], set[str]]:
         """What is new or changed, and what is gone. The listing may be out of date for files that were `busy`."""
@@ -127,15 +141,26 @@ class Watcher:
     async def _hash_uploads(self, uploads: asyncio.Queue[tuple[Entry, AboutUpload]]) -> None:
         while True:
             entry, name = await uploads.get()
-            pause = 0
+            pause = 0.0
             try:
                 with suppress(Changed, Missing, Outage):  # the next listing shows what became of it
-                    if sha256 := await in_thread(self._sha256, entry):
+                    if sha256 := await self._read(entry):
                         await self._announcer.upload(entry, name, sha256)
             except Exception as error:
                 self._complain("cannot announce a file", f"{entry.key}: {describe(error)}")
-                pause = _SECONDS_AFTER_FAILURE
+                pause = _LISTINGS_AFTER_FAILURE * self._settings.interval_seconds
             asyncio.get_running_loop().call_later(pause, self._hashing.remove, entry.key)
+
+    async def _read(self, entry: Entry) -> str | None:
+        try:
+            sha256 = await in_thread(self._sha256, entry)
+        except (Changed, Missing, Outage):
+            raise
+        except Exception as error:
+            self._unreadable.files[entry.key] = describe(error)
+            raise
+        self._unreadable.files.pop(entry.key, None)
+        return sha256
 
     def _sha256(self, entry: Entry) -> str | None:
         """None for a bundle, which waits to be submitted and is never announced itself."""

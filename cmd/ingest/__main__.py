@@ -1,12 +1,13 @@
 from ingest.archiving import Archiver
+from ingest.discard import Discarder
 from ingest.handlers import Handlers
 from ingest.orders import Orders
 from ingest.prechecking import Prechecker
+from ingest.repair import Repairer
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.database.files import CancelSettings
 from sda_common.messaging.messages import Cancel, Discard, Ingest, Precheck, Rearchive
 from sda_common.runtime.capacity import REPAIRS_AT_ONCE
-from sda_common.runtime.daemon import Daemon, run
+from sda_common.runtime.daemon import Daemon, Need, run
 from sda_common.states import State
 
 PRECHECKS_AT_ONCE = 4
@@ -14,18 +15,22 @@ PRECHECKS_AT_ONCE = 4
 
 def build(daemon: Daemon) -> None:
     inbox, archive = daemon.storage("inbox"), daemon.storage("archive", writing=True)
-    orders = Orders(daemon.database, inbox, CancelSettings.load().grace)
     keyring = Keyring.load()
-    daemon.key_ids += keyring.paths
-    handlers = Handlers(daemon.database, orders, Archiver(daemon.claims, inbox, archive, keyring))
-    daemon.handle(Ingest, handlers.ingest, stage=State.SUBMITTED, needs=[inbox, archive])
-    daemon.handle(Rearchive, handlers.rearchive, stage=State.SUBMITTED, needs=[inbox, archive], slots=REPAIRS_AT_ONCE)
-    # These wait neither behind long copies nor for room in the archive.
-    daemon.handle(
-        Precheck, Prechecker(daemon.database, inbox, keyring).precheck, needs=[inbox], slots=PRECHECKS_AT_ONCE
+    keys = daemon.keys(keyring.paths, publishing=True)
+    handlers = Handlers(
+        daemon.database,
+        Orders(daemon.database, inbox),
+        Archiver(daemon.claims, daemon.storages, keyring, keys),
+        Repairer(daemon.claims, daemon.storages),
     )
+    needs: list[Need] = [inbox, archive, keys]
+    daemon.handle(Ingest, handlers.ingest, stage=State.SUBMITTED, needs=needs)
+    daemon.handle(Rearchive, handlers.rearchive, stage=State.SUBMITTED, needs=needs, slots=REPAIRS_AT_ONCE)
+    # These wait neither behind long copies nor for room in the archive.
+    prechecker = Prechecker(daemon.database, inbox, keyring, keys)
+    daemon.handle(Precheck, prechecker.precheck, needs=[inbox, keys], slots=PRECHECKS_AT_ONCE)
     daemon.handle(Cancel, handlers.cancel)
-    daemon.handle(Discard, handlers.discard)
+    daemon.handle(Discard, Discarder(daemon.claims, daemon.storages).discard)
 
 
 def main() -> None:

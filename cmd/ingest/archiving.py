@@ -1,7 +1,6 @@
-"""Putting a file's body into the archive, and taking it out again."""
+"""Putting a file's body into the archive."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -15,48 +14,67 @@ from sda_common.database import files
 from sda_common.database.claims import Claim, Claims
 from sda_common.database.connection import Sql
 from sda_common.database.files import File
-from sda_common.errors import Failure, NodeProblem, Rejection, UploadProblem
+from sda_common.database.keys import PublishedKeys
+from sda_common.errors import DatabaseIsOlder, Failure, Fault, NodeProblem, Rejection, UploadProblem
 from sda_common.messaging.messages import MAX_FILE_SIZE
+from sda_common.preservation import copies
+from sda_common.preservation.copies import Copy
+from sda_common.preservation.storages import Storages
 from sda_common.states import State
-from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile, Storage
-from sda_common.storage.layout import body_key
+from sda_common.storage.base import Changed, Chunks, Entry, Missing, NotAFile
 
 log = structlog.get_logger()
 
-_DROP_HEADER = "DELETE FROM headers WHERE file_id = $1"
+# These say that the path no longer holds what was submitted, which is also how it looks once the node has cleared it.
+_UPLOAD_IS_GONE = (
+    UploadProblem.NOT_FOUND,
+    UploadProblem.NOT_A_FILE,
+    UploadProblem.CHANGED,
+    UploadProblem.CHECKSUM_MISMATCH,
+)
+
 _STORE_HEADER = "INSERT INTO headers (file_id, header, key_id, resealed) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
 
 
 @dataclass(frozen=True)
 class Archiver:
     claims: Claims
-    inbox: Storage
-    bodies: Storage
+    storages: Storages
     keyring: Keyring
+    keys: PublishedKeys
 
     async def archive(self, file_id: UUID) -> None:
         """Store a submitted upload's header in the database and its body in the archive, and ask for a verification."""
-        async with self.claims.take(file_id, State.SUBMITTED) as claim:
-            with _blaming_the_right_party(claim.file):
-                copy, contents = await in_thread(self._copy, claim)
-            await claim.finish(lambda sql, file: _record(sql, file, copy, contents))
-            log.info("archived", file_id=file_id, size=copy.size)
+        async with (
+            self.claims.take(file_id, State.SUBMITTED) as claim,
+            copies.attempt(self.storages.database, claim, "archive") as copy,
+        ):
+            try:
+                split, contents = await in_thread(self._copy, claim, copy)
+            except (Rejection, Missing, Changed) as error:
+                raise await self._whose_fault(claim.file, _as_rejection(error)) from error
+            await claim.finish(lambda sql, file: _record(sql, file, copy, split, contents))
+            log.info("archived", file_id=file_id, size=split.size)
 
-    async def discard(self, file_id: UUID) -> None:
-        """Remove what is left of a file that will not be kept. The claim waits out a worker that is still writing."""
+    async def _whose_fault(self, file: File, rejection: Rejection) -> Fault:
+        """The uploader is blamed only when nothing on the node's side explains the trouble."""
+        if rejection.problem is UploadProblem.WRONG_KEY:
+            await self.keys.require_all()
+        if rejection.problem in _UPLOAD_IS_GONE:
+            await self.storages.require_current_database("inbox", "archive")
+            if rejection.problem is UploadProblem.NOT_FOUND and await copies.unrecorded(
+                self.storages, "archive", file.id
+            ):
+                raise DatabaseIsOlder("The upload is gone, and the archive has a body for it that is not recorded.")
+        if not file.repairs:
+            return rejection
+        # The upload was good once, and it is the node that has lost its copy.
+        if rejection.problem is UploadProblem.WRONG_KEY:
+            return Failure(NodeProblem.ARCHIVE_DAMAGED, "no key of ingest opens the upload any more")
+        return Failure(NodeProblem.UPLOAD_GONE, rejection.problem.code)
 
-        async def forget(sql: Sql, file: File) -> None:
-            if file.body_sha256:
-                await sql.execute(_DROP_HEADER, file_id)
-                await files.update(sql, file, body_size=None, body_sha256=None, body_seal=None)
-                await files.note(sql, file_id, "body removed", None, None)
-
-        async with self.claims.take(file_id, State.REJECTED, State.CANCELLED) as claim:
-            await in_thread(self.bodies.delete, body_key(file_id))
-            await claim.finish(forget)
-
-    def _copy(self, claim: Claim) -> tuple[Split, OpenHeader]:
-        file = claim.file
+    def _copy(self, claim: Claim, copy: Copy) -> tuple[Split, OpenHeader]:
+        file, inbox = claim.file, self.storages["inbox"]
 
         def checked(body: Chunks) -> Chunks:
             """Raises instead of ending if the upload is not the announced one, so that nothing appears."""
@@ -64,17 +82,17 @@ class Archiver:
             if file.encrypted.contradicts(split.checksums):
                 raise Rejection(UploadProblem.CHECKSUM_MISMATCH)
             if not file.encrypted:
-                _require_acceptable(self.inbox.stat(file.inbox_path), file)
+                _require_acceptable(inbox.stat(file.inbox_path), file)
 
         def replay(begin: int, end: int) -> Chunks:
             return upload.chunks(len(split.header.raw) + begin, len(split.header.raw) + end)
 
-        with self.inbox.open(file.inbox_path) as upload:
+        with inbox.open(file.inbox_path) as upload:
             _require_acceptable(upload.entry, file)
             split = Split(claim.track(upload.chunks()), upload.entry.size, with_md5=bool(file.announced_md5))
             contents = self.keyring.open(split.header)
             with closing(split.body()) as body:
-                self.bodies.write(body_key(file.id), split.body_size, checked(body), replay)
+                self.storages[copy.storage].write(copy.key, split.body_size, checked(body), replay)
         return split, contents
 
 
@@ -86,26 +104,19 @@ def _require_acceptable(upload: Entry, file: File) -> None:
         raise Rejection(UploadProblem.CHANGED)
 
 
-@contextmanager
-def _blaming_the_right_party(file: File) -> Iterator[None]:
-    try:
-        try:
-            yield
-        except NotAFile as error:
-            raise Rejection(UploadProblem.NOT_A_FILE) from error
-        except Missing as error:
-            raise Rejection(UploadProblem.NOT_FOUND) from error
-        except Changed as error:
-            raise Rejection(UploadProblem.CHANGED) from error
-    except Rejection as rejection:
-        if file.repairs:  # the upload was good once, and it is the node that lost its copy
-            if rejection.problem is UploadProblem.WRONG_KEY:
-                raise Failure(NodeProblem.ARCHIVE_DAMAGED, "no key of ingest opens the upload any more") from rejection
-            raise Failure(NodeProblem.UPLOAD_GONE, rejection.problem.code) from rejection
-        raise
+def _as_rejection(error: Rejection | Missing | Changed) -> Rejection:
+    match error:
+        case NotAFile():
+            return Rejection(UploadProblem.NOT_A_FILE)
+        case Missing():
+            return Rejection(UploadProblem.NOT_FOUND)
+        case Changed():
+            return Rejection(UploadProblem.CHANGED)
+    return error
 
 
-async def _record(sql: Sql, file: File, split: Split, contents: OpenHeader) -> None:
+async def _record(sql: Sql, file: File, copy: Copy, split: Split, contents: OpenHeader) -> None:
+    await copies.finish(sql, copy)
     # Once keys have been rotated, nothing is stored as it came: it may also be for a key that we no longer hold.
     current = await sql.fetchval("SELECT current_key()")
     header = contents.seal_for(public_key_of(current)) if current else split.header.raw

@@ -3,11 +3,12 @@ from dataclasses import dataclass
 
 from ingest.archiving import Archiver
 from ingest.orders import Orders
+from ingest.repair import Repairer
 from sda_common.database import files
 from sda_common.database.connection import Database
 from sda_common.errors import Obsolete, Postponed
 from sda_common.messaging.envelope import Envelope
-from sda_common.messaging.messages import Cancel, Discard, Ingest, Rearchive
+from sda_common.messaging.messages import Cancel, Ingest, Rearchive
 from sda_common.states import State
 
 
@@ -16,6 +17,7 @@ class Handlers:
     database: Database
     orders: Orders
     archiver: Archiver
+    repairer: Repairer
 
     async def ingest(self, _: Ingest, envelope: Envelope) -> None:
         """Archive the upload that Central EGA asks for, or if that has been done, answer again."""
@@ -36,7 +38,8 @@ class Handlers:
         await self.orders.apply_up_to(envelope.journal_id)
 
     async def rearchive(self, message: Rearchive, _: Envelope) -> None:
-        await self.archiver.archive(message.file_id)
-
-    async def discard(self, message: Discard, _: Envelope) -> None:
-        await self.archiver.discard(message.file_id)
+        """Copy a body from the inbox once more: for a file that is on its way, or for one that has no good copy."""
+        try:
+            await self.archiver.archive(message.file_id)
+        except Obsolete:
+            await self.repairer.repair(message.file_id)

@@ -6,12 +6,12 @@ a prompt: whoever gets one applies every order for that path which the journal h
 
 import json
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from asyncpg import Record
 
 from sda_common.concurrency import in_thread
-from sda_common.database import files
+from sda_common.database import files, turns
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
 from sda_common.errors import NodeProblem, Outage, Refusal, UploadProblem
@@ -31,6 +31,7 @@ _PENDING = """
 """
 # Rejections that say nothing of the upload's bytes, so a repeated order deserves another look.
 _MAY_HAVE_PASSED = [each.code for each in (UploadProblem.CHANGED, UploadProblem.NOT_FOUND, UploadProblem.WRONG_KEY)]
+_AWAITING_ITS_ACCESSION = (State.SUBMITTED, State.ARCHIVED, State.VERIFIED)
 _APPLIED = "UPDATE journal SET applied = true, file_id = $2 WHERE id = $1"
 
 
@@ -38,7 +39,6 @@ _APPLIED = "UPDATE journal SET applied = true, file_id = $2 WHERE id = $1"
 class Orders:
     database: Database
     inbox: Storage
-    cancel_grace: timedelta
 
     async def apply_up_to(self, journal_id: int | None) -> File | None:
         """Return the file that the order in this journal entry is about."""
@@ -49,7 +49,7 @@ class Orders:
         upload = await self._entry_at(path) if submits else None  # a cancel alone works without the inbox
 
         async def apply(sql: Sql) -> File | None:
-            at_path = _Path(sql, path, upload, await files.lock_path(sql, path), self.cancel_grace)
+            at_path = _Path(sql, path, upload, await files.lock_path(sql, path))
             file_id = None
             for entry in await sql.fetch(_PENDING, path, journal_id):
                 file_id = entry["file_id"]
@@ -58,7 +58,7 @@ class Orders:
                     if entry["type"] == "ingest":
                         file = await at_path.submit(Ingest.model_validate(fields), entry)
                     else:
-                        file = await at_path.cancel(Cancel.model_validate(fields), entry["correlation_id"])
+                        file = await at_path.cancel(Cancel.model_validate(fields), entry)
                     file_id = file.id if file else None
                     await sql.execute(_APPLIED, entry["id"], file_id)
             return next((file for file in at_path.files if file.id == file_id), None)
@@ -82,7 +82,6 @@ class _Path:
     path: str
     upload: Entry | None
     files: list[File]
-    cancel_grace: timedelta
 
     @property
     def version(self) -> str | None:
@@ -90,6 +89,9 @@ class _Path:
 
     async def submit(self, order: Ingest, entry: Record) -> File | None:
         journal_id, correlation_id = entry["id"], entry["correlation_id"]
+        for earlier in self.files:
+            if earlier.state == State.CANCELLED and earlier.accession_id:  # a mapping would bring it back
+                await turns.after_mappings(self.sql, journal_id, earlier.accession_id)
         file = self._upload_meant_by(order.encrypted_checksums, entry["received_at"])
         if file and file.state != State.UPLOADED and not (self.upload and file.error_code in _MAY_HAVE_PASSED):
             await files.note(self.sql, file.id, "triggered again", None, correlation_id)
@@ -112,18 +114,25 @@ class _Path:
             return self._keep(await files.move(self.sql, file, State.SUBMITTED, **columns))
         return self._keep(await files.create(self.sql, state=State.SUBMITTED, inbox_path=self.path, **columns))
 
-    async def cancel(self, order: Cancel, correlation_id: str) -> File | None:
+    async def cancel(self, order: Cancel, entry: Record) -> File | None:
+        journal_id, correlation_id = entry["id"], entry["correlation_id"]
         checksums = order.encrypted_checksums
         candidates = [file for file in self.files if not checksums.contradicts(file.encrypted)]
         # The upload that was submitted last, even if it is cancelled already: a repeat must not reach an older one.
         file = max(
             candidates, key=lambda each: (checksums.confirms(each.encrypted), each.trigger_id or 0), default=None
         )
-        if file is None or file.state == State.CANCELLED:
+        if file is None:
+            return None
+        if file.accession_id:
+            await turns.after_mappings(self.sql, journal_id, file.accession_id)
+        elif file.state in _AWAITING_ITS_ACCESSION:
+            await turns.after_accessions(self.sql, journal_id, self.path, file.decrypted)
+        if file.state == State.CANCELLED:
             return file
         why = "Central EGA cancelled the file."
         try:
-            return self._keep(await files.cancel(self.sql, file, why, self.cancel_grace, correlation_id))
+            return self._keep(await files.cancel(self.sql, file, why, correlation_id, journal_id))
         except files.InDataset as refusal:
             await files.note(self.sql, file.id, "cancel refused", str(refusal), correlation_id)
             return file

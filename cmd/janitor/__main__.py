@@ -1,11 +1,14 @@
 from functools import partial
 
+from janitor.canary import Canary
 from janitor.cataloguing import Cataloguer
-from janitor.cleaning import Partials, add_up_tallies, prune, remove_spare_backups
-from janitor.fixity import Budget, Fixity, FixitySettings, Schedule
+from janitor.cleaning import Partials, add_up_tallies, delete_spare_copies, prune
+from janitor.fixity import Fixity
+from janitor.fixity_schedule import Budget, FixitySettings, Schedule
 from janitor.measuring import exporting, measure
 from janitor.redriving import Redriver
 from janitor.rounds import Chore, JanitorSettings, do_rounds
+from janitor.stamping import Stamper
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.checks import Checks
 from sda_common.runtime.daemon import Daemon, run
@@ -17,7 +20,7 @@ def build(daemon: Daemon) -> None:
     settings = JanitorSettings.load()
     redriver = Redriver(daemon.database, daemon.broker, settings)
     chores: dict[str, Chore] = {
-        "recover the broker": redriver.recover_broker,
+        "recover the broker": Canary(daemon.database, daemon.broker, redriver, settings.redrive).recover_broker,
         "resend vanished messages": redriver.resend_vanished,
         "drive forgotten files": redriver.drive_forgotten,
         "ask for overdue accessions": partial(redriver.ask_again, settings.ask_again),
@@ -35,21 +38,32 @@ def build(daemon: Daemon) -> None:
 
 
 def _preservation(daemon: Daemon, settings: JanitorSettings) -> dict[str, Chore]:
-    database, limits = daemon.database, FixitySettings.load()
-    storages = {"archive": daemon.storage("archive")}
-    chores: dict[str, Chore] = {"remove orphaned partials": Partials(database, storages["archive"]).remove_orphans}
+    database, storages, limits = daemon.database, daemon.storages, FixitySettings.load()
+    chores: dict[str, Chore] = {
+        "stamp the archive": Stamper(storages).stamp_if_changed,
+        "remove orphaned partials": Partials(database, daemon.storage("archive")).remove_orphans,
+    }
     if backup := daemon.storage_if_set("backup"):
-        storages["backup"] = backup
         chores["remove the backup's orphaned partials"] = Partials(database, backup).remove_orphans
-        chores["remove spare backups"] = partial(remove_spare_backups, database, backup)
-    if catalogs := daemon.storage_if_set("catalog"):
-        chores["write the catalog"] = Cataloguer(database, catalogs, settings).write_if_due
+    with_copies = storages.names
+    for name in with_copies:
+        # The second kind takes reading a whole body for each, which must not hold up the first.
+        chores[f"delete unwanted copies from the {name}"] = partial(
+            delete_spare_copies, storages, name, protected=False
+        )
+        chores[f"delete replaced copies from the {name}"] = partial(delete_spare_copies, storages, name, protected=True)
+    if daemon.storage_if_set("catalog"):
+        chores["write the catalog"] = Cataloguer(storages, settings).write_if_due
 
-    checks = partial(Checks, database, daemon.claims, list(storages.values()))
-    scheduled = checks(Fixity(storages, Budget(limits.mb_per_second * 1e6)).check)
+    async def require_storages() -> None:
+        for name in with_copies:
+            await storages.check(name)
+
+    checks = partial(Checks, database, daemon.claims, require_storages)
+    scheduled = checks(Fixity(storages, with_copies, Budget(limits.mb_per_second * 1e6)).check)
     chores["check fixity"] = Schedule(scheduled, limits.interval, bool(backup)).check_what_is_due
     for _ in range(_WANTED_CHECKS_AT_ONCE):
-        daemon.keep_running(partial(checks(Fixity(storages).check).serve, "janitor"))
+        daemon.keep_running(partial(checks(Fixity(storages, with_copies).check).serve, "janitor"))
     return chores
 
 

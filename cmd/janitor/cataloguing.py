@@ -1,35 +1,83 @@
-"""Writing the catalog on a schedule."""
+"""Writing the catalog, on a schedule and after mappings, and then letting the mapped uploads go."""
 
-from dataclasses import dataclass
+import time
 
 from janitor.rounds import JanitorSettings
 from sda_common.concurrency import in_thread
-from sda_common.database.connection import Database
+from sda_common.messaging.messages import Clear
 from sda_common.operations import catalog
-from sda_common.storage.base import Storage
+from sda_common.preservation import deletion
+from sda_common.preservation.storages import Storages
 
+_BATCH = 10_000
+
+_NEWEST = "SELECT name FROM stored_catalogs ORDER BY taken_at DESC LIMIT 1"
+_FORGET = "DELETE FROM stored_catalogs WHERE name = $1"
 # After a rotation, the earlier catalogs need a key that is about to be destroyed.
 _IS_DUE = """
-    SELECT EXISTS (TABLE headers) AND NOT EXISTS (
-        SELECT FROM catalogs WHERE taken_at > greatest(now() - $1::interval, (SELECT max(finished_at) FROM rotations))
-    )
+    SELECT EXISTS (TABLE headers) AND coalesce(max(taken_at), 'epoch') < greatest(
+        now() - $1::interval,
+        (SELECT max(finished_at) FROM rotations),
+        (SELECT max(marked_at) FROM storages),
+        (SELECT max(greatest(mapped_at, status_since)) FROM datasets),
+        (SELECT max(mapped_at) FROM uploads_to_clear)
+    ) FROM stored_catalogs
 """
-_SPARE = "SELECT name FROM catalogs ORDER BY taken_at DESC OFFSET $1"
-_FORGET = "DELETE FROM catalogs WHERE name = $1"
+# The last catalog of each period is kept first, so that a day of many mappings does not push out the days before.
+_SPARE = """
+    SELECT name FROM stored_catalogs
+    ORDER BY rank() OVER (PARTITION BY date_bin($2, taken_at, 'epoch') ORDER BY taken_at DESC) > 1, taken_at DESC
+    OFFSET $1
+"""
+_SEND_CLEARS = f"""
+    WITH due AS (
+        UPDATE uploads_to_clear SET due_at = NULL WHERE file_id = ANY (ARRAY(
+            SELECT file_id FROM uploads_to_clear
+            WHERE due_at <= now() AND mapped_at < (SELECT max(taken_at) FROM stored_catalogs) LIMIT {_BATCH}
+        )) RETURNING file_id
+    ), sent AS (
+        INSERT INTO outbox (routing_key, body, correlation_id, file_id)
+        SELECT '{Clear.routing_key}', convert_to(json_build_object('file_id', id)::text, 'UTF8'), correlation_id, id
+        FROM due JOIN files ON id = file_id
+    )
+    SELECT count(*) FROM due
+"""
 
 
-@dataclass(frozen=True)
 class Cataloguer:
-    database: Database
-    storage: Storage
-    settings: JanitorSettings
+    def __init__(self, storages: Storages, settings: JanitorSettings) -> None:
+        self._storages = storages
+        self._database = storages.database
+        self._settings = settings
+        self._resting_until = 0.0
 
     async def write_if_due(self) -> int:
-        if not await self.database.fetchval(_IS_DUE, self.settings.catalog_interval):
-            return 0
-        await in_thread(lambda: self.storage.check(writing=True))
-        await catalog.store(self.database, self.storage)
-        for (name,) in await self.database.fetch(_SPARE, self.settings.catalogs_kept):
-            await in_thread(self.storage.delete, name)
-            await self.database.execute(_FORGET, name)
-        return 1
+        await self._storages.require_current_database("catalog")
+        await self._forget_what_is_missing()
+        is_rested = time.monotonic() >= self._resting_until
+        is_due = is_rested and await self._database.fetchval(_IS_DUE, self._settings.catalog_interval)
+        if is_due:
+            await self._write()
+        while await self._database.fetchval(_SEND_CLEARS) == _BATCH:
+            pass
+        if is_due:
+            await self._prune()
+        return int(is_due)
+
+    async def _write(self) -> None:
+        """The mappings that come during the pause afterwards share the next catalog."""
+        started = time.monotonic()
+        await catalog.store(self._storages)
+        took = time.monotonic() - started
+        self._resting_until = time.monotonic() + max(self._settings.catalog_pause_seconds, took)
+
+    async def _forget_what_is_missing(self) -> None:
+        """No upload may go on the word of a catalog that is no longer there."""
+        storage = self._storages["catalog"]
+        while (name := await self._database.fetchval(_NEWEST)) and not await in_thread(storage.exists, name):
+            await self._database.execute(_FORGET, name)
+
+    async def _prune(self) -> None:
+        settings = self._settings
+        for (name,) in await self._database.fetch(_SPARE, settings.catalogs_kept, settings.catalog_interval):
+            await deletion.delete(self._storages, deletion.Catalog(name))

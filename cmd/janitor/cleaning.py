@@ -2,16 +2,21 @@
 
 from datetime import timedelta
 
+import structlog
+
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database
+from sda_common.errors import Outage, Postponed, describe
+from sda_common.preservation import deletion
+from sda_common.preservation.storages import Storages
 from sda_common.storage.base import Partial, Storage
-from sda_common.storage.layout import body_key, file_id_of
+from sda_common.storage.layout import file_id_of
+
+log = structlog.get_logger()
 
 _BATCH = 10_000
 
 _CLAIMED = "SELECT id FROM files WHERE id = ANY($1) AND claim_expires > now()"
-_SPARE_BACKUPS = "SELECT id FROM files WHERE body_sha256 IS NULL AND backup_copy IS NOT NULL AND state = 'cancelled'"
-_NO_BACKUP = "UPDATE files SET backup_copy = NULL WHERE id = $1"
 _ADD_UP = """
     WITH parts AS (DELETE FROM tallies RETURNING *)
     INSERT INTO tallies SELECT state, backup_copy, sum(files) FROM parts GROUP BY state, backup_copy
@@ -45,13 +50,20 @@ class Partials:
         return len(orphans)
 
 
-async def remove_spare_backups(database: Database, backup: Storage) -> int:
-    """Those of cancelled files, once ingest has removed the body from the archive."""
-    spare = await database.fetch(_SPARE_BACKUPS)
-    for (file_id,) in spare:
-        await in_thread(backup.delete, body_key(file_id))
-        await database.execute(_NO_BACKUP, file_id)
-    return len(spare)
+async def delete_spare_copies(storages: Storages, name: str, *, protected: bool) -> int:
+    """Those of attempts that were cut off, those that have been replaced, and those of files that are not kept."""
+    count = 0
+    for copy in await deletion.spare_copies(storages.database, name, protected=protected):
+        try:
+            await deletion.delete(storages, copy)
+            count += 1
+        except (Outage, Postponed):
+            raise
+        except deletion.StillNeeded:
+            pass
+        except Exception as error:  # one object that cannot be deleted must not keep the others
+            log.warning("cannot delete a copy", file_id=copy.file_id, storage=name, reason=describe(error))
+    return count
 
 
 async def prune(database: Database, retention: timedelta) -> int:

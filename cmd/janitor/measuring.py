@@ -23,12 +23,17 @@ WORKERS = Gauge("sda_workers", "Live workers of each daemon that has any.", ["da
 SOURCES = Gauge("sda_source_failed_runs", "Scheduled runs in a row that have failed. Infinite if invalid.", ["source"])
 LINK = Gauge("sda_link_up", "Whether the link to Central EGA works, where that is known.", ["direction"])
 ARCHIVE = Gauge(
-    "sda_archive_files", "Ready files that are damaged, unreadable, unchecked or without a backup.", ["condition"]
+    "sda_archive_files", "Accessioned files that are damaged, unreadable, unchecked or without a backup.", ["condition"]
 )
 AGE = Gauge("sda_archive_age_seconds", "The age of the oldest fixity check, and of the newest catalog.", ["of"])
-# These two have a label only so that they can be absent, rather than 0, on a janitor that stands by.
+# These have a label only so that they can be absent, rather than 0, on a janitor that stands by.
 LAG = Gauge("sda_outbox_lag_seconds", "How overdue the oldest unsent message is.", ["scope"])
 DEAD = Gauge("sda_dead_letters", "Dead letters.", ["scope"])
+LOST = Gauge(
+    "sda_broker_lost_since_seconds",
+    "The Unix time from which Central EGA's messages may be lost with the broker's data, or else 0.",
+    ["scope"],
+)
 
 
 @contextmanager
@@ -64,6 +69,7 @@ async def measure(database: Database, broker: Broker, patience: timedelta) -> in
     _measure_archive(node.archive)
     LAG.labels("node").set(node.outbox_lag_seconds)
     DEAD.labels("node").set(node.dead_letters)
+    LOST.labels("node").set(node.broker_lost_since.timestamp() if node.broker_lost_since else 0)
     return 0
 
 
@@ -81,5 +87,5 @@ def _measure_archive(health: Health) -> None:
 
 
 def _clear() -> None:
-    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, WORKERS, SOURCES, LINK, ARCHIVE, AGE, LAG, DEAD):
+    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, WORKERS, SOURCES, LINK, ARCHIVE, AGE, LAG, DEAD, LOST):
         gauge.clear()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from uuid import uuid4
 
 from janitor.rounds import JanitorSettings
 from sda_common.database import files
@@ -10,7 +9,6 @@ from sda_common.database.connection import Database, Sql
 from sda_common.database.files import COLUMNS, File
 from sda_common.messaging import queues
 from sda_common.messaging.broker import Broker
-from sda_common.messaging.envelope import Envelope
 
 _BATCH = 1000
 
@@ -33,7 +31,6 @@ _RESEND_VANISHED = f"""
     )
     SELECT count(*) FROM resent
 """
-_DELIVERED = "UPDATE outbox SET status = 'handled' WHERE status = 'sent' AND routing_key = ANY($1) AND sent_at < $2"
 _FORGOTTEN = f"""
     SELECT {COLUMNS} FROM files
     WHERE state IN ('submitted', 'archived') AND state_since < now() - $1::interval
@@ -63,22 +60,11 @@ class Redriver:
     broker: Broker
     settings: JanitorSettings
 
-    async def recover_broker(self) -> int:
-        """Send everything again that the broker may have held, if it has lost its data.
-
-        Nobody reports on a message that others consume. It counts as delivered once its queue has been seen empty,
-        by a broker that still has the canary: one message that lies in a queue of its own and is never taken.
-        """
-        before = await self.database.fetchval("SELECT now() - $1::interval", self.settings.redrive)
-        found = await self.broker.look_at([*queues.UNREPORTED, queues.CANARY])  # the canary last
-        emptied = [key for queue, keys in queues.UNREPORTED.items() if not found[queue].waiting for key in keys]
-        if found[queues.CANARY].waiting:
-            await self.database.execute(_DELIVERED, emptied, before)
-            return 0
+    async def resend_everything(self) -> int:
+        """Send all that a broker which has lost its data may have held."""
         count: int = await self.database.fetchval(_RESEND_ALL, "the broker has lost its data")
         while asked := await self.ask_again(timedelta()):  # their answers may have been on the way
             count += asked
-        await self.broker.publish(Envelope(uuid4(), queues.CANARY, b"{}", None))
         return count
 
     async def resend_vanished(self) -> int:

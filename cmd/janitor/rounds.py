@@ -7,7 +7,7 @@ from prometheus_client import Counter
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
-from sda_common.errors import Outage, describe
+from sda_common.errors import DatabaseIsOlder, Outage, describe
 from sda_common.settings import Settings
 
 log = structlog.get_logger()
@@ -29,7 +29,10 @@ class JanitorSettings(Settings):
     )
     retention_days: float = Field(90, gt=0, le=36500, description="How long finished journal and outbox rows are kept.")
     catalog_hours: float = Field(24, gt=0, le=10**5, description="How often a catalog is written, if it has a place.")
-    catalogs_kept: int = Field(30, ge=1, description="How many of them are kept.")
+    catalog_pause_seconds: float = Field(
+        30, ge=0, description="A change to a dataset brings the next catalog forward, but to no sooner than this."
+    )
+    catalogs_kept: int = Field(30, ge=1, description="How many are kept. The last one of each interval is preferred.")
 
     @property
     def catalog_interval(self) -> timedelta:
@@ -59,8 +62,8 @@ async def do_rounds(chores: Mapping[str, Chore], pause_seconds: float) -> None:
                     MENDED.labels(name).inc(count)
                     log.info("chore done", chore=name, count=count)
                 outcome = "done"
-            except Outage as outage:
-                log.debug("a chore met an outage", chore=name, reason=describe(outage))
+            except (Outage, DatabaseIsOlder) as hindrance:
+                log.debug("a chore has to wait", chore=name, reason=describe(hindrance))
             except Exception:
                 log.exception("a chore failed", chore=name)
             ROUNDS.labels(name, outcome).inc()

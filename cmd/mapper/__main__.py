@@ -5,9 +5,9 @@ from sda_common.runtime.daemon import Daemon, run
 
 
 def build(daemon: Daemon) -> None:
-    inbox = daemon.storage("inbox")
+    inbox, archive = daemon.storage("inbox"), daemon.storage("archive")
     daemon.handle(DatasetOrder, Mapper(daemon.database).apply)
-    daemon.handle(Clear, Clearer(daemon.database, daemon.claims, inbox).clear, needs=[inbox])
+    daemon.handle(Clear, Clearer(daemon.claims, daemon.storages).clear, needs=[inbox, archive])
 
 
 def main() -> None:

@@ -3,56 +3,64 @@
 from dataclasses import dataclass
 
 from sda_common.concurrency import in_thread
-from sda_common.database import files
+from sda_common.database import files, outbox
 from sda_common.database.claims import Claim, Claims
-from sda_common.database.connection import Database, Sql
+from sda_common.database.connection import Sql
 from sda_common.database.files import File
 from sda_common.messaging.envelope import Envelope
-from sda_common.messaging.messages import Clear
-from sda_common.states import Condition, State
-from sda_common.storage.base import Changed, Entry, Missing, Storage
+from sda_common.messaging.messages import Clear, Rearchive
+from sda_common.preservation import deletion
+from sda_common.preservation.storages import Storages
+from sda_common.states import State
+from sda_common.storage.base import Changed, Entry, Missing, Unguarded
 from sda_common.storage.digests import sha256_of
 
-_DONE_WITH_THE_INBOX = (State.READY, State.REJECTED, State.CANCELLED)
-# The upload may not even have been announced yet.
-_HUSH = """
-    INSERT INTO inbox_entries (inbox_path, sha256, version, cleared) VALUES ($1, $2, $3, true)
-    ON CONFLICT (inbox_path) DO UPDATE SET cleared = true, version = $3 WHERE inbox_entries.sha256 = $2
+_DONE = "DELETE FROM uploads_to_clear WHERE file_id = $1"
+_LAST_REASON = "SELECT reason FROM uploads_to_clear WHERE file_id = $1"
+# The longer an upload has had to stay, the less often it is tried, since each try reads the whole body.
+_LATER = """
+    INSERT INTO uploads_to_clear (file_id, reason) VALUES ($1, $2) ON CONFLICT (file_id) DO UPDATE
+    SET reason = $2, due_at = now() + least(greatest(now() - uploads_to_clear.mapped_at, '1 minute'), '7 days')
 """
-
-
-class _StillNeeded(Exception):
-    pass
 
 
 @dataclass(frozen=True)
 class Clearer:
-    database: Database
     claims: Claims
-    inbox: Storage
+    storages: Storages
 
     async def clear(self, message: Clear, _: Envelope) -> None:
-        async with self.claims.take(message.file_id, State.READY) as claim:
-            if claim.file.inbox_cleared:
-                return
-            event, why, settled = "inbox copy kept", None, True
+        async with self.claims.take(message.file_id, State.READY, State.CANCELLED) as claim:
+            is_mapped = await self.storages.database.run(lambda sql: files.datasets_of(sql, claim.file))
+            if claim.file.inbox_cleared or claim.file.state != State.READY or not is_mapped:
+                return await claim.finish(lambda sql, file: sql.execute(_DONE, file.id))
             try:
-                upload = await in_thread(self._upload_of, claim)
-                await self.database.transact(lambda sql: _give_up(sql, claim.file, upload))
-                await in_thread(self.inbox.remove, upload)
-                event = "inbox copy removed"
-            except Missing:
-                event = "inbox copy gone"
-            except Changed:
-                why = "another upload has its path"
-            except _StillNeeded as need:
-                why, settled = str(need), False
-            await claim.record(event, why, inbox_cleared=settled)
+                event, detail = await self._remove_upload(claim)
+            except (deletion.StillNeeded, Unguarded) as error:
+                why = error
+                await claim.finish(lambda sql, file: _try_later(sql, file, why))
+            else:
+                await claim.finish(lambda sql, file: _settle(sql, file, event, detail))
+
+    async def _remove_upload(self, claim: Claim) -> tuple[str, str | None]:
+        """Return the event for the file's timeline, and its detail."""
+        try:
+            upload = deletion.Upload(claim.file, await in_thread(self._upload_of, claim))
+        except Missing:
+            return "inbox copy gone", None
+        except Changed:
+            return "inbox copy kept", "another upload has its path"
+        try:
+            await deletion.delete(self.storages, upload, claim.track)
+        except Changed:
+            raise deletion.StillNeeded("it, or a copy of its body, changed at the last moment") from None
+        return "inbox copy removed", None
 
     def _upload_of(self, claim: Claim) -> Entry:
         """Raises Changed unless the inbox has the very bytes that were archived. An untouched file is not read."""
-        file = claim.file
-        with self.inbox.open(file.inbox_path) as upload:
+        file, inbox = claim.file, self.storages["inbox"]
+        inbox.recover(file.inbox_path)
+        with inbox.open(file.inbox_path) as upload:
             if upload.entry.version == file.inbox_version or (
                 upload.entry.size == file.size and sha256_of(claim.track(upload.chunks())) == file.encrypted_sha256
             ):
@@ -60,11 +68,15 @@ class Clearer:
         raise Changed(file.inbox_path)
 
 
-async def _give_up(sql: Sql, file: File, upload: Entry) -> None:
-    """Tell the inbox daemon that the removal to come is not the uploader's."""
-    if Condition.GOOD not in (file.archive_copy, file.backup_copy):
-        raise _StillNeeded("the node has no good copy of the body")
-    for other in await files.lock_path(sql, file.inbox_path):
-        if other.state not in _DONE_WITH_THE_INBOX and not other.encrypted.contradicts(file.encrypted):
-            raise _StillNeeded(f"it has been submitted again, as {other.id}")
-    await sql.execute(_HUSH, file.inbox_path, file.encrypted_sha256, upload.version)
+async def _settle(sql: Sql, file: File, event: str, detail: str | None) -> None:
+    await files.update(sql, file, inbox_cleared=True)
+    await files.note(sql, file.id, event, detail, None)
+    await sql.execute(_DONE, file.id)
+
+
+async def _try_later(sql: Sql, file: File, why: Exception) -> None:
+    if await sql.fetchval(_LAST_REASON, file.id) != str(why):
+        await files.note(sql, file.id, "inbox copy kept", str(why), None)
+    await sql.execute(_LATER, file.id, str(why))
+    if isinstance(why, deletion.NoGoodCopy):
+        await outbox.send(sql, Rearchive(file_id=file.id), file.correlation_id, file_id=file.id)

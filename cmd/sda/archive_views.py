@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from sda.auditing import REMEDIES, Mismatch
 from sda.checking import Result
+from sda.erasure import Erasure
 from sda.output import console, print_table, say
+from sda.restoring import Restoration
 from sda.rotating import Rotation
 from sda.views import print_fields, print_files
 from sda_common.operations.datasets import Dataset, DatasetReport
@@ -40,6 +42,38 @@ def print_rotation(result: Rotation) -> None:
         say("Add the missing keys, which `sda keys list` names, and run this again. Destroy no key before that.")
     else:
         say("No other key opens a header now. Keep the old ones until there is a new catalog and database backup.")
+        say("When no upload waits for an old key any more, run `sda keys retire`.")
+
+
+def print_restoration(result: Restoration) -> None:
+    held = f"{result.files:,} files and {result.datasets:,} datasets"
+    say(f"Restored {held}, as of {result.taken_at:%Y-%m-%d %H:%M} UTC.")
+    say(f"Files that the database lacked or knew less of: {result.taken:,}.")
+    for file_id in result.conflicts:
+        say(f"Left {file_id} alone: the database has it with another body or accession ID.", "red")
+    if result.unfinished:
+        say(result.unfinished, "red")
+
+
+def print_erasure_plan(planned: Sequence[Erasure]) -> None:
+    for file in planned:
+        say(f"{file.user}/{file.filepath}: {file.state}, {file.accession_id or 'no accession ID'}, {file.id}", "bold")
+        if file.body_sha256:
+            say("  its header in the database")
+        for copy in file.copies:
+            say(f"  its copy in the {copy.storage}: {copy.key}")
+        if not (file.body_sha256 or file.copies):
+            say("  The node has no header or copy of it.", "dim")
+
+
+def print_erasures(erased: Sequence[Erasure]) -> None:
+    for file in erased:
+        if file.remaining:
+            where = " and the ".join(dict.fromkeys(copy.storage for copy in file.remaining))
+            say(f"Erased the header of {file.id}. Its body goes from the {where} once sda-janitor reaches it.", "red")
+        else:
+            say(f"Erased {file.id}.")
+    say("Uploads in the inbox, and the headers in earlier catalogs and database backups, are not touched.", "dim")
 
 
 def print_mismatches(found: Sequence[Mismatch]) -> None:

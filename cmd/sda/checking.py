@@ -10,17 +10,17 @@ from uuid import UUID, uuid4
 from pydantic import BaseModel
 
 from sda_common.database.connection import Database
-from sda_common.database.files import COLUMNS, File
+from sda_common.database.files import COLUMNS, IS_PRESERVED, File
 from sda_common.errors import SdaError
 from sda_common.operations import workers
 from sda_common.operations.health import HAS_DAMAGE
 from sda_common.operations.lookup import FileView
 
 _SECONDS_WITHOUT_WORKERS = 10
-_NEEDED = re.compile("(^|; )(archive|backup): ")
+_NEEDED = re.compile("(^|; )(archive|backup|keys): ")
 
-_CHOSEN = """
-    state = 'ready' AND ($1::uuid IS NULL OR id = $1)
+_CHOSEN = f"""
+    {IS_PRESERVED} AND ($1::uuid IS NULL OR id = $1)
     AND ($2::text IS NULL OR accession_id IN (SELECT accession_id FROM dataset_files WHERE dataset_id = $2))
 """
 _ASK = f"""
@@ -63,7 +63,7 @@ class Result(BaseModel):
 
 @dataclass(frozen=True)
 class Check:
-    """Of one file, of one dataset, or with neither of all ready files."""
+    """Of one file, of one dataset, or with neither of every file that has an accession ID and keeps its body."""
 
     database: Database
     file_id: UUID | None

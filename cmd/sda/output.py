@@ -1,6 +1,7 @@
 """Printing for people and for scripts. Whatever an uploader wrote is shown as text, never obeyed."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sda_common.errors import printable
+from sda_common.errors import SdaError, printable
 
 T = TypeVar("T")
 
@@ -57,6 +58,15 @@ def progress(what: str) -> Iterator[Callable[..., None]]:
         yield lambda done, total, label=what: bars.update(
             bar, completed=done, total=total or None, description=escape(label)
         )
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Raise unless the user has given --yes, or types yes now."""
+    if yes:
+        return
+    print(f"{printable(question)} Type yes to go on: ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SdaError("Nothing was done. To go on without being asked, add --yes.")
 
 
 def print_json(value: object) -> None:

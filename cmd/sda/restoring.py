@@ -1,117 +1,144 @@
-"""Loading a catalog into an empty database, whole or not at all."""
+"""Merging a catalog into a database that is empty or older, whole or not at all."""
 
-import hashlib
-import json
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from importlib import resources
 from itertools import islice
 from pathlib import Path
+from string import Template
+from typing import Any
+from uuid import UUID
 
 import asyncpg
-from pydantic import TypeAdapter, ValidationError
 
+from sda import catalog_reader
 from sda.provisioning.database import migrate
-from sda_common.database import outbox
-from sda_common.database.connection import Database, Sql, own_file_errors
-from sda_common.errors import SdaError, complaint
-from sda_common.messaging.messages import Discard
-from sda_common.operations import action_log
-from sda_common.operations.catalog import VERSION, DatasetLine, End, FileLine, FileRow, Line, Start, Summary
-from sda_common.states import State
+from sda_common.concurrency import in_thread
+from sda_common.database.connection import Database, Sql
+from sda_common.errors import Outage, SdaError, describe
+from sda_common.operations import action_log, catalog
+from sda_common.operations.catalog import DatasetLine, End, FileLine, FileRow, Start, Summary
+from sda_common.preservation.storages import accept_database, protect_files_on_their_way
+from sda_common.storage import has_storage, load_storage
 
-_BATCH = 200
-_LINE: TypeAdapter[Line] = TypeAdapter(Line)
+_BATCH = 1000
+_NO_TIME_LIMIT = 7 * 24 * 3600
 
-_HAS_CONTENT = "SELECT EXISTS (TABLE files) OR EXISTS (TABLE datasets)"
-# These let a file begin only at the beginning. Turning them off also locks the table until the commit.
-_TRIGGERS = "ALTER TABLE files {0} TRIGGER guard_state, {0} TRIGGER log_state"
-_ACCESSIONS = "INSERT INTO accessions SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING"
-_EVENTS = "INSERT INTO events (file_id, event, actor) SELECT unnest($1::uuid[]), 'restored from a catalog', $2"
-_DATASET = "INSERT INTO datasets (id, status, status_since, mapped_at) VALUES ($1, $2, $3, $4)"
-_MEMBERS = "INSERT INTO dataset_files SELECT $1, unnest($2::text[])"
-# The broker may still hold messages that name the lost journal's entries.
-_NEW_NUMBERS = "SELECT setval(pg_get_serial_sequence('journal', 'id'), (extract(epoch FROM now()) * 1e6)::bigint)"
-_KEY = "INSERT INTO rotations (key_id) SELECT $1::text WHERE $1 IS NOT NULL"
+_FILE_COLUMNS = list(FileRow.model_fields)
+_TABLES = f"""
+    CREATE TEMPORARY TABLE catalog_start (taken_at timestamptz, current_key text, actor text) ON COMMIT DROP;
+    CREATE TEMPORARY TABLE catalog_storages (name text, identity uuid, marked_at timestamptz) ON COMMIT DROP;
+    CREATE TEMPORARY TABLE catalog_keys (LIKE keys) ON COMMIT DROP;
+    CREATE TEMPORARY TABLE catalog_files ON COMMIT DROP AS SELECT {", ".join(_FILE_COLUMNS)} FROM files LIMIT 0;
+    CREATE TEMPORARY TABLE catalog_headers (LIKE headers) ON COMMIT DROP;
+    CREATE TEMPORARY TABLE catalog_copies ON COMMIT DROP AS
+        SELECT file_id, storage, key, condition, created_at, checked_at FROM copies LIMIT 0;
+    CREATE TEMPORARY TABLE catalog_datasets ON COMMIT DROP AS
+        SELECT id, status, status_since, mapped_at FROM datasets LIMIT 0;
+    CREATE TEMPORARY TABLE catalog_members (LIKE dataset_files) ON COMMIT DROP;
+"""
+# Storages are replaced one at a time, and a database from before the identities has files that the catalog has too.
+_IS_OF_ANOTHER_NODE = """
+    SELECT EXISTS (TABLE headers)
+    AND NOT EXISTS (SELECT FROM storages JOIN catalog_storages USING (identity))
+    AND NOT EXISTS (SELECT FROM files JOIN catalog_files USING (id))
+"""
+_MERGE = Template((resources.files("sda") / "merge_catalog.sql").read_text()).substitute(
+    columns=", ".join(_FILE_COLUMNS), new_columns=", ".join(f"excluded.{name}" for name in _FILE_COLUMNS)
+)
+_OUTCOME = "SELECT (SELECT count(*) FROM taken), ARRAY(TABLE conflicts)"
+_IS_KNOWN = "SELECT true FROM stored_catalogs WHERE name = $1"
 
 
-async def restore(database: Database, path: Path, actor: str, cancel_grace: timedelta) -> Summary:
-    async def load(sql: Sql) -> Summary:
-        await sql.execute(_TRIGGERS.format("DISABLE"))
-        if await sql.fetchval(_HAS_CONTENT):
-            raise SdaError("The database already has files or datasets. Restore into an empty one.")
-        summary = await _load(sql, _read(path), actor, cancel_grace)
-        await sql.execute(_TRIGGERS.format("ENABLE"))
-        await sql.execute(_NEW_NUMBERS)
-        await action_log.record(sql, actor, "restore catalog", path.name)
-        return summary
+class Restoration(Summary):
+    taken: int
+    """How many files the database lacked, or knew less of."""
+    conflicts: list[UUID]
+    """Files that the database has with another body or accession ID. They are left as they are."""
+    unfinished: str | None = None
+    """Why this catalog may not be the last one to merge."""
 
+
+async def restore(database: Database, environment: Mapping[str, str], path: Path | None, actor: str) -> Restoration:
+    """Without a `path`, take the newest catalog in their storage, whatever its identity: the database may be new."""
     await migrate(database)
-    try:
-        return await database.transact(load)
-    except (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError) as error:
-        raise SdaError(f"{path} contradicts itself: {error.args[0]}") from error
+    with tempfile.TemporaryDirectory() as folder:
+        path = path or await in_thread(_fetch_newest, environment, Path(folder))
+        try:
+            result = await database.transact(lambda sql: _merge(sql, path, actor), _TABLES)
+        except (
+            asyncpg.IntegrityConstraintViolationError,
+            asyncpg.CardinalityViolationError,
+            asyncpg.DataError,
+        ) as error:
+            raise SdaError(f"{path} contradicts itself: {error.args[0]}") from error
+    result.unfinished = await _newer_catalog(database, environment, result)
+    if not result.unfinished:
+        await database.transact(accept_database)
+    return result
 
 
-async def _load(sql: Sql, lines: Iterator[Line], actor: str, cancel_grace: timedelta) -> Summary:
+async def _merge(sql: Sql, path: Path, actor: str) -> Restoration:
+    summary = await _load(sql, path, actor)
+    if await sql.fetchval(_IS_OF_ANOTHER_NODE, timeout=_NO_TIME_LIMIT):
+        raise SdaError(f"{path} is the catalog of another node: it has no storage and no file in common with this one.")
+    await sql.execute(_MERGE, timeout=_NO_TIME_LIMIT)
+    await protect_files_on_their_way(sql)
+    await action_log.record(sql, actor, "restore catalog", path.name)
+    [(taken, conflicts)] = await sql.fetch(_OUTCOME)
+    return Restoration(**dict(summary), taken=taken, conflicts=conflicts)
+
+
+async def _load(sql: Sql, path: Path, actor: str) -> Summary:
+    lines = catalog_reader.read(path)
     while batch := list(islice(lines, _BATCH)):
-        await _load_files(sql, [line for line in batch if isinstance(line, FileLine)], actor, cancel_grace)
+        await _load_files(sql, [line for line in batch if isinstance(line, FileLine)])
         for line in batch:
             match line:
                 case Start(taken_at=taken_at):
-                    await sql.execute(_KEY, line.current_key)
+                    await _copy(sql, "start", [(taken_at, line.current_key, actor)])
+                    await _copy(sql, "storages", [(each.name, each.identity, each.marked_at) for each in line.storages])
+                    await _copy(sql, "keys", [(each.id, each.published_at, each.retired_at) for each in line.keys])
                 case DatasetLine():
-                    await sql.execute(_DATASET, line.id, line.status, line.status_since, line.mapped_at)
-                    await sql.execute(_MEMBERS, line.id, line.accession_ids)
+                    await _copy(sql, "datasets", [(line.id, line.status, line.status_since, line.mapped_at)])
+                    await _copy(sql, "members", [(line.id, accession_id) for accession_id in line.accession_ids])
                 case End():
                     summary = Summary(taken_at=taken_at, files=line.files, datasets=line.datasets)
     return summary
 
 
-async def _load_files(sql: Sql, lines: Sequence[FileLine], actor: str, cancel_grace: timedelta) -> None:
-    named = [line for line in lines if line.accession_id]
-    await sql.execute(_ACCESSIONS, [line.accession_id for line in named], [line.decrypted_sha256 for line in named])
-    columns = list(FileRow.model_fields)
-    await sql.copy_records_to_table(
-        "files", columns=columns, records=[[vars(f)[name] for name in columns] for f in lines]
+async def _load_files(sql: Sql, lines: Sequence[FileLine]) -> None:
+    await _copy(sql, "files", ([vars(line)[name] for name in _FILE_COLUMNS] for line in lines))
+    await _copy(sql, "headers", ((line.id, line.header, line.key_id, line.resealed) for line in lines))
+    copies = (
+        (line.id, copy.storage, copy.key, copy.condition, copy.created_at, copy.checked_at)
+        for line in lines
+        for copy in line.recorded_copies()
     )
-    headers = [(line.id, line.header, line.key_id, line.resealed) for line in lines]
-    await sql.copy_records_to_table("headers", columns=["file_id", "header", "key_id", "resealed"], records=headers)
-    await sql.execute(_EVENTS, [line.id for line in lines], actor)
-    for line in lines:
-        if line.state == State.CANCELLED:
-            await outbox.send(sql, Discard(file_id=line.id), line.correlation_id, file_id=line.id, after=cancel_grace)
+    await _copy(sql, "copies", copies)
 
 
-def _read(path: Path) -> Iterator[Line]:
-    """Raises unless the lines begin with a start, and end with the checksum of what came before."""
-    sha256, started, ended = hashlib.sha256(), False, False
-    with own_file_errors(), path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, text in enumerate(map(str.strip, file), 1):
-            if not text:
-                continue
-            if not started:
-                _require_known_format(path, text)
-            try:
-                line = _LINE.validate_json(text)
-            except ValidationError as error:
-                raise SdaError(f"{path} is damaged in line {number}: {complaint(error)}") from None
-            if ended or (isinstance(line, End) and line.sha256 != sha256.hexdigest()):
-                raise SdaError(f"{path} has been damaged or edited: it does not match its own checksum.")
-            sha256.update(f"{text}\n".encode())
-            started, ended = True, isinstance(line, End)
-            yield line
-    if not ended:
-        raise SdaError(f"{path} is cut short: its last line is missing.")
+async def _copy(sql: Sql, table: str, rows: Iterable[Sequence[Any]]) -> None:
+    await sql.copy_records_to_table(f"catalog_{table}", records=rows)
 
 
-def _require_known_format(path: Path, first_line: str) -> None:
+def _fetch_newest(environment: Mapping[str, str], folder: Path) -> Path:
+    with closing(load_storage("catalog", environment)) as storage:
+        if name := catalog_reader.newest_name(storage):
+            return catalog_reader.download(storage, name, folder)
+        raise SdaError(f"There is no catalog in {storage.location}.")
+
+
+async def _newer_catalog(database: Database, environment: Mapping[str, str], merged: Summary) -> str | None:
+    """Merging the wrong catalog must not end the wait of a database that is older than the archive."""
+    if not has_storage("catalog", environment):
+        return None
     try:
-        start = json.loads(first_line)
-    except ValueError:
-        start = None
-    match start:
-        case {"type": "fega-sda-catalog", "version": version} if version != VERSION:
-            raise SdaError(f"{path} has format version {version}, and this release reads version {VERSION}.")
-        case {"type": "fega-sda-catalog"}:
-            return
-    raise SdaError(f"{path} is not a catalog.")
+        with closing(load_storage("catalog", environment)) as storage:
+            newest = await in_thread(catalog_reader.newest_name, storage)
+    except Outage as outage:
+        return f"Whether there is a newer catalog cannot be told: {describe(outage)}"
+    if newest and newest > catalog.name_of(merged.taken_at) and not await database.fetchval(_IS_KNOWN, newest):
+        return f"There is a newer catalog, {newest}. To merge it, run `sda catalog restore` with no file."
+    return None

@@ -1,4 +1,4 @@
-"""The node's keys: which headers each one opens, and moving them all to a new one."""
+"""The node's keys: which headers each one opens, moving them all to a new one, and retiring an old one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,12 @@ from sda_common.operations.workers import IS_LIVE
 
 _COUNTS = "SELECT key_id, count(*) FROM headers GROUP BY key_id"
 _HOLDERS = f"SELECT name, keys FROM workers WHERE {IS_LIVE} AND daemon IN ('ingest', 'verify') ORDER BY name"
+_PUBLISHED = "SELECT id, retired_at IS NOT NULL FROM keys ORDER BY published_at"
+_WAITING = """
+    SELECT upload_key_id, count(*) FROM files
+    WHERE state IN ('uploaded', 'submitted', 'failed') AND body_sha256 IS NULL AND upload_key_id IS NOT NULL GROUP BY 1
+"""
+_RETIRE = "UPDATE keys SET retired_at = coalesce(retired_at, now()) WHERE id = $1"
 _CURRENT = "SELECT current_key()"
 _BEGIN = "INSERT INTO rotations (key_id) VALUES ($1)"
 _FINISH = "UPDATE rotations SET finished_at = now() WHERE key_id = $1"
@@ -30,6 +36,9 @@ class Key(BaseModel):
     key: str
     """The public key, in Base64."""
     files: int
+    uploads: int
+    """How many wait in the inbox and are encrypted for it."""
+    retired: bool
     current: bool | None
     """Whether new headers are stored under it. Before the first rotation, each stays under the key it came for."""
     private_key: str | None
@@ -45,21 +54,43 @@ class Rotation(BaseModel):
 
 
 async def list_keys(database: Database, keyring: Keyring) -> list[Key]:
-    counts = {row["key_id"]: row["count"] for row in await database.fetch(_COUNTS)}
-    current, held = (
-        await database.fetchval(_CURRENT),
-        [key for _, keys in await database.fetch(_HOLDERS) for key in keys],
-    )
+    headers, uploads, retired = [
+        {row[0]: row[1] for row in await database.fetch(query)} for query in (_COUNTS, _WAITING, _PUBLISHED)
+    ]
+    current = await database.fetchval(_CURRENT)
+    held = [key for _, keys in await database.fetch(_HOLDERS) for key in keys]
     return [
         Key(
             key=key,
-            files=counts.get(key, 0),
+            files=headers.get(key, 0),
+            uploads=uploads.get(key, 0),
+            retired=retired.get(key, False),
             current=key == current if current else None,
             private_key=keyring.paths.get(key),
             workers=held.count(key),
         )
-        for key in dict.fromkeys([*keyring.paths, *held, *counts])
+        for key in dict.fromkeys([*keyring.paths, *held, *headers, *retired])
     ]
+
+
+async def retire(database: Database, key_id: str, actor: str, *, force: bool) -> None:
+    """Let ingest and verify run without a key."""
+    key = next((key for key in await list_keys(database, Keyring([])) if key.key == key_id), None)
+    if key is None:
+        raise SdaError(f"{key_id} is not a key of the node. `sda keys list` shows them.")
+    if not force:
+        if key.files or key.current:
+            raise SdaError(f"Headers are stored under this key: {key.files:,}. Run `sda keys rotate` to another first.")
+        if key.uploads:
+            raise SdaError(
+                f"Uploads that wait in the inbox for this key: {key.uploads:,}. To give them up, add --force."
+            )
+
+    async def write(sql: Sql) -> None:
+        await sql.execute(_RETIRE, key_id)
+        await action_log.record(sql, actor, "retire key", key_id)
+
+    await database.transact(write)
 
 
 @dataclass(frozen=True)

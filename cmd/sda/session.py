@@ -6,19 +6,22 @@ import os
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import TypeVar
 
+import asyncpg
+
 from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.errors import Outage, describe, printable
+from sda_common.errors import Outage, SdaError, describe, printable
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.operations import diagnosis, lookup
 from sda_common.operations.diagnosis import DiagnosisSettings, FileReport
 from sda_common.operations.survey import Survey, survey
-from sda_common.storage import load_storage
+from sda_common.preservation.storages import Storages
+from sda_common.storage import NAMES
 from sda_common.storage.base import Storage
 from sda_common.storage.layout import InboxLayout
 
@@ -66,10 +69,23 @@ class Session(AsyncExitStack):
             database, broker, self.patience, await lookup.find(database, self.layout, reference)
         )
 
-    def storage(self, name: str) -> Storage:
-        storage = load_storage(name, self.environment)
-        self.callback(storage.close)
-        return storage
+    @cached_property
+    def storages(self) -> Storages:
+        storages = Storages(self.any_database, self.environment)
+        self.callback(storages.close)
+        return storages
+
+    async def storage(self, name: str) -> Storage:
+        """Raises unless it is there and is the node's."""
+        await self.database()
+        return await self.storages.open(name)
+
+    async def compare_stamps(self) -> None:
+        """Look whether any storage that can be reached from here shows that the database is older, as daemons do."""
+        for name in filter(self.storages.is_set, NAMES):
+            with suppress(SdaError, asyncpg.InsufficientPrivilegeError):
+                await self.storage(name)
+                await self.storages.require_current_database(name)
 
 
 def actor() -> str:

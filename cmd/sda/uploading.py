@@ -7,10 +7,13 @@ from typing import BinaryIO
 
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
+from sda.session import Session
+from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.header import DATA_KEY_SIZE, MAGIC, OpenHeader
 from sda_common.crypt4gh.segments import NONCE_SIZE, PLAIN_SEGMENT_SIZE, SEGMENT_OVERHEAD, SEGMENT_SIZE
 from sda_common.errors import SdaError
-from sda_common.storage.base import CHUNK_SIZE, Chunks, Storage
+from sda_common.storage import load_storage
+from sda_common.storage.base import CHUNK_SIZE, IDENTITY, Chunks, Storage
 
 _SEGMENTS_PER_CHUNK = CHUNK_SIZE // SEGMENT_SIZE
 
@@ -20,6 +23,17 @@ def is_encrypted(path: Path) -> bool:
         raise SdaError(f"{path} is not a regular file.")
     with path.open("rb") as file:
         return file.read(len(MAGIC)) == MAGIC
+
+
+async def open_inbox(session: Session) -> Storage:
+    """An uploader may have no login to the database. Then it is enough that the inbox has some identity."""
+    if session.environment.get("SDA_DATABASE_URL") or session.environment.get("SDA_DATABASE_URL_FILE"):
+        return await session.storage("inbox")
+    inbox = load_storage("inbox", session.environment)
+    session.callback(inbox.close)
+    identity = await in_thread(inbox.read_mark, IDENTITY)
+    inbox.expect(identity or "")
+    return inbox
 
 
 def upload(inbox: Storage, key: str, source: Path, recipient: bytes | None) -> None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from sda.output import console, facts, print_table, say, table
 from sda_common.operations.actions import Outcome
+from sda_common.operations.broker_loss import advice
 from sda_common.operations.dead_letters import DeadLetter
 from sda_common.operations.diagnosis import FileReport, StuckGroup
 from sda_common.operations.lookup import FileView
@@ -76,6 +77,8 @@ def print_status(status: Status) -> None:
     heard, archive = status.last_heard_from_central, status.archive
     summary = {
         "Broker": status.broker_error,
+        "Broker's data": status.broker_lost_since and Text(f"lost. {advice(status.broker_lost_since)}", "red"),
+        "Database": Text("older than the archive: run `sda doctor`", "red") if archive.database_is_older else None,
         "To Central EGA": up_or_down(status.link.outbound),
         "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {_age(heard)} ago" if heard else ""),
         "Dead letters": status.dead_letters,
@@ -115,7 +118,8 @@ def print_stuck(groups: Sequence[StuckGroup], offset: int, only_cause: str | Non
     for group in groups:
         say(f"{group.cause} ({group.count:,}): {group.meaning}", "bold red")
         for file, following in zip_longest(group.files, group.files[1:]):
-            what = file.dataset_id or f"{file.user}/{file.filepath}  {file.state or 'no file yet'}"
+            path = f"{file.user}/{file.filepath}  {file.state or 'no file yet'}"
+            what = file.dataset_id or (path if file.user else "the whole node")
             say(f"  {what}, for {_age(file.since)}")
             if not following or (following.detail, following.remedy) != (file.detail, file.remedy):
                 if file.detail:

@@ -9,10 +9,12 @@ from sda_common.errors import SdaError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def whole_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
     """A file that appears whole and durably at the block's end, or not at all."""
     if not path.parent.is_dir():
         raise SdaError(f"The folder {path.parent} does not exist.")
+    if os.path.lexists(path) and not overwrite:
+        raise SdaError(f"{path} exists already, and is not overwritten.")
     if path.exists() and not path.is_file():
         raise SdaError(f"{path} is not a regular file.")
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".sda-") as folder:
@@ -20,4 +22,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file)
+        if not overwrite:
+            path.touch(exist_ok=False)  # the name may have been taken meanwhile
         partial.replace(path)

@@ -10,11 +10,16 @@ from verify.verifying import Verifier
 
 def build(daemon: Daemon) -> None:
     archive, keyring = daemon.storage("archive"), Keyring.load()
-    daemon.key_ids += keyring.paths
-    verifier = Verifier(daemon.claims, Prover(daemon.database, archive, keyring), Inspectors(InspectSettings.load()))
-    daemon.handle(Archived, verifier.verify, stage=State.ARCHIVED, needs=[archive])
+    keys = daemon.keys(keyring.paths)
+    verifier = Verifier(daemon.claims, Prover(daemon.storages, keyring, keys), Inspectors(InspectSettings.load()))
+    daemon.handle(Archived, verifier.verify, stage=State.ARCHIVED, needs=[archive, keys])
+
+    async def require_ready() -> None:
+        await daemon.storages.check("archive")
+        await keys.require_all()
+
     daemon.keep_running(
-        lambda: Checks(daemon.database, daemon.claims, [archive], verifier.verify_again).serve("verify")
+        lambda: Checks(daemon.database, daemon.claims, require_ready, verifier.verify_again).serve("verify")
     )
 
 

@@ -8,12 +8,15 @@ from sda_common.crypt4gh.header import OpenHeader
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database import files
 from sda_common.database.claims import Claim
-from sda_common.database.connection import Database
-from sda_common.errors import Rejection, UploadProblem
+from sda_common.database.keys import PublishedKeys
+from sda_common.errors import Failure, Rejection, UploadProblem
 from sda_common.findings import Finding
-from sda_common.storage import copies
-from sda_common.storage.base import Chunks, Storage
-from sda_common.storage.copies import Damage
+from sda_common.preservation import copies
+from sda_common.preservation.storages import Storages
+from sda_common.states import Condition
+from sda_common.storage import bodies
+from sda_common.storage.base import Chunks
+from sda_common.storage.bodies import Damage, Place
 from sda_common.storage.digests import drain
 from verify.checksums import READ_SIZE, Plaintext, checksum
 from verify.decrypting import BadSegment
@@ -22,25 +25,38 @@ from verify.inspecting import Inspection
 
 @dataclass(frozen=True)
 class Prover:
-    database: Database
-    archive: Storage
+    storages: Storages
     keyring: Keyring
+    keys: PublishedKeys
 
     async def prove(
         self, claim: Claim, inspect: Callable[[], Inspection] = Inspection
     ) -> tuple[Plaintext, list[Finding]]:
         """Raises Damage if the archive is at fault, and Rejection if the upload was."""
-        header = await self.database.run(lambda sql: files.header_of(sql, claim.file))
-        return await in_thread(self._prove, claim, header or b"", inspect)
+        header = await self.storages.database.run(lambda sql: files.header_of(sql, claim.file))
+        copy = await copies.archived(self.storages, claim.file.id)
+        try:
+            proof = await in_thread(self._prove, claim, copy.place_in(self.storages), header or b"", inspect)
+        except Damage as damage:
+            await copies.record_damage(self.storages, copy, damage)
+            raise
+        except Failure:
+            await self.keys.require_all()
+            raise
+        if copy.condition != Condition.GOOD:  # somebody has put a good body back
+            await claim.transact(lambda sql: copies.finish(sql, copy))
+        return proof
 
-    def _prove(self, claim: Claim, stored: bytes, inspect: Callable[[], Inspection]) -> tuple[Plaintext, list[Finding]]:
+    def _prove(
+        self, claim: Claim, place: Place, stored: bytes, inspect: Callable[[], Inspection]
+    ) -> tuple[Plaintext, list[Finding]]:
         file, header = claim.file, self.keyring.open_stored(stored)
-        with copies.opened(self.archive, file.body) as body:
+        with bodies.opened(place, file.body) as body:
             try:
-                chunks = claim.track(copies.readable(body.chunks(size=READ_SIZE)))
+                chunks = claim.track(bodies.readable(body.chunks(size=READ_SIZE)))
                 plaintext = checksum(chunks, header, (inspection := inspect()).feed)
             except BadSegment:
-                proven = copies.proven(claim.track(body.chunks()), file.body)
+                proven = bodies.proven(claim.track(body.chunks()), file.body)
                 plaintext = _look_closer(proven, header, inspection := inspect())
         if plaintext.seal != file.body_seal:
             raise Damage("its segments are not the same")

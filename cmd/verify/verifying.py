@@ -8,7 +8,7 @@ from sda_common.findings import as_stored
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Archived
 from sda_common.states import Condition, State
-from sda_common.storage.copies import Damage
+from sda_common.storage.bodies import Damage
 from verify.inspecting import Inspectors
 from verify.proving import Prover
 
@@ -32,7 +32,7 @@ class Verifier:
         """Prove that an archived body decrypts, and ask for its accession ID."""
         async with self.claims.take(message.file_id, State.ARCHIVED) as claim:
             file = claim.file
-            wanted = await self.prover.database.fetchval(_WANTED_INSPECTORS, file.inbox_path, file.id)
+            wanted = await self.prover.storages.database.fetchval(_WANTED_INSPECTORS, file.inbox_path, file.id)
             try:
                 plaintext, findings = await self.prover.prove(
                     claim, lambda: self.inspectors.begin(file.filepath, wanted)
@@ -52,7 +52,7 @@ class Verifier:
             log.info("verified", file_id=message.file_id, size=plaintext.size)
 
     async def verify_again(self, claim: Claim) -> None:
-        """Record whether a ready file still decrypts to what it was accessioned for. Central EGA hears nothing."""
+        """Record whether a file still decrypts to what it was accessioned for. Central EGA hears nothing."""
         file, fault = claim.file, None
         if file.archive_copy != Condition.GOOD:  # the janitor has just said so
             return

@@ -18,7 +18,7 @@ from sda_common.database.files import COLUMNS, File
 from sda_common.errors import Failure, NodeProblem, Obsolete, Postponed, Rejection
 from sda_common.states import State
 from sda_common.storage.base import Chunks
-from sda_common.storage.copies import Damage
+from sda_common.storage.bodies import Damage
 
 log = structlog.get_logger()
 
@@ -26,10 +26,10 @@ BYTES = Counter("sda_read_bytes", "Bytes of files that have been read, by the st
 
 _TAKE = f"""
     UPDATE files
-    SET claim_token = $3, claim_worker = $4, claim_started = now(), claim_expires = now() + $5,
+    SET claim_id = $3, claim_worker = $4, claim_started = now(), claim_expires = now() + $5,
         claim_renewed = now(), claim_progress = 0, claim_progressed = now()
     WHERE id = $1 AND state = ANY($2)
-    AND (claim_token IS NULL OR claim_token = $3 OR claim_expires < now() AND claim_renewed IS NULL)
+    AND (claim_id IS NULL OR claim_id = $3 OR claim_expires < now() AND claim_renewed IS NULL)
     RETURNING {COLUMNS}
 """
 # A lease may have run out only because the database was away, so its holder gets a last call before a takeover.
@@ -42,19 +42,20 @@ _RENEW = """
     UPDATE files
     SET claim_expires = now() + $4, claim_renewed = now(), claim_progress = $5,
         claim_progressed = CASE claim_progress WHEN $5 THEN claim_progressed ELSE now() END
-    WHERE id = $1 AND claim_token = $2 AND state = $3
+    WHERE id = $1 AND claim_id = $2 AND state = $3
     RETURNING true
 """
 _UNCLAIMED = dict.fromkeys(
-    f"claim_{part}" for part in ("token", "worker", "started", "expires", "renewed", "progress", "progressed")
+    f"claim_{part}" for part in ("id", "worker", "started", "expires", "renewed", "progress", "progressed")
 )
 _RELEASE = f"""
-    UPDATE files SET {", ".join(f"{name} = NULL" for name in _UNCLAIMED)} WHERE id = $1 AND claim_token = $2
+    UPDATE files SET {", ".join(f"{name} = NULL" for name in _UNCLAIMED)} WHERE id = $1 AND claim_id = $2
     RETURNING state
 """
+_LOCK = "SELECT true FROM files WHERE id = $1 AND claim_id = $2 AND state = $3 FOR NO KEY UPDATE"
 _RECORD = """
     WITH changed AS (
-        UPDATE files SET {} WHERE id = $1 AND claim_token = $2 AND state = $3 RETURNING id
+        UPDATE files SET {} WHERE id = $1 AND claim_id = $2 AND state = $3 RETURNING id
     ), logged AS (
         INSERT INTO events (file_id, event, detail) SELECT id, $4, $5 FROM changed WHERE $4::text IS NOT NULL
     )
@@ -98,20 +99,30 @@ class Claim:
         """Like advance, for a last write that takes a transaction. It is given the file."""
 
         async def fenced(sql: Sql) -> None:
-            if await sql.fetchval(_RELEASE, self.file.id, self.file.claim_token) != self.file.state:
+            if await sql.fetchval(_RELEASE, self.file.id, self.file.claim_id) != self.file.state:
                 raise _lost()
-            await write(sql, replace(self.file, claim_token=None))
+            await write(sql, replace(self.file, claim_id=None))
 
         self._finishing = True
         await self._database.transact(fenced)
         self._released = True
+
+    async def transact(self, write: Callable[[Sql], Awaitable[object]]) -> None:
+        """Run a transaction with the file's row locked, unless the file is no longer this worker's."""
+
+        async def fenced(sql: Sql) -> None:
+            if not await sql.fetchval(_LOCK, self.file.id, self.file.claim_id, self.file.state):
+                raise _lost()
+            await write(sql)
+
+        await self._database.transact(fenced)
 
     async def record(self, event: str | None = None, detail: str | None = None, **columns: Any) -> None:
         """Change columns and log an event, unless the file is no longer this worker's. The claim goes on."""
         query = _RECORD.format(files.assignments(columns, 6))
         file = self.file
         if not await self._database.fetchval(
-            query, file.id, file.claim_token, file.state, event, detail, *columns.values()
+            query, file.id, file.claim_id, file.state, event, detail, *columns.values()
         ):
             raise _lost()
         self.file = replace(file, **columns)
@@ -129,12 +140,12 @@ class Claim:
         file, renewed = self.file, True
         while renewed or self._finishing:
             await asyncio.sleep(min(self._lease.total_seconds() / 4, _MAX_RENEWAL_SECONDS))
-            arguments = (file.id, file.claim_token, file.state, self._lease, self._progress)
+            arguments = (file.id, file.claim_id, file.state, self._lease, self._progress)
             renewed = await self._database.fetchval(_RENEW, *arguments)
 
     async def release(self) -> None:
         if not self._released:
-            await self._database.execute(_RELEASE, self.file.id, self.file.claim_token)
+            await self._database.execute(_RELEASE, self.file.id, self.file.claim_id)
 
 
 class Claims:

@@ -142,9 +142,9 @@ class Database:
             await asyncio.wait_for(self._pool.close(), 2)
 
 
-async def paged(source: "Database | Sql", query: str, after: object) -> AsyncIterator[asyncpg.Record]:
+async def paged(source: "Database | Sql", query: str, after: object, *more: object) -> AsyncIterator[asyncpg.Record]:
     """All rows of a query that gives some whose `id` is above $1, in its order."""
-    while rows := await source.fetch(query, after):
+    while rows := await source.fetch(query, after, *more):
         for row in rows:
             yield row
         after = rows[-1]["id"]

@@ -2,21 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from asyncpg import Record
-from pydantic import Field
 
-from sda_common.database import outbox
+from sda_common.database import outbox, turns
 from sda_common.database.connection import Sql
 from sda_common.errors import Fault, Obsolete, Rejection, SdaError
 from sda_common.messaging.messages import Archived, Checksums, Completed, Discard, Error, Message, Rearchive, Verified
-from sda_common.settings import Settings
 from sda_common.states import Condition, State
-from sda_common.storage.copies import Body
-from sda_common.storage.layout import body_key
+from sda_common.storage.bodies import Body
 
 
 @dataclass(frozen=True)
@@ -48,13 +45,17 @@ class File:
     findings: str | None
     """As JSON."""
     accession_id: str | None
+    may_have_accession: bool
+    """It may have had an accession ID that this database, a restored one, has forgotten."""
+    erased_at: datetime | None
     archive_copy: Condition
+    """The best condition among its copies in the archive. The database keeps this and the next up to date."""
     backup_copy: Condition | None
     checked_at: datetime | None
     check_failed_at: datetime | None
     decrypt_fault: str | None
     inbox_cleared: bool
-    claim_token: UUID | None
+    claim_id: UUID | None
     claim_expires: datetime | None
     claim_progress: int | None
 
@@ -77,7 +78,17 @@ class File:
     def body(self) -> Body:
         if self.body_size is None or self.body_sha256 is None:
             raise SdaError(f"The file is {self.state}, and has no body in the archive.")
-        return Body(body_key(self.id), self.body_size, self.body_sha256)
+        return Body(self.body_size, self.body_sha256)
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether its body and header stay, whatever its state, until an operator erases it."""
+        return (self.accession_id is not None or self.may_have_accession) and self.erased_at is None
+
+    @property
+    def is_preserved(self) -> bool:
+        """Whether it is ready, or is cancelled and can be brought back. Such files have their copies checked."""
+        return self.accession_id is not None and self.body_sha256 is not None
 
     def answer(self) -> Message | None:
         """What Central EGA is told of a file in this state."""
@@ -99,6 +110,9 @@ _FIELDS = [field.name for field in fields(File)]
 COLUMNS = ", ".join(f"files.{name}" for name in _FIELDS)
 """Named, since `*` would break an old replica's prepared statements when a migration adds a column."""
 
+IS_PRESERVED = "accession_id IS NOT NULL AND body_sha256 IS NOT NULL"
+"""As File.is_preserved."""
+
 MESSAGES_OF_FILE = """(file_id = $1 OR journal_id = ANY (ARRAY(
     SELECT id FROM journal WHERE file_id = $1
     UNION ALL  -- Central EGA's messages for its path that no daemon has tied to a file yet
@@ -114,20 +128,11 @@ BY_AN_OPERATOR = "An operator cancelled the file."
 _CLOSE_DEAD_LETTERS = f"""
     UPDATE outbox SET status = 'handled' WHERE status = 'dead' AND {MESSAGES_OF_FILE} AND NOT {IS_OPEN_ORDER}
 """
+_GIVE_UP_COPIES = "UPDATE copies SET unwanted = true WHERE file_id = $1"
 
 
 class InDataset(SdaError):
     """The file cannot be cancelled."""
-
-
-class CancelSettings(Settings):
-    cancel_grace_days: float = Field(
-        30, ge=0, le=36500, description="How long a cancelled file keeps its body if it had an accession ID."
-    )
-
-    @property
-    def grace(self) -> timedelta:
-        return timedelta(days=self.cancel_grace_days)
 
 
 async def get(sql: Sql, file_id: UUID, *, lock: bool = False) -> File | None:
@@ -166,7 +171,7 @@ async def move(sql: Sql, file: File, state: State, why: Fault | str | None = Non
     query = f"""
         WITH moved AS (
             UPDATE files SET {assignments(columns, 7)}
-            WHERE id = $4 AND state = $5 AND claim_token IS NOT DISTINCT FROM $6 RETURNING id, correlation_id
+            WHERE id = $4 AND state = $5 AND claim_id IS NOT DISTINCT FROM $6 RETURNING id, correlation_id
         ), sent AS (
             INSERT INTO outbox (routing_key, body, sender, file_id, correlation_id)
             SELECT $1, $2, {outbox.SENDER}, id, correlation_id FROM moved WHERE $1::text IS NOT NULL
@@ -174,7 +179,7 @@ async def move(sql: Sql, file: File, state: State, why: Fault | str | None = Non
         SELECT true FROM moved
     """
     if not await sql.fetchval(
-        query, *outbox.columns_of(message), file.id, file.state, file.claim_token, *columns.values()
+        query, *outbox.columns_of(message), file.id, file.state, file.claim_id, *columns.values()
     ):
         raise Obsolete("the file has moved on")
     return moved
@@ -203,23 +208,32 @@ async def answer(sql: Sql, file: File, correlation_id: str) -> None:
 
 
 async def reject(sql: Sql, file: File, rejection: Rejection) -> None:
-    await _discard_body(sql, file)
+    await discard_body(sql, file)
     await move(sql, file, State.REJECTED, rejection)
 
 
-async def cancel(sql: Sql, file: File, why: str, grace: timedelta, correlation_id: str) -> File:
-    """A worker that holds the file notices at its next renewal."""
-    if file.state == State.READY and (datasets := await datasets_of(sql, file)):
-        raise InDataset(f"it is in the dataset {', '.join(datasets)}")
+async def cancel(sql: Sql, file: File, why: str, correlation_id: str, journal_id: int | None = None) -> File:
+    """`journal_id` is of Central EGA's message, if it is theirs. A worker notices at its claim's next renewal."""
+    if file.state == State.READY:
+        await require_no_dataset(sql, file, journal_id)
     if file.body_sha256 or file.state not in (State.UPLOADED, State.REJECTED):
-        await _discard_body(sql, file, grace if file.accession_id else timedelta())
+        await discard_body(sql, file)
     await sql.execute(_CLOSE_DEAD_LETTERS, file.id)
     return await move(sql, file, State.CANCELLED, why, correlation_id=correlation_id)
 
 
-async def _discard_body(sql: Sql, file: File, after: timedelta = timedelta()) -> None:
-    """Have ingest remove whatever the archive holds of the file."""
-    await outbox.send(sql, Discard(file_id=file.id), file.correlation_id, file_id=file.id, after=after)
+async def require_no_dataset(sql: Sql, file: File, journal_id: int | None = None) -> None:
+    if datasets := await datasets_of(sql, file):
+        raise InDataset(f"it is in the dataset {', '.join(datasets)}")
+    if file.accession_id and (datasets := await turns.datasets_awaiting(sql, journal_id, file.accession_id)):
+        raise InDataset(f"Central EGA has mapped it to the dataset {', '.join(datasets)}")
+
+
+async def discard_body(sql: Sql, file: File) -> None:
+    """Have the file's copies and its header removed, unless they are protected."""
+    if not file.is_protected:
+        await sql.execute(_GIVE_UP_COPIES, file.id)
+        await outbox.send(sql, Discard(file_id=file.id), file.correlation_id, file_id=file.id)
 
 
 async def note(sql: Sql, file_id: UUID, event: str, detail: str | None, correlation_id: str | None) -> None:

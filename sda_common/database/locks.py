@@ -8,8 +8,14 @@ class Lock(IntEnum):
     RELAY = 1
     CURRENT_KEY = 2  # the function current_key() shares it
     SOURCES = 3
+    KEYS = 4
+    DATASETS = 5  # changes to datasets share it, so that a catalog can wait for those that are under way
 
     @property
     def statement(self) -> str:
         """Holds it until the commit."""
         return f"SELECT pg_advisory_xact_lock({self}, 0)"
+
+    @property
+    def shared_statement(self) -> str:
+        return f"SELECT pg_advisory_xact_lock_shared({self}, 0)"

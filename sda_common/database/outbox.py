@@ -1,6 +1,5 @@
 """Sending a message by writing it down, in the transaction of the change that it reports."""
 
-from datetime import timedelta
 from uuid import UUID
 
 from sda_common.database.connection import Sql
@@ -13,8 +12,8 @@ SENDER = f"""
     THEN current_setting('application_name') ELSE $3::text END
 """
 _SEND = f"""
-    INSERT INTO outbox (routing_key, body, sender, correlation_id, file_id, due_at)
-    VALUES ($1, $2, {SENDER}, $4, $5, now() + $6)
+    INSERT INTO outbox (routing_key, body, sender, correlation_id, file_id)
+    VALUES ($1, $2, {SENDER}, $4, $5)
 """
 
 
@@ -25,7 +24,5 @@ def columns_of(message: Message | None) -> tuple[str | None, bytes | None, str |
     return message.routing_key, message.encode(), queues.sender_of(message.routing_key)
 
 
-async def send(
-    sql: Sql, message: Message, correlation_id: str, *, file_id: UUID | None = None, after: timedelta = timedelta()
-) -> None:
-    await sql.execute(_SEND, *columns_of(message), correlation_id, file_id, after)
+async def send(sql: Sql, message: Message, correlation_id: str, *, file_id: UUID | None = None) -> None:
+    await sql.execute(_SEND, *columns_of(message), correlation_id, file_id)

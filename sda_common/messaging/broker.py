@@ -5,10 +5,10 @@ import logging
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
+from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
 from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, InvalidFrameError, ProbableAuthenticationError
 from pydantic import Field, HttpUrl, SecretStr
 from pydantic_settings import SettingsConfigDict
@@ -71,6 +71,12 @@ class Delivery:
             async with _talking():
                 await self._message.ack(multiple=with_earlier)
 
+    async def hand_back(self) -> None:
+        """Let the broker give the message to another consumer."""
+        with suppress(Outage):  # then the broker has taken it back by itself
+            async with _talking():
+                await self._message.nack(requeue=True)
+
 
 @dataclass(frozen=True)
 class QueueDepth:
@@ -79,11 +85,23 @@ class QueueDepth:
     consumers: int
 
 
-@dataclass(frozen=True)
-class _Subscription:
+@dataclass
+class Subscription:
     queue: str
     prefetch: int
     receive: Callable[[Delivery], object]
+    is_paused: bool = False
+    _changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def set_paused(self, is_paused: bool) -> None:
+        """While it is paused, the broker gives the queue's messages to other consumers."""
+        self.is_paused = is_paused
+        self._changed.set()
+
+    async def until_paused_is(self, wanted: bool) -> None:
+        while self.is_paused != wanted:
+            self._changed.clear()
+            await self._changed.wait()
 
 
 @dataclass(frozen=True)
@@ -103,13 +121,14 @@ class Broker:
         tolerate_odd_properties()
         self.settings = settings
         self._name = name
-        self._subscriptions: list[_Subscription] = []
+        self._subscriptions: list[Subscription] = []
         self._session: _Session | Outage = Outage("not connected to the broker yet")
         self._up = asyncio.Event()
         self._tried = asyncio.Event()
 
-    def subscribe(self, queue: str, prefetch: int, receive: Callable[[Delivery], object]) -> None:
-        self._subscriptions.append(_Subscription(queue, prefetch, receive))
+    def subscribe(self, queue: str, prefetch: int, receive: Callable[[Delivery], object]) -> Subscription:
+        self._subscriptions.append(Subscription(queue, prefetch, receive))
+        return self._subscriptions[-1]
 
     async def stay_connected(self) -> None:
         """Runs until it is cancelled. When any channel fails, the whole session is built again."""
@@ -125,18 +144,21 @@ class Broker:
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[asyncio.Event]:
         connection, lost = await self._connect(), asyncio.Event()
+        consuming: list[asyncio.Task[None]] = []
         try:
             connection.close_callbacks.add(lambda *_: lost.set())
             async with _talking():
                 channel = await _open_channel(connection, lost)
                 for subscription in self._subscriptions:
-                    await _consume(await _open_channel(connection, lost), subscription, lost)
+                    consuming.append(await _consume(await _open_channel(connection, lost), subscription, lost))
             self._session = _Session(connection, channel, lost)
             self._up.set()
             self._tried.set()
             yield lost
         finally:
             lost.set()
+            for task in consuming:
+                task.cancel()
             self._up.clear()
             self._session = Outage("the connection to the broker was lost")
             with suppress(*_ERRORS):
@@ -204,13 +226,28 @@ async def _open_channel(connection: AbstractConnection, lost: asyncio.Event) -> 
     return channel
 
 
-async def _consume(channel: AbstractChannel, subscription: _Subscription, lost: asyncio.Event) -> None:
+async def _consume(channel: AbstractChannel, subscription: Subscription, lost: asyncio.Event) -> asyncio.Task[None]:
+    """Start consuming, and return a task that stops and starts again as the subscription is paused and resumed."""
+
     # Only hands the message over: aio-pika cancels this callback with its channel, and a long job must outlive that.
     async def receive(message: AbstractIncomingMessage) -> None:
         subscription.receive(Delivery(Envelope.from_amqp(subscription.queue, message), lost, message))
 
+    async def follow(queue: AbstractQueue, tag: str | None) -> None:
+        with suppress(Outage):
+            while True:
+                await subscription.until_paused_is(tag is not None)
+                async with _talking():
+                    if tag is None:
+                        tag = await queue.consume(receive)
+                    else:
+                        await queue.cancel(tag)
+                        tag = None
+        lost.set()
+
     await channel.set_qos(subscription.prefetch)
-    await (await channel.get_queue(subscription.queue, ensure=False)).consume(receive)
+    queue = await channel.get_queue(subscription.queue, ensure=False)
+    return asyncio.create_task(follow(queue, None if subscription.is_paused else await queue.consume(receive)))
 
 
 @asynccontextmanager

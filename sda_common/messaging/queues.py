@@ -32,8 +32,8 @@ SENDS = {
     "ingest": ("archived", "files.error", "files.verified", "files.completed"),
     "verify": ("rearchive", "discard", "files.error", "files.verified"),
     "finalize": ("rearchive", "files.completed"),
-    "mapper": (),
-    "janitor": ("archived", "rearchive", "files.verified", CANARY),
+    "mapper": ("rearchive",),
+    "janitor": ("archived", "rearchive", "clear", "files.verified", CANARY),
 }
 """The routing keys of each daemon, apart from those of its own queues, to which it sends its retries."""
 

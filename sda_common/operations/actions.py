@@ -1,7 +1,6 @@
 """Retrying and cancelling files. Each file is changed in a transaction of its own, which records who did it."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import timedelta
 
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
@@ -46,9 +45,15 @@ class Outcome(FileView):
 
     changed: bool
     result: str
+    refused: bool
+    """The action could not be done. A file that is already as it is meant to be is neither changed nor refused."""
 
 
-class NothingToDo(Exception):
+class Refused(Exception):
+    pass
+
+
+class _NothingToDo(Exception):
     pass
 
 
@@ -67,15 +72,23 @@ async def named(database: Database, layout: InboxLayout, references: Iterable[st
     return [await lookup.find(database, layout, reference, only_one=True) for reference in references]
 
 
-async def retry(database: Database, chosen: Iterable[File], actor: str, *, dry_run: bool = False) -> list[Outcome]:
-    return [await _act(database, file, "retry", _retry, actor, dry_run) for file in chosen]
+async def retry(
+    database: Database, chosen: Iterable[File], actor: str, *, dry_run: bool = False, by_name: bool = True
+) -> list[Outcome]:
+    """A filter or a list may well hold files that have nothing to retry. For one given `by_name`, that is a refusal."""
+
+    async def retry_one(sql: Sql, file: File) -> str:
+        if result := await _retry(sql, file):
+            return result
+        raise (Refused if by_name else _NothingToDo)(f"it is {file.state}")
+
+    return [await _act(database, file, "retry", retry_one, actor, dry_run) for file in chosen]
 
 
 async def cancel(
     database: Database,
     chosen: Iterable[File],
     actor: str,
-    grace: timedelta,
     *,
     dry_run: bool = False,
     spare_ready: bool = False,
@@ -84,11 +97,11 @@ async def cancel(
 
     async def cancel_one(sql: Sql, file: File) -> str:
         if file.state == State.CANCELLED:
-            raise NothingToDo("it is already cancelled")
+            raise _NothingToDo("it is already cancelled")
         if file.state == State.READY and spare_ready:
-            raise NothingToDo("it is ready, and was not chosen as a ready file")
-        await files.cancel(sql, file, files.BY_AN_OPERATOR, grace, file.correlation_id)
-        return f"cancel, and remove the body in {grace.days} days" if file.accession_id else "cancel"
+            raise Refused("it is ready, and was not chosen as a ready file")
+        await files.cancel(sql, file, files.BY_AN_OPERATOR, file.correlation_id)
+        return "cancel, and keep the body" if file.is_protected else "cancel"
 
     return [await _act(database, file, "cancel", cancel_one, actor, dry_run) for file in chosen]
 
@@ -102,7 +115,7 @@ async def resume(sql: Sql, file: File) -> File:
 
 async def _read_again(sql: Sql, file: File, **columns: object) -> File:
     if await sql.fetchval(f"SELECT {IS_SUPERSEDED} FROM files WHERE id = $1", file.id):
-        raise NothingToDo("a newer upload has taken its path")  # which would be rejected for not being this one
+        raise Refused("a newer upload has taken its path")  # which would be rejected for not being this one
     return await files.resubmit(sql, file, **columns)
 
 
@@ -110,7 +123,7 @@ async def note(sql: Sql, file: File, action: str, result: str | None, actor: str
     await sql.execute(_NOTE, file.id, action, result, actor)
 
 
-async def _retry(sql: Sql, file: File) -> str:
+async def _retry(sql: Sql, file: File) -> str | None:
     if file.state == State.FAILED:
         await sql.execute(_REVIVE_DEAD_LETTERS, file.id)
         return _NEXT_STEP[(await resume(sql, file)).state]
@@ -119,7 +132,7 @@ async def _retry(sql: Sql, file: File) -> str:
     if file.state == State.REJECTED:
         return _NEXT_STEP[(await _read_again(sql, file, inbox_version=None, repairs=0)).state]
     if file.state not in _NEXT_STEP:
-        raise NothingToDo(f"it is {file.state}")
+        return None
     await files.prompt(sql, file)
     return _NEXT_STEP[file.state]
 
@@ -136,9 +149,9 @@ async def _act(
         at_path = await files.lock_path(sql, file.inbox_path)
         current = next((each for each in at_path if each.id == file.id), None)
         if current is None:
-            raise NothingToDo("it has just been renamed")
+            raise Refused("it has just been renamed")
         if current.state == State.READY and file.state != State.READY:
-            raise NothingToDo("it has just become ready")
+            raise (Refused if action == "cancel" else _NothingToDo)("it has just become ready")
         result = await do(sql, current)
         await note(sql, file, action, result, actor)
         await action_log.record(sql, actor, f"{action} file", file.id)
@@ -146,10 +159,12 @@ async def _act(
             raise _DryRun(f"would {result}")
         return f"will {result}"
 
+    changed = refused = False
     try:
-        changed, result = True, await database.transact(write)
+        result = await database.transact(write)
+        changed = True
     except _DryRun as would:
-        changed, result = False, str(would)
-    except (NothingToDo, files.InDataset) as why:
-        changed, result = False, f"left alone: {why}"
-    return Outcome(**dict(FileView.of(file)), changed=changed, result=result)
+        result = str(would)
+    except (Refused, files.InDataset, _NothingToDo) as why:
+        result, refused = f"left alone: {why}", not isinstance(why, _NothingToDo)
+    return Outcome(**dict(FileView.of(file)), changed=changed, result=result, refused=refused)

@@ -2,20 +2,48 @@
 
 import base64
 import hashlib
+import json
+import re
 import tempfile
 from datetime import datetime
 from typing import Annotated, BinaryIO, Literal
 from uuid import UUID
 
+from asyncpg import Record
 from pydantic import Base64Bytes, BaseModel, Field
 
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql, own_file_errors, paged
+from sda_common.database.locks import Lock
+from sda_common.preservation.storages import Storages
 from sda_common.states import Condition, DatasetStatus, State
-from sda_common.storage.base import CHUNK_SIZE, Storage
-from sda_common.storage.layout import body_key
+from sda_common.storage import bodies
+from sda_common.storage.base import CHUNK_SIZE
+from sda_common.storage.bodies import Body, Place
+from sda_common.storage.digests import Digests
 
-VERSION = 1
+VERSION = 2
+NAME = re.compile(r"catalog-\d{8}T\d{6}\.\d{6}Z\.jsonl")
+
+
+class StorageRow(BaseModel):
+    name: str
+    identity: UUID
+    marked_at: datetime
+
+
+class KeyRow(BaseModel):
+    id: str
+    published_at: datetime
+    retired_at: datetime | None
+
+
+class CopyRow(BaseModel):
+    storage: str
+    key: str
+    condition: Condition
+    created_at: datetime
+    checked_at: datetime | None
 
 
 class Start(BaseModel):
@@ -23,6 +51,8 @@ class Start(BaseModel):
     version: int = VERSION
     taken_at: datetime
     current_key: str | None
+    storages: list[StorageRow] = []
+    keys: list[KeyRow] = []
 
 
 class FileRow(BaseModel):
@@ -30,6 +60,7 @@ class FileRow(BaseModel):
 
     id: UUID
     accession_id: str | None
+    may_have_accession: bool = False
     username: str
     filepath: str
     inbox_path: str
@@ -61,6 +92,19 @@ class FileLine(FileRow):
     key_id: str
     resealed: bool
     header: Base64Bytes
+    copies: list[CopyRow] | None = None
+
+    def recorded_copies(self) -> list[CopyRow]:
+        """Version 1 has no list: there, both copies lie under the key `body`."""
+        if self.copies is not None:
+            return self.copies
+        times = {"created_at": self.created_at, "checked_at": self.checked_at or self.state_since}
+        conditions = {"archive": self.archive_copy, "backup": self.backup_copy}
+        return [
+            CopyRow(storage=name, key=self.body, condition=condition, **times)
+            for name, condition in conditions.items()
+            if condition not in (None, Condition.PENDING)
+        ]
 
 
 class DatasetLine(BaseModel):
@@ -90,10 +134,19 @@ class Summary(BaseModel):
 
 
 _SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-_START = "SELECT now() AS taken_at, (SELECT key_id FROM rotations ORDER BY started_at DESC LIMIT 1) AS current_key"
+_START = """
+    SELECT (SELECT key_id FROM rotations ORDER BY started_at DESC LIMIT 1),
+        (SELECT coalesce(json_agg(storages), '[]') FROM storages WHERE marked_at IS NOT NULL),
+        (SELECT coalesce(json_agg(keys), '[]') FROM keys)
+"""
 _FILES = f"""
-    SELECT {", ".join(FileRow.model_fields)}, key_id, resealed, header FROM files JOIN headers ON file_id = id
-    WHERE id > $1 AND file_id > $1 AND (state NOT IN ('rejected', 'cancelled') OR accession_id IS NOT NULL)
+    SELECT {", ".join(FileRow.model_fields)}, key_id, resealed, header, (
+        SELECT coalesce(json_agg(copies ORDER BY storage, condition, created_at DESC), '[]') FROM copies
+        WHERE copies.file_id = id AND condition <> 'pending' AND NOT unwanted
+    ) AS copies
+    FROM files JOIN headers ON file_id = id
+    WHERE id > $1 AND file_id > $1
+    AND (state NOT IN ('rejected', 'cancelled') OR accession_id IS NOT NULL OR may_have_accession)
     ORDER BY id LIMIT 200
 """
 _DATASETS = """
@@ -101,11 +154,13 @@ _DATASETS = """
         ARRAY(SELECT accession_id FROM dataset_files WHERE dataset_id = id ORDER BY 1) AS accession_ids
     FROM datasets WHERE id > $1 ORDER BY id LIMIT 1
 """
-_STORED = "INSERT INTO catalogs (name, taken_at) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+_STORED = "INSERT INTO stored_catalogs (name, taken_at) VALUES ($1, $2) ON CONFLICT DO NOTHING"
 
 
 async def write(database: Database, output: BinaryIO) -> Summary:
     """The catalog of one moment, while the node goes on working."""
+    # Every change to a dataset that has an earlier time than this has been committed, and so is in the catalog.
+    taken_at = await database.transact(lambda sql: sql.fetchval("SELECT clock_timestamp()"), Lock.DATASETS.statement)
 
     async def whole(sql: Sql) -> Summary:
         output.seek(0)
@@ -117,26 +172,40 @@ async def write(database: Database, output: BinaryIO) -> Summary:
             with own_file_errors():
                 output.write(text)
 
-        put(start := Start(**(await sql.fetch(_START))[0]))
+        [(current_key, storages, keys)] = await sql.fetch(_START)
+        put(Start(taken_at=taken_at, current_key=current_key, storages=json.loads(storages), keys=json.loads(keys)))
         async for row in paged(sql, _FILES, UUID(int=0)):
-            put(FileLine(**dict(row, header=base64.b64encode(row["header"])), body=body_key(row["id"])))
+            put(_file_line(row))
             counts["files"] += 1
         async for row in paged(sql, _DATASETS, ""):
             put(DatasetLine(**row))
             counts["datasets"] += 1
         put(End(**counts, sha256=sha256.hexdigest()))
-        return Summary(taken_at=start.taken_at, **counts)
+        return Summary(taken_at=taken_at, **counts)
 
     return await database.transact(whole, _SNAPSHOT)
 
 
-async def store(database: Database, storage: Storage) -> tuple[str, Summary]:
-    """Write the catalog to the catalogs' storage, and return its name there."""
+async def store(storages: Storages) -> tuple[str, Summary]:
+    """Write the catalog to the catalogs' storage, read it back, and return its name there."""
+    await storages.check("catalog", writing=True)
+    await storages.stamp("catalog")  # which an older database cannot do: its catalog would pass for the newest
     with tempfile.TemporaryFile() as spool:
-        summary = await write(database, spool)
-        name, size = f"catalog-{summary.taken_at:%Y%m%dT%H%M%S.%f}Z.jsonl", spool.tell()
+        summary = await write(storages.database, spool)
+        place, size, digests = Place(storages["catalog"], name_of(summary.taken_at)), spool.tell(), Digests()
         spool.seek(0)
         chunks = (memoryview(chunk) for chunk in iter(lambda: spool.read(CHUNK_SIZE), b""))
-        await in_thread(storage.write, name, size, chunks)
-    await database.execute(_STORED, name, summary.taken_at)
-    return name, summary
+        await in_thread(place.storage.write, place.key, size, digests.passing(chunks))
+    await in_thread(bodies.examine, place, Body(size, digests.sha256), iter)
+    await storages.database.execute(_STORED, place.key, summary.taken_at)
+    return place.key, summary
+
+
+def name_of(taken_at: datetime) -> str:
+    return f"catalog-{taken_at:%Y%m%dT%H%M%S.%f}Z.jsonl"
+
+
+def _file_line(row: Record) -> FileLine:
+    copies = json.loads(row["copies"])
+    body = copies[0]["key"] if copies else ""
+    return FileLine(**dict(row, header=base64.b64encode(row["header"]), copies=copies), body=body)

@@ -4,6 +4,16 @@ from sda_common.errors import Problem
 class Cause(Problem):
     """Why a file is stuck, and what to do about it. If several apply to a file, the first one is named."""
 
+    DATABASE_OLDER = (
+        "The database is older than the archive, so the node deletes nothing and blames no missing file on anybody.",
+        "Run `sda catalog restore`, which merges the newest catalog. "
+        "'The database is older than the archive' in the runbook has the whole procedure.",
+    )
+    INBOX_UNREADABLE = (
+        "The inbox daemon cannot read an upload or a folder, so it is not announced.",
+        "Let the user that sda-inbox runs as read it: correct its owner or mode, or the bucket's policy. "
+        "The daemon then goes on by itself.",
+    )
     ACCESSION_CONFLICT = (
         "Central EGA's accession was refused.",
         "Settle it with Central EGA's helpdesk. Then run `sda dead-letters discard {message}`, "
@@ -46,7 +56,7 @@ class Cause(Problem):
         "Start sda-{daemon}, which publishes it. If that is running, `sda doctor` names the fault.",
     )
     OUTAGE = (
-        "The daemon is waiting for storage.",
+        "The daemon is waiting for a storage or a key.",
         "Bring back what the detail names. sda-{daemon} then goes on by itself.",
     )
     RETRY_DUE = (

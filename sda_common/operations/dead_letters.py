@@ -83,7 +83,7 @@ async def replay(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
 
     try:
         await database.transact(write)
-    except actions.NothingToDo as why:
+    except actions.Refused as why:
         raise SdaError(f"Its file cannot be resumed: {why}. Run `sda files cancel {letter.file_id}`.") from None
     return letter
 

@@ -20,6 +20,8 @@ from sda_common.operations.causes import Cause
 from sda_common.operations.lookup import FileView, Moment
 from sda_common.operations.survey import Survey
 from sda_common.operations.workers import Worker
+from sda_common.preservation import copies
+from sda_common.preservation.copies import Copy
 from sda_common.settings import Settings
 from sda_common.states import State
 
@@ -61,7 +63,7 @@ class DiagnosisSettings(Settings):
 
 class StuckFile(BaseModel):
     id: UUID | None
-    """None if Central EGA has named a path for which ingest has made no file yet, or for a dataset's message."""
+    """None for a path that has no file yet, for a dataset's message, and for a trouble of the whole node."""
     dataset_id: str | None
     user: str
     filepath: str
@@ -86,11 +88,13 @@ class FileReport(FileView):
     detail: str | None = None
     remedy: str | None = None
     datasets: list[str]
+    copies: list[Copy]
     job: status.Job | None
     timeline: list[Moment]
 
     def facts(self) -> dict[str, object]:
-        return {"Datasets": ", ".join(self.datasets) or None} | super().facts()
+        places = " · ".join(f"{copy.storage}: {copy.key}" for copy in self.copies if copy.counts)
+        return {"Datasets": ", ".join(self.datasets) or None} | super().facts() | {"Copies": places or None}
 
 
 async def stuck(
@@ -126,8 +130,9 @@ async def report(database: Database, broker: Survey, patience: timedelta, file: 
     return FileReport(
         **dict(FileView.of(file)),
         **(found[0].model_dump(include={"cause", "detail", "remedy"}) if found else {}),
-        job=next((job for job in await status.jobs(database) if job.id == file.id), None) if file.claim_token else None,
+        job=next((job for job in await status.jobs(database) if job.id == file.id), None) if file.claim_id else None,
         datasets=await database.run(lambda sql: files.datasets_of(sql, file)),
+        copies=await copies.recorded(database, file.id),
         timeline=await lookup.timeline(database, file),
     )
 
@@ -140,6 +145,7 @@ async def report_for_uploader(database: Database, file: File) -> FileReport:
     return FileReport(
         **dict(FileView.of(file).for_uploader()),
         datasets=await database.run(lambda sql: files.datasets_of(sql, file)),
+        copies=[],
         job=None,
         timeline=[moment.model_copy(update={"detail": None, "actor": "the node"}) for moment in moments],
     )
@@ -156,7 +162,8 @@ class _Circumstances:
         served = [queue for queue in self.broker.queues if queue.daemon]
         values = {
             "patience": self.patience,  # how long a wait is normal
-            "unconsumed": [queue.name for queue in served if not queue.consumers],
+            # A daemon that lacks a storage or a key leaves its queue alone on purpose.
+            "unconsumed": [queue.name for queue in served if not (queue.consumers or self._hindrance(queue.daemon))],
             "unheard_of": [queue.name for queue in served if not self._workers_of(queue.daemon)],
             "hindered": [queue.name for queue in served if self._hindrance(queue.daemon)],
             "backed_up": [queue.name for queue in self.broker.queues if queue.waiting],

@@ -19,7 +19,9 @@ from sda_common.storage.layout import InboxLayout
 _THEIRS = f"SELECT {COLUMNS} FROM files WHERE username = coalesce($2, username)"
 _BY_ID = f"{_THEIRS} AND id = $1"
 _BY_PATH = f"{_THEIRS} AND inbox_path = $1 ORDER BY created_at DESC LIMIT 1"
-_BY_ACCESSION = f"{_THEIRS} AND accession_id = $1 ORDER BY state = 'cancelled', created_at DESC LIMIT 10"
+_BY_ACCESSION = (
+    f"{_THEIRS} AND accession_id = $1 ORDER BY state = 'cancelled', body_sha256 IS NULL, created_at DESC LIMIT 10"
+)
 _BY_CORRELATION = f"""
     {_THEIRS} AND id IN (
         SELECT file_id FROM events WHERE correlation_id = $1 UNION SELECT file_id FROM journal WHERE correlation_id = $1
@@ -82,10 +84,11 @@ class FileView(BaseModel):
     decrypted_md5: str | None
     findings: list[Finding]
     archive_copy: Condition | None
-    """Only for a ready file."""
+    """Only for a file that has an accession ID and keeps its body."""
     backup_copy: Condition | None
     checked_at: datetime | None
     decrypt_fault: str | None
+    erased_at: datetime | None
 
     def facts(self) -> dict[str, object]:
         """What people are shown of it."""
@@ -95,6 +98,7 @@ class FileView(BaseModel):
             "Reason": self.reason,
             "Error code": self.error_code,
             "Accession ID": self.accession_id,
+            "Erased": self.erased_at,
             "Correlation ID": self.correlation_id,
             "Upload size": self.size,
             "Upload SHA-256": self.encrypted_sha256,
@@ -123,7 +127,7 @@ class FileView(BaseModel):
 
     @classmethod
     def of(cls, file: File) -> "FileView":
-        archive_copy = file.archive_copy if file.state == State.READY else None
+        archive_copy = file.archive_copy if file.is_preserved else None
         shown = {"user": file.username, "encrypted_sha256": file.encrypted.sha256, "archive_copy": archive_copy}
         return cls(**vars(file) | shown | {"findings": findings_in(file.findings)})
 
@@ -171,8 +175,9 @@ async def find(
 
 
 def _are_ambiguous(found: list[File], only_one: bool, *, by_accession: bool) -> bool:
-    if by_accession:
-        return only_one and sum(file.state != State.CANCELLED for file in found) > 1
+    if by_accession:  # a file that is cancelled counts only if all of them are, and one that is erased never does
+        kept = [file for file in found if file.body_sha256]
+        return only_one and len([file for file in kept if file.state != State.CANCELLED] or kept) > 1
     return len({file.id if only_one else file.inbox_path for file in found}) > 1
 
 

@@ -6,7 +6,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from sda_common.database.connection import Database
-from sda_common.operations import workers
+from sda_common.operations import broker_loss, workers
 from sda_common.operations.health import Health, health
 from sda_common.operations.survey import Survey
 from sda_common.operations.workers import Absence, Worker
@@ -84,6 +84,8 @@ class Status(Survey):
     dead_letters: int
     outbox_lag_seconds: float
     last_heard_from_central: datetime | None
+    broker_lost_since: datetime | None
+    """If the broker has lost its data, the time from which Central EGA may have to send its messages again."""
 
 
 class Period(BaseModel):
@@ -103,6 +105,7 @@ async def status(database: Database, broker: Survey) -> Status:
         unnotified=await unnotified(database),
         jobs=await jobs(database),
         archive=await health(database),
+        broker_lost_since=await broker_loss.lost_since(database),
     )
 
 

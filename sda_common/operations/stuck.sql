@@ -8,6 +8,7 @@ WITH messages AS (
         CASE
             WHEN status = 'dead' AND error_code LIKE 'accession%' THEN 'accession_conflict'
             WHEN status = 'dead' THEN 'dead_letter'
+            WHEN error_code = 'database_older' THEN error_code
             WHEN due_at > now() AND error_code IS NULL THEN NULL
             WHEN $broker_down AND (status = 'unsent' OR routing_key NOT LIKE 'files.%') THEN 'broker_down'
             WHEN routing_key = ANY ($unconsumed) THEN 'no_consumer'
@@ -52,7 +53,7 @@ WITH messages AS (
             THEN CASE WHEN claim_progressed < now() - greatest($patience, '2 seconds') THEN 'job_stalled' END
             -- The claim of a dead worker is taken over when the file's message comes round again.
             WHEN claim_expires < now() AND queue = ANY ($backed_up) AND queue <> ALL ($unconsumed) THEN NULL
-            WHEN claim_token IS NOT NULL THEN 'worker_died'
+            WHEN claim_id IS NOT NULL THEN 'worker_died'
             WHEN state IN ('submitted', 'archived') THEN NULL
             WHEN $broker_down THEN 'broker_down'
             WHEN $cannot_send OR $cannot_hear THEN 'link_down'
@@ -64,7 +65,7 @@ WITH messages AS (
     FROM files, LATERAL (
         SELECT CASE
             WHEN state = 'submitted' THEN 'ingest' WHEN state = 'archived' THEN 'archived'
-            WHEN claim_token IS NOT NULL THEN 'accession' ELSE 'from_cega'
+            WHEN claim_id IS NOT NULL THEN 'accession' ELSE 'from_cega'
         END AS queue
     ) AS next_step
     WHERE $which_files AND (
@@ -74,6 +75,17 @@ WITH messages AS (
             $broker_down OR $cannot_send OR $cannot_hear OR 'from_cega' = ANY ($unconsumed || $unheard_of)
         )
     )
+), without_a_file AS (
+    SELECT NULL::uuid, inbox_path, NULL, NULL::uuid, NULL, NULL, NULL, reason, NULL::timestamptz, since, cause FROM (
+        SELECT inbox_path, reason, since, 'inbox_unreadable' AS cause FROM unreadable_uploads
+        UNION ALL
+        SELECT NULL, format(
+            'The database was saved after %s UTC, and the node was still at work at %s UTC.',
+            to_char(max(stamp) AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS'),
+            to_char(max(found_stamp) AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS')
+        ), max(found_stamp), 'database_older'
+        FROM storages HAVING database_is_older()
+    ) AS troubles
 ), under_way AS (
     SELECT id, unnest(CASE state WHEN 'verified' THEN '{accession}' ELSE '{ingest, rearchive, archived}' END::text[])
     FROM files WHERE state IN ('submitted', 'archived', 'verified') AND claim_expires > now() AND $which_files
@@ -92,7 +104,7 @@ WITH messages AS (
 ), stuck AS (
     SELECT DISTINCT ON (file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END)
         *, array_position($causes, cause) AS rank
-    FROM (TABLE unclaimed UNION ALL TABLE states) AS waits WHERE cause IS NOT NULL
+    FROM (TABLE unclaimed UNION ALL TABLE states UNION ALL TABLE without_a_file) AS waits WHERE cause IS NOT NULL
     ORDER BY file_id, CASE WHEN file_id IS NULL THEN coalesce(inbox_path, dataset_id) END, rank, message_id
 )
 -- A cause whose page is empty has one row, with only its rank and total.

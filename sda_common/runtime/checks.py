@@ -1,18 +1,16 @@
-"""Doing the checks of ready files that `sda fixity check` waits for. Replicas share them by their claims."""
+"""Doing the checks of files that `sda fixity check` waits for. Replicas share them by their claims."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from uuid import UUID
 
 import structlog
 
-from sda_common.concurrency import in_thread
 from sda_common.database.claims import Claim, Claims
 from sda_common.database.connection import Database
 from sda_common.errors import Obsolete, Outage, Postponed, describe
 from sda_common.states import State
-from sda_common.storage.base import Storage
 
 log = structlog.get_logger()
 
@@ -39,7 +37,8 @@ _FAILED = "UPDATE wanted_checks SET error = $3 WHERE (run, file_id) = ($1, $2)"
 class Checks:
     database: Database
     claims: Claims
-    storages: Sequence[Storage]
+    require_ready: Callable[[], Awaitable[None]]
+    """Raises Outage if something that every check needs is away."""
     check: Callable[[Claim], Awaitable[None]]
 
     async def serve(self, daemon: str) -> None:
@@ -57,20 +56,17 @@ class Checks:
 
     async def attempt(self, file_id: UUID) -> str | None:
         """Return what kept this one file from being checked. Raises Outage if a whole storage is away."""
-        await self._require_storages()
+        await self.require_ready()
         try:
-            async with self.claims.take(file_id, State.READY) as claim:
-                await self.check(claim)
+            async with self.claims.take(file_id, State.READY, State.CANCELLED) as claim:
+                if claim.file.is_preserved:
+                    await self.check(claim)
         except Obsolete:
             pass
         except Postponed:
             raise
         except Exception as error:
-            await self._require_storages()
+            await self.require_ready()
             log.warning("cannot check a file", file_id=file_id, reason=describe(error))
             return describe(error)
         return None
-
-    async def _require_storages(self) -> None:
-        for storage in self.storages:
-            await in_thread(storage.check)

@@ -10,7 +10,7 @@ import structlog
 from sda_common.concurrency import interrupted_by
 from sda_common.database.connection import Database
 from sda_common.errors import Fault, Obsolete, Outage, Postponed, describe
-from sda_common.messaging.broker import Delivery
+from sda_common.messaging.broker import Broker, Delivery
 from sda_common.messaging.envelope import Envelope
 from sda_common.runtime.health import Dependency
 from sda_common.runtime.metrics import DURATION, MESSAGES
@@ -37,8 +37,10 @@ class Consumer:
         *,
         settings: DaemonSettings,
         database: Database,
+        broker: Broker,
         relay: Relay,
         stage: State | None,
+        database_health: Dependency,
         needs: Sequence[Dependency],
         slots: int,
         in_order: BatchHandler | None,
@@ -46,13 +48,19 @@ class Consumer:
         """With `in_order`, messages are never retried or overtaken, and handlers wait out outages.
 
         It is given all that have arrived at once. If it raises, or any is a repeat, `handler` gets them one by one.
+
+        While any of its `needs` is away, it leaves the queue to other replicas, which may have what this one lacks.
         """
         self.queue = queue
-        self.prefetch = _ORDERED_PREFETCH if in_order else slots
+        self._subscription = broker.subscribe(queue, _ORDERED_PREFETCH if in_order else slots, self._receive)
+        self._subscription.set_paused(bool(needs))
         self._slots = slots
         self._handler = handler
         self._relay = relay
+        self._database_health = database_health
         self._needs = needs
+        for dependency in needs:
+            dependency.listeners.append(self._pause_or_resume)
         self._in_order = in_order
         self._suspects = Suspects(database, settings.max_attempts, settings.lease_seconds)
         self._setbacks = Setbacks(database, stage, 1 if in_order else settings.max_attempts, settings.retry_seconds)
@@ -62,8 +70,11 @@ class Consumer:
         for outcome in get_args(Outcome):  # a counter that first appears at 1 shows no increase
             MESSAGES.labels(queue, outcome)
 
-    def receive(self, delivery: Delivery) -> None:
+    def _receive(self, delivery: Delivery) -> None:
         self._deliveries.put_nowait(delivery)
+
+    def _pause_or_resume(self) -> None:
+        self._subscription.set_paused(any(dependency.trouble for dependency in self._needs))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as slots:
@@ -79,8 +90,10 @@ class Consumer:
     async def _serve(self) -> None:
         while True:
             batch = [await self._deliveries.get()]
-            for dependency in self._needs:
-                await dependency.wait_until_up()
+            await self._database_health.wait_until_up()
+            if self._subscription.is_paused:
+                await batch[0].hand_back()
+                continue
             while self._in_order and not self._deliveries.empty():
                 batch.append(self._deliveries.get_nowait())
             batch = [delivery for delivery in batch if not delivery.lost.is_set()]
@@ -128,7 +141,7 @@ class Consumer:
             return "postponed"
         except Outage as outage:
             log.warning("a message met an outage", reason=describe(outage))
-            for dependency in self._needs:
+            for dependency in (self._database_health, *self._needs):
                 dependency.doubt()
             await self._setbacks.postpone(envelope, outage)
             return "postponed"

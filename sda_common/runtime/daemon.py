@@ -6,12 +6,13 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
+import asyncpg
 import structlog
 import uvloop
 from pydantic import ValidationError
@@ -19,27 +20,31 @@ from pydantic import ValidationError
 from sda_common import logs
 from sda_common.database import leases, schema
 from sda_common.database.claims import Claims
-from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.errors import NodeProblem, Refusal, SettingError, complaint, describe
+from sda_common.database.connection import Database, DatabaseSettings, Sql
+from sda_common.database.keys import PublishedKeys
+from sda_common.errors import NodeProblem, Outage, Refusal, SettingError, complaint, describe
 from sda_common.messaging import queues
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Message
+from sda_common.preservation.storages import Storages, compare_stamp
 from sda_common.runtime import capacity, health, presence
 from sda_common.runtime.consumer import BatchHandler, Consumer, Handler
 from sda_common.runtime.health import Dependency
 from sda_common.runtime.relay import Relay
 from sda_common.runtime.settings import DaemonSettings
+from sda_common.settings import refuse_unknown_settings
 from sda_common.states import DRAINING, State
-from sda_common.storage import has_storage, load_storage
 from sda_common.storage.base import Storage
 
 log = structlog.get_logger()
 
 M = TypeVar("M", bound=Message)
+Need = Storage | PublishedKeys
 Work = Callable[[], Coroutine[Any, Any, None]]
 
 _SECONDS_TO_TIDY_UP = 3
+_SECONDS_TO_LOOK_UP = 1.5
 _THREADS = 1024  # started on demand: every job has one, and no check should wait for a job's
 
 
@@ -47,6 +52,7 @@ class Daemon:
     """What a daemon's `build` function draws on, and declares its work to."""
 
     def __init__(self, name: str) -> None:
+        refuse_unknown_settings()
         self.settings = DaemonSettings.load()
         logs.configure(self.settings.log_level)
         self.worker = f"{name}@{socket.gethostname()}:{os.getpid()}"
@@ -54,8 +60,8 @@ class Daemon:
         self.broker = Broker(BrokerSettings.load(), self.worker)
         self.claims = Claims(self.database, self.worker, self.settings.lease)
         self.relay = Relay(self.database, self.broker, name)
-        self.key_ids: list[str] = []
-        """Of the private keys that it holds, for `sda keys` to see."""
+        self.storages = Storages(self.database, os.environ)
+        self._key_ids: list[str] = []
         self._name = name
         self._dependencies: dict[object, Dependency] = {
             self.database: Dependency("database", partial(self.database.run_once, schema.require_current)),
@@ -68,15 +74,42 @@ class Daemon:
         self._stopping = asyncio.Event()
         self._closing = AsyncExitStack()
         self._closing.push_async_callback(self.database.close)
+        self._closing.callback(self.storages.close)
 
     def storage(self, name: str, *, writing: bool = False) -> Storage:
-        storage = load_storage(name)
-        self._dependencies[storage] = Dependency(name, lambda: asyncio.to_thread(storage.check, writing=writing))
-        self._closing.callback(storage.close)
+        storage = self.storages.add(name)
+
+        async def check() -> None:
+            await self._ask_database(lambda sql: self.storages.look_up(sql, name))
+            await self.storages.check(name, writing=writing)
+            found = await self.storages.read_stamp(name)
+            await self._ask_database(lambda sql: compare_stamp(sql, name, found))
+
+        self._dependencies[storage] = Dependency(name, check)
         return storage
 
     def storage_if_set(self, name: str, *, writing: bool = False) -> Storage | None:
-        return self.storage(name, writing=writing) if has_storage(name) else None
+        return self.storage(name, writing=writing) if self.storages.is_set(name) else None
+
+    def keys(self, held: Collection[str], *, publishing: bool = False) -> PublishedKeys:
+        """Be ready only while the private keys with the IDs `held` include every key of the node."""
+        keys = PublishedKeys(self.database, held, publishing=publishing)
+
+        async def check() -> None:
+            await self._ask_database(keys.look_up)
+            keys.check()
+
+        self._key_ids += held
+        self._dependencies[keys] = Dependency("keys", check)
+        return keys
+
+    async def _ask_database(self, work: Callable[[Sql], Awaitable[object]]) -> None:
+        """For the check of another dependency. While the database is away, that goes by what it last learnt."""
+        health = self._dependencies[self.database]
+        await health.checked.wait()
+        if not health.trouble:
+            with suppress(Outage, TimeoutError, asyncpg.PostgresError):
+                await asyncio.wait_for(self.database.run_once(work), _SECONDS_TO_LOOK_UP)
 
     def handle(
         self,
@@ -84,7 +117,7 @@ class Daemon:
         handler: Callable[[M, Envelope], Awaitable[None]],
         *,
         stage: State | None = None,
-        needs: Sequence[Storage] = (),
+        needs: Sequence[Need] = (),
         slots: int | None = None,
     ) -> None:
         """Handle a kind of message. Files wait for it in the state `stage`, and it waits while `needs` are away."""
@@ -104,11 +137,11 @@ class Daemon:
         handler: Handler,
         *,
         stage: State | None = None,
-        needs: Sequence[Storage] = (),
+        needs: Sequence[Need] = (),
         in_order: BatchHandler | None = None,
         slots: int | None = None,
     ) -> None:
-        job_mib = sum(storage.buffer_mib for storage in needs)
+        job_mib = sum(need.buffer_mib for need in needs if isinstance(need, Storage))
         slots = (
             slots
             or self.settings.concurrency
@@ -119,13 +152,14 @@ class Daemon:
             handler,
             settings=self.settings,
             database=self.database,
+            broker=self.broker,
             relay=self.relay,
             stage=stage,
-            needs=[self._dependencies[need] for need in (self.database, *needs)],
+            database_health=self._dependencies[self.database],
+            needs=[self._dependencies[need] for need in needs],
             slots=1 if in_order else slots,
             in_order=in_order,
         )
-        self.broker.subscribe(queue, consumer.prefetch, consumer.receive)
         self._consumers.append(consumer)
         self._work.append(consumer.run)
 
@@ -158,10 +192,12 @@ class Daemon:
             await dependency.checked.wait()
         log.info("started", worker=self.worker, port=port)
         await self._dependencies[self.database].wait_until_up()
-        await presence.report(self.database, self.worker, self._name, self.key_ids, self.troubles)
+        await presence.report(self.database, self.worker, self._name, self._key_ids, self.troubles)
 
     def _with_database(self, work: Work) -> Work:
         async def when_it_is_up() -> None:
+            for storage in self.storages.names:  # or its first use would find it away
+                await self._dependencies[self.storages[storage]].checked.wait()
             await self._dependencies[self.database].wait_until_up()
             await work()
 

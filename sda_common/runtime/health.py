@@ -25,6 +25,8 @@ class Dependency:
         self.name = name
         self.trouble: str | None = "not checked yet"
         self.checked = asyncio.Event()
+        self.listeners: list[Callable[[], None]] = []
+        """Are called after each check."""
         self._check = check
         self._up = asyncio.Event()
         self._doubted = asyncio.Event()
@@ -75,6 +77,8 @@ class Dependency:
                 log.info("a dependency is back", dependency=self.name)
         self.trouble = trouble
         self.checked.set()
+        for listener in self.listeners:
+            listener()
         DEPENDENCY_UP.labels(self.name).set(trouble is None)
 
 

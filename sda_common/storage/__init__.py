@@ -8,9 +8,10 @@ from sda_common.storage.base import Storage
 from sda_common.storage.posix import PosixStorage
 from sda_common.storage.settings import StorageSettings
 
+NAMES = ("inbox", "archive", "backup", "catalog")
 OPTIONAL = ("backup", "catalog")
 
-_APART_FROM = {"backup": ("inbox", "archive"), "catalog": ("inbox", "archive", "backup")}
+_APART_FROM = {"archive": ("inbox",), "backup": ("inbox", "archive"), "catalog": ("inbox", "archive", "backup")}
 
 
 def has_storage(name: str, environment: Mapping[str, str] = os.environ) -> bool:
@@ -18,7 +19,7 @@ def has_storage(name: str, environment: Mapping[str, str] = os.environ) -> bool:
 
 
 def load_storage(name: str, environment: Mapping[str, str] = os.environ) -> Storage:
-    """The storage that the SDA_<NAME>_* settings describe."""
+    """The storage that the SDA_<NAME>_* settings describe, whatever its identity. `Storages` checks that."""
     settings = StorageSettings.of(name, environment)
     for other in _APART_FROM.get(name, ()):
         if has_storage(other, environment) and settings.overlaps(f"SDA_{other.upper()}_", environment):

@@ -1,5 +1,6 @@
 """The one interface to an inbox, an archive or any other place where the node keeps things."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -8,9 +9,15 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from sda_common.concurrency import Lane, checkpoint
-from sda_common.errors import SdaError
+from sda_common.errors import Outage, SdaError
 
 CHUNK_SIZE = 4 * 2**20
+
+OWN_FOLDER = ".sda"
+"""In the root of each of the node's storages. It holds the marks, and in a POSIX storage the unfinished writes."""
+
+IDENTITY, STAMP = "identity", "stamp"
+"""The marks: small texts that say whose storage this is, and how far the node had come when it last wrote there."""
 
 Chunks = Iterator[memoryview]
 """Bytes in pieces of at most CHUNK_SIZE. Buffers are reused: a writable piece lasts as long as a Lane may hold it."""
@@ -35,6 +42,10 @@ class Taken(SdaError):
     """There is an object under the key already."""
 
 
+class Unguarded(SdaError):
+    """The storage cannot delete one version of an object without the risk of deleting a newer one."""
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     key: str
@@ -49,8 +60,8 @@ class Entry:
 @dataclass
 class Listing:
     entries: list[Entry] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    """Folders that could not be listed, each with a slash at its end. Nothing is known of what they hold."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Folders that could not be listed, each with a slash at its end, and why. Nothing is known of what they hold."""
 
 
 @dataclass(frozen=True)
@@ -67,18 +78,35 @@ class Reader(Protocol):
     def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
         """The bytes of the version that was opened. Raises Changed rather than end on anything else."""
 
+    def uncache(self) -> None:
+        """Have the next read come from the storage itself, and not from this machine's memory."""
+
 
 class Storage(ABC):
     """Objects under literal keys. Every method blocks, and raises Outage when the storage as a whole is away."""
+
+    location: str
 
     buffer_mib: int
     """The most that one job holds in memory for reading or writing here, whatever the size of its file."""
 
     @abstractmethod
+    def expect(self, identity: str) -> None:
+        """From now on, count as away unless the storage carries this identity."""
+
+    @abstractmethod
+    def read_mark(self, name: str) -> str | None:
+        """Works whatever the storage's identity is."""
+
+    @abstractmethod
+    def write_mark(self, name: str, text: str) -> None: ...
+
+    @abstractmethod
     def check(self, *, writing: bool = False) -> None: ...
 
     @abstractmethod
-    def scan(self) -> Listing: ...
+    def scan(self, prefix: str = "", enough: float = math.inf) -> Listing:
+        """The objects whose keys start with `prefix`. It may stop once it has found `enough` of them."""
 
     @abstractmethod
     def stat(self, key: str) -> Entry: ...
@@ -97,16 +125,15 @@ class Storage(ABC):
         """
 
     @abstractmethod
-    def delete(self, key: str) -> None:
-        """Remove the object and any unfinished write to it. Neither has to exist."""
+    def delete(self, key: str, version: str | None = None) -> None:
+        """Remove an object, if it exists. In the node, only preservation/deletion.py calls this.
+
+        Given a `version`, it raises Changed rather than remove another, even one that lands at that very instant.
+        """
 
     @abstractmethod
-    def remove(self, entry: Entry) -> None:
-        """Remove this version of an object. Raises Changed if there is another, and leaves unfinished writes alone."""
-
-    @abstractmethod
-    def uncache(self, key: str) -> None:
-        """Have the next read come from the storage itself, and not from this machine's memory."""
+    def recover(self, key: str) -> None:
+        """Undo what a crash in the middle of deleting a version has left."""
 
     @abstractmethod
     def partials(self, key: str | None = None) -> list[Partial]:
@@ -118,9 +145,24 @@ class Storage(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def _abort_writes(self, key: str) -> None:
+    def exists(self, key: str) -> bool:
+        try:
+            self.stat(key)
+        except Missing:
+            return False
+        return True
+
+    def abort_writes(self, key: str) -> None:
         for partial in self.partials(key):
             self.abort(partial)
+
+
+def require_identity(location: str, expected: str, found: str | None) -> None:
+    if found is None:
+        advice = "Mount it, or correct its settings. If it is new, or the node was upgraded, run `sda storage prepare`."
+        raise Outage(f"{location} has no identity, and so seems not to be mounted. {advice}")
+    if found != expected:
+        raise Outage(f"{location} has the identity of another storage. Mount the right one, or correct its settings.")
 
 
 class Buffers:

@@ -15,7 +15,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from sda_common.concurrency import run_aside
 from sda_common.errors import Misconfigured, Outage, describe
-from sda_common.storage.base import Changed, Missing, Taken
+from sda_common.storage.base import IDENTITY, OWN_FOLDER, Changed, Missing, Taken, require_identity
 from sda_common.storage.settings import StorageSettings
 
 T = TypeVar("T")
@@ -25,13 +25,16 @@ _UNREACHABLE = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadErro
 _FULL = 507
 _OF_THE_SERVER = {429, 502, 503, 504, _FULL}
 _WRITES = {"put_object", "create_multipart_upload", "upload_part", "complete_multipart_upload"}
-_PROBE = ".sda/probe"
+_PROBE = f"{OWN_FOLDER}/probe"
 
 
 class Bucket:
     def __init__(self, settings: StorageSettings) -> None:
         self.name, _, prefix = settings.location.removeprefix("s3://").rstrip("/").partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
+        self.identity: str | None = None
+        """What the bucket must carry under its prefix to count as there. None for a partner's bucket."""
+        self._found_identity: str | None = None
         self._settings = settings
         self._client: Any = None
         self._refuses_writes = False
@@ -58,6 +61,22 @@ class Bucket:
         )
 
     async def check(self) -> None:
+        if self.identity is None:
+            return await self._check_access()
+        self._found_identity = await self.read_mark(IDENTITY)
+        require_identity(self._settings.location, self.identity, self._found_identity)
+
+    async def read_mark(self, name: str) -> str | None:
+        try:
+            mark = await self._send("get_object", Key=f"{self.prefix}{OWN_FOLDER}/{name}", Range="bytes=0-1023")
+        except (sdk.ClientError, sdk.ParamValidationError, sdk.NoCredentialsError) as error:
+            await self._check_access()
+            if isinstance(error, sdk.ClientError) and status_of(error) == 404:
+                return None
+            raise Outage(f"s3://{self.name}: {error}") from error
+        return bytes(mark["Body"]).decode(errors="replace").strip()
+
+    async def _check_access(self) -> None:
         try:
             await self._send("list_objects_v2", Prefix=self.prefix, MaxKeys=1)
         except sdk.ClientError as error:
@@ -79,6 +98,8 @@ class Bucket:
 
     async def request(self, operation: str, key: str | None = None, **parameters: Any) -> Any:
         """Make one request, and tell an error of the whole bucket from an error of one object."""
+        if self.identity not in (None, self._found_identity):
+            await self.check()
         if key is not None:
             parameters["Key"] = self.prefix + key
         try:

@@ -1,6 +1,7 @@
 """Where things are kept: a user's upload in the inbox, and a file's body in the archive."""
 
 import re
+import secrets
 from contextlib import suppress
 from typing import Literal
 from uuid import UUID
@@ -16,6 +17,7 @@ _TEMPORARY = re.compile(
     | /\.(~tmp~|rsync-partial)/       # rsync --delay-updates and --partial-dir
     | \.(filepart|part|partial)$      # WinSCP, FileZilla, rclone
     | /\.sda-unfinished/              # our SFTP server
+    | /\.sda-deleting-[0-9a-f]{32}/   # an upload that the node has moved aside to delete it
     | /\.nfs[0-9a-f]+$                # NFS, for a removed file that is still open
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -71,14 +73,20 @@ def is_temporary(path: str) -> bool:
     return bool(_TEMPORARY.search(path))
 
 
-def body_key(file_id: UUID) -> str:
-    """A file's key in the archive. The first folder keeps any one folder small."""
+def body_prefix(file_id: UUID) -> str:
+    """What the key of each copy of a file's body starts with. The first folder keeps any one folder small."""
     return f"{file_id.hex[:3]}/{file_id}"
+
+
+def new_body_key(file_id: UUID) -> str:
+    """A key that has never been used, so that neither writing nor deleting it can touch another attempt's copy."""
+    return f"{body_prefix(file_id)}.{secrets.token_hex(8)}"
 
 
 def file_id_of(key: str) -> UUID | None:
     """None for a key in the archive that is not one of ours."""
+    prefix = key.partition(".")[0]
     with suppress(ValueError):
-        if body_key(file_id := UUID(key.partition("/")[2])) == key:
+        if body_prefix(file_id := UUID(prefix.partition("/")[2])) == prefix:
             return file_id
     return None

@@ -1,17 +1,22 @@
 """Storage in a folder, local or on NFS. No link below the root is followed, and only regular files are opened."""
 
 import hashlib
+import math
 import os
 import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 from urllib.parse import quote, unquote
 
 from sda_common.concurrency import Lane, checkpoint
+from sda_common.errors import describe
+from sda_common.storage import guarded_unlink
 from sda_common.storage.base import (
     CHUNK_SIZE,
+    OWN_FOLDER,
     Buffers,
     Changed,
     Chunks,
@@ -26,7 +31,7 @@ from sda_common.storage.base import (
     exactly,
 )
 from sda_common.storage.settings import StorageSettings
-from sda_common.storage.volume import LOST_AND_FOUND, MARKER, Volume
+from sda_common.storage.volume import LOST_AND_FOUND, Volume
 
 _CHUNKS_PER_SYNC = 16
 
@@ -34,24 +39,40 @@ _CHUNKS_PER_SYNC = 16
 class PosixStorage(Storage):
     buffer_mib = 20
 
-    def __init__(self, settings: StorageSettings, *, marked: bool = True) -> None:
-        self._volume = Volume(settings, marked=marked)
+    def __init__(self, settings: StorageSettings) -> None:
+        self.location = settings.location
+        self._volume = Volume(settings)
+
+    @property
+    def volume(self) -> Volume:
+        return self._volume
+
+    def expect(self, identity: str) -> None:
+        self._volume.identity = identity
+
+    def read_mark(self, name: str) -> str | None:
+        return self._volume.read_mark(name)
+
+    def write_mark(self, name: str, text: str) -> None:
+        self._place(f"{OWN_FOLDER}/{name}", iter([memoryview(f"{text}\n".encode())]), exclusive=False)
 
     def check(self, *, writing: bool = False) -> None:
         self._volume.check(writing)
 
-    def scan(self) -> Listing:
-        listing, folders = Listing(), [""]
+    def scan(self, prefix: str = "", enough: float = math.inf) -> Listing:
+        start = prefix[: prefix.rfind("/") + 1]
+        listing, folders = Listing(), [start]
         with self._volume.watching_for_outage(), self._volume.mounted():
-            while folders:
+            while folders and len(listing.entries) < enough:
                 checkpoint()
                 folder = folders.pop()
                 try:
-                    folders += self._list(folder, listing.entries)
-                except OSError:
+                    folders += self._list(folder, prefix, listing.entries)
+                except OSError as error:
                     if not folder:
                         raise
-                    listing.unreadable.append(folder)
+                    if not isinstance(error, FileNotFoundError):  # a folder that has just been removed holds nothing
+                        listing.unreadable[folder] = error.strerror or describe(error)
         self.check()  # a volume that went away halfway would look half empty
         return listing
 
@@ -72,63 +93,77 @@ class PosixStorage(Storage):
     def write(
         self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
     ) -> None:
-        self._abort_writes(key)
-        partial = self._volume.marker / f"{_partial_stem(key)}.{secrets.token_hex(8)}"
-        try:
-            with self._volume.watching_for_outage():
-                self._volume.require_room(size)
-                with partial.open("xb") as file:
-                    _write_durably(file, exactly(size, chunks))
-            with self._volume.folder_of(key, create=True) as (folder, name):
-                try:
-                    (os.link if exclusive else os.rename)(partial, name, dst_dir_fd=folder)
-                except FileExistsError as error:
-                    raise Taken(key) from error
-                os.fsync(folder)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+        self.abort_writes(key)
+        with self._volume.watching_for_outage():
+            self._volume.require_room(size)
+        self._place(key, exactly(size, chunks), exclusive=exclusive)
 
-    def delete(self, key: str) -> None:
-        self._abort_writes(key)
+    def delete(self, key: str, version: str | None = None) -> None:
         with suppress(Missing), self._volume.folder_of(key) as (folder, name):
-            os.unlink(name, dir_fd=folder)
+            if version is None:
+                os.unlink(name, dir_fd=folder)
+            else:
+                entry = entry_of(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
+                if entry.version != version or not guarded_unlink.unlink_if(folder, name, partial(_is_same, entry)):
+                    raise Changed(f"{key} has been replaced")
             os.fsync(folder)
 
-    def remove(self, entry: Entry) -> None:
-        with self._volume.folder_of(entry.key) as (folder, name):
-            if entry_of(entry.key, os.stat(name, dir_fd=folder, follow_symlinks=False)).version != entry.version:
-                raise Changed(f"{entry.key} has been replaced")
-            os.unlink(name, dir_fd=folder)
-            os.fsync(folder)
-
-    def uncache(self, key: str) -> None:
-        with self.open(key) as reader:
-            os.posix_fadvise(reader.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    def recover(self, key: str) -> None:
+        with suppress(Missing), self._volume.folder_of(key) as (folder, name):
+            guarded_unlink.put_back(folder, name)
 
     def partials(self, key: str | None = None) -> list[Partial]:
-        with self._volume.watching_for_outage():
-            stems = {name: name.rpartition(".")[0] for name in os.listdir(self._volume.marker)}
+        with self._own_folder() as own, self._volume.watching_for_outage():
+            stems = {name: name.rpartition(".")[0] for name in os.listdir(own) if "." in name}  # a mark has no dot
         wanted = key and _partial_stem(key)
         return [Partial(key or unquote(stem), name) for name, stem in stems.items() if wanted in (None, stem)]
 
     def abort(self, partial: Partial) -> None:
-        with self._volume.watching_for_outage():
-            (self._volume.marker / partial.handle).unlink(missing_ok=True)
+        with self._own_folder() as own, self._volume.watching_for_outage(), suppress(FileNotFoundError):
+            os.unlink(partial.handle, dir_fd=own)
 
     def close(self) -> None:
         """A folder holds nothing open between calls."""
 
-    def _list(self, folder: str, entries: list[Entry]) -> Iterator[str]:
+    @contextmanager
+    def _own_folder(self) -> Iterator[int]:
+        with self._volume.folder_of(f"{OWN_FOLDER}/any", create=True) as (own, _):
+            yield own
+
+    def _place(self, key: str, chunks: Chunks, *, exclusive: bool) -> None:
+        """Write a file under a name of its own, and then move it to its key."""
+        unfinished = f"{_partial_stem(key)}.{secrets.token_hex(8)}"
+        with self._own_folder() as own:
+            try:
+                with open(unfinished, "xb", opener=partial(os.open, mode=0o666, dir_fd=own)) as file:
+                    _write_durably(file, chunks)
+                with self._volume.folder_of(key, create=True) as (folder, name):
+                    try:
+                        (os.link if exclusive else os.rename)(unfinished, name, src_dir_fd=own, dst_dir_fd=folder)
+                    except FileExistsError as error:
+                        raise Taken(key) from error
+                    os.fsync(folder)
+            finally:
+                with suppress(OSError):
+                    os.unlink(unfinished, dir_fd=own)
+
+    def _list(self, folder: str, prefix: str, entries: list[Entry]) -> Iterator[str]:
         """Add a folder's files to `entries`, and give its folders."""
         with os.scandir(self._volume.root / folder) as children:
             for child in children:
                 key = folder + child.name
-                if child.is_dir(follow_symlinks=False) and key not in (MARKER, LOST_AND_FOUND):
+                if not key.startswith(prefix):
+                    continue
+                if child.is_dir(follow_symlinks=False) and key not in (OWN_FOLDER, LOST_AND_FOUND):
                     yield f"{key}/"
                 else:
                     with suppress(FileNotFoundError, NotAFile):
                         entries.append(entry_of(key, child.stat(follow_symlinks=False)))
+
+
+def _is_same(entry: Entry, status: os.stat_result) -> bool:
+    """Not by the version, which moving a file changes."""
+    return stat.S_ISREG(status.st_mode) and entry_of(entry.key, status).identity == entry.identity
 
 
 def _write_durably(file: BinaryIO, chunks: Chunks) -> None:
@@ -172,6 +207,9 @@ class _Reader:
                     self._look_up(begin, short=not got)
                     next_look = begin + CHUNK_SIZE
                 yield buffer[:got]
+
+    def uncache(self) -> None:
+        os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _look_up(self, offset: int, *, short: bool) -> None:
         """What is done every few megabytes and after the last, however small the reads are."""

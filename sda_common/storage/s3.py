@@ -1,5 +1,6 @@
 """Storage in an S3 bucket."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from typing import Any
 from sda_common.concurrency import checkpoint, result_of, run_aside, start_aside
 from sda_common.storage.base import (
     CHUNK_SIZE,
+    OWN_FOLDER,
     Changed,
     Chunks,
     Entry,
@@ -21,6 +23,7 @@ from sda_common.storage.base import (
     exactly,
 )
 from sda_common.storage.bucket import Bucket, patiently
+from sda_common.storage.bucket_deletes import BucketDeletes
 from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
 from sda_common.storage.settings import StorageSettings
 
@@ -32,26 +35,39 @@ class S3Storage(Storage):
     buffer_mib = 64
 
     def __init__(self, settings: StorageSettings) -> None:
+        self.location = settings.location
         self._bucket = Bucket(settings)
+        self._deletes = BucketDeletes(self._bucket)
+
+    def expect(self, identity: str) -> None:
+        self._bucket.identity = identity
+
+    def read_mark(self, name: str) -> str | None:
+        return run_aside(self._bucket.read_mark(name))
+
+    def write_mark(self, name: str, text: str) -> None:
+        self.check()
+        run_aside(self._bucket.request("put_object", f"{OWN_FOLDER}/{name}", Body=f"{text}\n".encode()))
 
     def check(self, *, writing: bool = False) -> None:
         run_aside(self._bucket.check())
         if writing:
             run_aside(self._bucket.check_writing())
 
-    def scan(self) -> Listing:
-        listing = Listing()
-        cursor: dict[str, str] = {}
+    def scan(self, prefix: str = "", enough: float = math.inf) -> Listing:
+        listing, own = Listing(), f"{self._bucket.prefix}{OWN_FOLDER}/"
+        query = {"Prefix": self._bucket.prefix + prefix}
         while True:
-            page = run_aside(self._bucket.request("list_objects_v2", Prefix=self._bucket.prefix, **cursor))
+            page = run_aside(self._bucket.request("list_objects_v2", **query))
             listing.entries += [
                 _entry(self._key_of(item), item["Size"], item)
                 for item in page.get("Contents", ())
-                if not item["Key"].endswith("/")
+                if not item["Key"].endswith("/") and not item["Key"].startswith(own)
             ]
-            if not page["IsTruncated"]:
+            if not page["IsTruncated"] or len(listing.entries) >= enough:
+                self.check()  # a bucket that has been emptied or swapped must not pass for one whose objects are gone
                 return listing
-            cursor = {"ContinuationToken": page["NextContinuationToken"]}
+            query["ContinuationToken"] = page["NextContinuationToken"]
 
     def stat(self, key: str) -> Entry:
         head = run_aside(self._bucket.request("head_object", key))
@@ -66,24 +82,19 @@ class S3Storage(Storage):
     ) -> None:
         condition = {"IfNoneMatch": "*"} if exclusive else {}
         if size > MIN_PART_SIZE:
-            self._abort_writes(key)
+            self.abort_writes(key)
             MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks), condition)
         else:
             body = b"".join(map(bytes, exactly(size, chunks)))
             run_aside(self._bucket.request("put_object", key, Body=body, **condition))
 
-    def delete(self, key: str) -> None:
-        self._abort_writes(key)
+    def delete(self, key: str, version: str | None = None) -> None:
+        self.check()
         with suppress(Missing):
-            run_aside(self._bucket.request("delete_object", key))
+            run_aside(self._deletes.delete(key, version))
 
-    def remove(self, entry: Entry) -> None:
-        if self.stat(entry.key).version != entry.version:
-            raise Changed(f"{entry.key} has been replaced")
-        run_aside(self._bucket.request("delete_object", entry.key))
-
-    def uncache(self, key: str) -> None:
-        """Every read goes to the server."""
+    def recover(self, key: str) -> None:
+        """A bucket deletes a version in one step."""
 
     def partials(self, key: str | None = None) -> list[Partial]:
         found = []
@@ -133,6 +144,9 @@ class _Reader:
         finally:
             for read in ahead:
                 read.cancel()
+
+    def uncache(self) -> None:
+        """Every read goes to the server."""
 
     async def _read(self, begin: int, end: int) -> memoryview:
         wanted = {"Range": f"bytes={begin}-{end - 1}", "IfMatch": f'"{self.entry.version}"'}

@@ -8,11 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sda_common.errors import Misconfigured, Outage, describe
-from sda_common.storage.base import Missing, NotAFile
+from sda_common.storage.base import IDENTITY, OWN_FOLDER, Missing, NotAFile, require_identity
 from sda_common.storage.settings import StorageSettings
-
-MARKER = ".sda"
-"""A folder in the root. It tells the volume from its empty mount point, and holds unfinished writes."""
 
 LOST_AND_FOUND = "lost+found"
 
@@ -21,25 +18,19 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class Volume:
-    def __init__(self, settings: StorageSettings, *, marked: bool = True) -> None:
-        """Somebody else's folder is not `marked`, and can only be read."""
-        self._marked = marked
+    def __init__(self, settings: StorageSettings) -> None:
+        self.identity: str | None = None
+        """What the volume must carry to count as mounted. None for a partner's folder."""
         self.root = Path(settings.location)
-        self.marker = self.root / MARKER
         self._setting = settings.variable("location")
         self._reserve = settings.reserve_mib * 2**20
 
     def check(self, writing: bool = False) -> None:
-        try:
-            with self.mounted():
-                if writing:
-                    self.require_room(0)
-                    if not os.access(self.marker, os.W_OK):
-                        raise Outage(f"{self.root} cannot be written to")
-        except (FileNotFoundError, NotADirectoryError) as error:
-            raise Misconfigured(self._setting, f"{self.root} is not a folder") from error
-        except OSError as error:
-            raise Outage(f"{self.root}: {describe(error)}") from error
+        with self._reaching(), self.mounted():
+            if writing:
+                self.require_room(0)
+                if not os.access(self.root / OWN_FOLDER, os.W_OK):
+                    raise Outage(f"{self.root} cannot be written to")
 
     def require_room(self, size: int) -> None:
         if (free := shutil.disk_usage(self.root).free) < size + self._reserve:
@@ -49,14 +40,26 @@ class Volume:
     def mounted(self) -> Iterator[int]:
         root = os.open(self.root, _FOLDER)
         try:
-            try:
-                os.stat(MARKER if self._marked else ".", dir_fd=root)
-            except FileNotFoundError:
-                hint = f"If it is a new volume, create the folder {MARKER} in it."
-                raise Outage(f"{self.root} seems not to be mounted. {hint}") from None
+            if self.identity is not None:
+                require_identity(str(self.root), self.identity, _read_mark(root, IDENTITY))
             yield root
         finally:
             os.close(root)
+
+    def read_mark(self, name: str) -> str | None:
+        with self._reaching(), ExitStack() as stack:
+            root = os.open(self.root, _FOLDER)
+            stack.callback(os.close, root)
+            return _read_mark(root, name)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise Misconfigured(self._setting, f"{self.root} is not a folder") from error
+        except OSError as error:
+            raise Outage(f"{self.root}: {describe(error)}") from error
 
     @contextmanager
     def watching_for_outage(self) -> Iterator[None]:
@@ -94,3 +97,14 @@ class Volume:
                 if not create and error.errno in (errno.ENOTDIR, errno.ELOOP):
                     raise NotAFile(f"{key} leads through a link or a file") from error
                 raise
+
+
+def _read_mark(root: int, name: str) -> str | None:
+    try:
+        mark = os.open(f"{OWN_FOLDER}/{name}", os.O_RDONLY, dir_fd=root)
+    except FileNotFoundError:
+        return None
+    try:
+        return os.read(mark, 1024).decode(errors="replace").strip()
+    finally:
+        os.close(mark)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from inbox.sftp.settings import SftpSettings
 from sda_common.messaging.queues import DAEMONS
 from tests.harness.commands import run
 
@@ -23,6 +24,8 @@ async def test_every_daemon_serves_live_ready_and_metrics(posix, daemon):
         ("SDA_BROKER_URL", lambda env: env["SDA_BROKER_URL"] + "-no-such-vhost"),
         ("SDA_BROKER_PASSWORD_FILE", "/no/such/file"),
         ("SDA_CONCURRENCY", "many"),
+        ("SDA_BACKUP_LOCATON", "/hunter2"),
+        ("sda_backup_location", "/hunter2"),
         ("SDA_ARCHIVE_LOCATION", "/no/such/folder"),
         ("SDA_KEY_PASSPHRASE", "hunter2"),
     ],
@@ -36,6 +39,24 @@ async def test_a_bad_setting_stops_a_daemon_with_one_line_that_names_it(posix, s
     assert last.startswith(f"sda-verify: {setting}: ")
     assert logged == []
     assert "hunter2" not in result.err
+
+
+async def test_a_misspelt_setting_is_answered_with_the_nearest_one(posix, tmp_path):
+    misspelt = {"SDA_BACKUP_LOCATON": "/x"}
+    for command in (["sda-finalize"], ["sda", "storage", "prepare"], ["sda", "node", "up", "--dir", tmp_path]):
+        result = await run(*command, env=posix.node.env | misspelt)
+        assert (result.status, "Did you mean SDA_BACKUP_LOCATION?" in result.err) == (2, True)
+
+
+async def test_the_variables_that_kubernetes_sets_for_services_do_no_harm(posix):
+    services = {}
+    for name in ("SDA", "SDA_SMTP", "SDA_SFTP", "SDA_MY_DATABASE"):
+        services |= {f"{name}_SERVICE_{part}": "80" for part in ("HOST", "PORT", "PORT_HTTP")}
+        services |= {f"{name}_PORT_80_TCP{part}": "80" for part in ("", "_PROTO", "_PORT", "_ADDR")}
+        services[f"{name}_PORT"] = "tcp://127.0.0.1:80"
+    async with posix.replica("notify-2", **services):
+        assert (await posix.get("notify-2", "/ready"))[0] == 200
+    assert SftpSettings.load(environment=services) == SftpSettings.load(environment={})
 
 
 async def test_logs_are_json_when_not_on_a_terminal(posix, user):

@@ -20,7 +20,7 @@ MOVES = {
     "ready": {"cancelled"},
     "rejected": {"submitted", "cancelled"},
     "failed": {"submitted", "archived", "verified", "cancelled"},
-    "cancelled": set(),
+    "cancelled": {"ready"},  # if it has an accession ID, as these files do
 }
 WAYS = {
     "submitted": ["submitted"],
@@ -73,6 +73,12 @@ async def test_not_even_the_owner_can_change_the_event_log(posix, statement):
         await posix.database.execute(statement)
 
 
+async def test_not_even_the_owner_can_delete_the_header_of_a_file_that_has_an_accession_id(posix, user):
+    row = await (await posix.upload(user)).ready()
+    with pytest.raises(asyncpg.CheckViolationError, match="until it is erased"):
+        await posix.database.execute("DELETE FROM headers WHERE file_id = $1", row["id"])
+
+
 @pytest.fixture
 async def file(posix):
     file = await posix.database.run(lambda sql: new_file(sql, "submitted"))
@@ -101,7 +107,7 @@ async def test_a_claim_is_renewed_and_keeps_others_out_until_it_ends(posix, clai
         await take(claims, file, State.ARCHIVED)
 
 
-@pytest.mark.parametrize("change", ["claim_token = gen_random_uuid()", "state = 'cancelled'"])
+@pytest.mark.parametrize("change", ["claim_id = gen_random_uuid()", "state = 'cancelled'"])
 @pytest.mark.parametrize("ending", ["finishes", "advances", "works on"])
 async def test_a_worker_that_has_lost_its_claim_is_stopped_and_changes_nothing(posix, claims, file, change, ending):
     async def work():
@@ -120,9 +126,7 @@ async def test_a_worker_that_has_lost_its_claim_is_stopped_and_changes_nothing(p
 
 async def test_a_lease_that_ran_out_gets_a_last_call_before_it_is_taken_over(posix, claims, file):
     run_out = "UPDATE files SET claim_expires = now() - '1s'::interval WHERE id = $1"
-    holder = (
-        "UPDATE files SET claim_token = gen_random_uuid(), claim_renewed = now(), claim_worker = 'old' WHERE id = $1"
-    )
+    holder = "UPDATE files SET claim_id = gen_random_uuid(), claim_renewed = now(), claim_worker = 'old' WHERE id = $1"
     for _ in range(2):  # the second time, the holder has answered the first call
         await posix.database.execute(holder, file.id)
         await posix.database.execute(run_out, file.id)

@@ -5,6 +5,8 @@ import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -15,7 +17,8 @@ import pytest
 from sda_common.concurrency import in_thread, result_of, run_aside
 from sda_common.errors import Outage
 from sda_common.storage import load_storage
-from sda_common.storage.base import CHUNK_SIZE, Changed, Missing, NotAFile
+from sda_common.storage.base import CHUNK_SIZE, Changed, Listing, Missing, NotAFile, Unguarded
+from sda_common.storage.layout import is_temporary
 from sda_common.storage.multipart import MAX_PARTS, part_size
 from tests.harness.journey import read, stream
 from tests.harness.proxy import Proxy
@@ -25,17 +28,23 @@ MIB = 2**20
 LARGE = os.urandom(50 * MIB + 3)
 
 
+def marked(storage):
+    storage.write_mark("identity", "ours")
+    storage.expect("ours")
+    return storage
+
+
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "root/.sda").mkdir(parents=True)
-    return load_storage("archive", {"SDA_ARCHIVE_LOCATION": str(tmp_path / "root")})
+    (tmp_path / "root").mkdir()
+    return marked(load_storage("archive", {"SDA_ARCHIVE_LOCATION": str(tmp_path / "root")}))
 
 
 @pytest.fixture
 def bucket(s3):
     storage = load_storage("archive", s3.node.env | {"SDA_ARCHIVE_LOCATION": f"s3://test-{uuid4().hex}/in/here"})
     run_aside(storage._bucket.request("create_bucket"))
-    yield storage
+    yield marked(storage)
     storage.close()
 
 
@@ -169,6 +178,79 @@ def test_an_empty_mount_point_is_an_outage(folder, tmp_path):
     assert list((tmp_path / "root").iterdir()) == []
 
 
+def test_a_storage_with_another_identity_is_an_outage(storage):
+    put(storage, "a", b"theirs")
+    storage.write_mark("identity", "theirs")
+    assert_outage(storage)
+    storage.expect("theirs")
+    assert (keys(storage), read(storage, "a")) == ({"a"}, b"theirs")
+
+
+def test_a_listing_can_be_of_a_prefix(storage):
+    for key in ("a/b", "a/b.1", "a/c", "ab"):
+        put(storage, key, b"x")
+    assert {entry.key for entry in storage.scan("a/b").entries} == {"a/b", "a/b.1"}
+    assert storage.scan("no/such") == Listing()
+
+
+def test_a_file_that_lands_in_the_instant_of_a_deletion_survives(folder, tmp_path, monkeypatch):
+    put(folder, "u/a", b"old")
+    rename = os.rename
+
+    def land_first(*arguments, **options):
+        (tmp_path / "new").write_bytes(b"new")
+        rename(tmp_path / "new", tmp_path / "root/u/a")
+        rename(*arguments, **options)
+
+    monkeypatch.setattr(os, "rename", land_first)
+    with pytest.raises(Changed):
+        folder.delete("u/a", folder.stat("u/a").version)
+    assert (keys(folder), read(folder, "u/a")) == ({"u/a"}, b"new")
+
+
+def test_a_file_that_a_crash_left_moved_aside_is_put_back(folder, tmp_path):
+    put(folder, "u/a", b"precious")
+    crash = (
+        "import os, sys; from sda_common.storage.guarded_unlink import unlink_if;"
+        "unlink_if(os.open(sys.argv[1], os.O_RDONLY), 'a', lambda _: os._exit(0))"
+    )
+    subprocess.run([sys.executable, "-c", crash, tmp_path / "root/u"], check=True)
+    [aside] = keys(folder)
+    assert is_temporary(aside)
+
+    folder.recover("u/a")
+
+    assert (os.listdir(tmp_path / "root/u"), read(folder, "u/a")) == (["a"], b"precious")
+
+
+def test_an_object_that_lands_in_the_instant_of_a_deletion_survives(bucket, monkeypatch):
+    request = bucket._bucket.request
+    run_aside(request("put_bucket_versioning", VersioningConfiguration={"Status": "Enabled"}))
+    for content in (b"older", b"old"):
+        put(bucket, "a", content)
+    version, waiting = bucket.stat("a").version, [b"new"]
+
+    async def land_first(operation, *arguments, **parameters):
+        if operation == "delete_object" and waiting:
+            await request("put_object", "a", Body=waiting.pop())
+        return await request(operation, *arguments, **parameters)
+
+    monkeypatch.setattr(bucket._bucket, "request", land_first)
+    bucket.delete("a", version)
+
+    assert read(bucket, "a") == b"new"
+    assert len(run_aside(request("list_object_versions", Prefix="in/here/a"))["Versions"]) == 1
+    with pytest.raises(Changed):
+        bucket.delete("a", version)
+
+
+def test_a_store_that_ignores_the_condition_of_a_delete_is_not_trusted_with_one(bucket):
+    put(bucket, "a", b"x")
+    with pytest.raises(Unguarded, match="versioning"):
+        bucket.delete("a", bucket.stat("a").version)
+    assert keys(bucket) == {"a"}
+
+
 def test_a_bucket_that_is_gone_or_closed_is_an_outage(s3):
     for change in ({"SDA_ARCHIVE_LOCATION": "s3://gone"}, {"SDA_ARCHIVE_S3_SECRET_KEY": "revoked"}):
         storage = load_storage("archive", s3.node.env | change)
@@ -203,7 +285,7 @@ def test_a_bucket_that_refuses_writes_is_an_outage_until_it_takes_them(bucket, s
         guest.check(writing=True)
     allow("s3:ListBucket", "s3:PutObject", "s3:DeleteObject")
     guest.check(writing=True)
-    assert keys(guest) == set()
+    assert keys(guest) == {"in/here/.sda/identity"}
     guest.close()
 
 

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from sda_common.storage.layout import body_key
 from tests.harness import poisoned_verify
 from tests.harness.waiting import eventually
 
@@ -18,19 +17,22 @@ async def test_work_cut_off_by_kill_9_is_taken_up_again(s3, user, daemon):
     async with s3.slowed(daemon) as proxy:
         await upload.send("ingest")
         await proxy.holding.wait()
-        key = body_key((await upload.being_read())["id"])
+        await upload.being_read()
+        key = await upload.body_key()
         assert len(s3.archive.partials(key)) == (daemon == "ingest")
         s3.supervisor.send(daemon, signal.SIGKILL)
         proxy.release()
         await upload.completed()
-    assert (await upload.bodies(), s3.archive.partials(key)) == ({key}, [])
+    await eventually(lambda: not s3.archive.partials(key))
+    assert await upload.bodies() == {await upload.body_key()}
     assert await upload.used_no_attempt()
 
 
 async def test_kill_9_leaves_no_partial_file_even_if_the_upload_is_then_rejected(posix, user):
     async with posix.endless_upload(user) as upload:
         await upload.send("ingest")
-        assert posix.archive.partials(body_key((await upload.being_read())["id"]))
+        await upload.being_read()
+        assert posix.archive.partials(await upload.body_key())
         posix.supervisor.send("ingest", signal.SIGKILL)
     await upload.expect("error")
     assert await upload.leaves_nothing()
@@ -48,7 +50,7 @@ async def test_a_worker_that_wakes_up_after_its_lease_changes_nothing(s3, user):
         proxy.release()
         await eventually(lambda: s3.metric("ingest", "sda_messages_total", outcome="postponed"))
     assert (await upload.events()).count("archived") == 1
-    assert len(await upload.bodies()) == 1
+    await eventually(lambda: upload.has_bodies(1))
 
 
 async def test_sigterm_lets_a_job_finish_within_the_deadline(s3, user):
@@ -70,8 +72,8 @@ async def test_sigterm_hands_back_what_does_not_finish(s3, user):
         await proxy.holding.wait()
         assert await s3.supervisor.stop("ingest") == 0
         [row] = await upload.rows()
-        assert (row["state"], row["claim_token"]) == ("submitted", None)
-        assert s3.archive.partials(body_key(row["id"])) == []
+        assert (row["state"], row["claim_id"]) == ("submitted", None)
+        assert s3.archive.partials(await upload.body_key()) == []
     await upload.completed()
     assert await upload.used_no_attempt()
 

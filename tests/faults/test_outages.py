@@ -130,8 +130,7 @@ async def test_everything_is_delivered_once_central_ega_is_back(posix, user):
 async def test_ingest_waits_while_the_archive_is_full(posix, user):
     upload, mib = await posix.upload(user), 2**20
     with tempfile.TemporaryDirectory(dir="/dev/shm") as volume:  # one whose free space no other test changes
-        Path(volume, ".sda").mkdir()
-        there, reserve = {"SDA_ARCHIVE_LOCATION": volume}, shutil.disk_usage(volume).free // mib - 15
+        there, reserve = posix.with_identity_of("archive", volume), shutil.disk_usage(volume).free // mib - 15
         async with (
             posix.changed("ingest", **there, SDA_ARCHIVE_RESERVE_MIB=str(reserve)),
             posix.changed("verify", "finalize", **there),

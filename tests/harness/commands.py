@@ -13,6 +13,8 @@ class Result:
     status: int
     out: str
     err: str
+    raw: bytes = b""
+    """The output, for one that is not text."""
 
     @property
     def json(self):
@@ -36,4 +38,4 @@ async def run(program, *arguments, env=None, stdin=b""):
     except TimeoutError:
         process.kill()
         raise
-    return Result(process.returncode, out.decode(), err.decode())
+    return Result(process.returncode, out.decode(errors="replace"), err.decode(), out)

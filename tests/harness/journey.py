@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from sda.local.central import accession_id_of
 from sda_common.concurrency import in_thread
 from sda_common.storage.base import CHUNK_SIZE
-from sda_common.storage.layout import body_key
+from sda_common.storage.layout import body_prefix
 from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
 
@@ -113,17 +113,31 @@ class Upload:
 
         await eventually(happened)
 
-    async def bodies(self):
-        return {body_key(row["id"]) for row in await self.rows()} & await self.rig.bodies()
+    async def body_key(self, storage="archive"):
+        """Of the newest copy that has been begun for the path."""
+        query = """
+            SELECT key FROM copies JOIN files ON id = file_id WHERE inbox_path = $1 AND storage = $2
+            ORDER BY copies.created_at DESC
+        """
+        return await eventually(lambda: self.rig.database.fetchval(query, self.key, storage))
+
+    async def body(self, storage="archive"):
+        return await in_thread(read, self.rig.storage(storage), await self.body_key(storage))
+
+    async def bodies(self, storage="archive"):
+        """The keys that a storage really holds for the files at the path, recorded or not."""
+        scan = self.rig.storage(storage).scan
+        listings = [await in_thread(scan, body_prefix(row["id"])) for row in await self.rows()]
+        return {entry.key for listing in listings for entry in listing.entries}
 
     async def has_bodies(self, count):
         return len(await self.bodies()) == count
 
     async def leaves_nothing(self):
         async def nothing():
-            keys = {body_key(row["id"]) for row in await self.rows()}
-            partials = [partial for key in keys for partial in await in_thread(self.rig.archive.partials, key)]
-            return not partials and not keys & await self.rig.bodies()
+            prefixes = tuple(body_prefix(row["id"]) for row in await self.rows())
+            partials = [each for each in await in_thread(self.rig.archive.partials) if each.key.startswith(prefixes)]
+            return not partials and not await self.bodies()
 
         return await eventually(nothing)
 

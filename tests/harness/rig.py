@@ -10,6 +10,7 @@ from pathlib import Path
 import aio_pika
 import aiohttp
 import psutil
+from crypt4gh.keys import c4gh
 from prometheus_client.parser import text_string_to_metric_families
 
 from sda.local import node as local
@@ -17,6 +18,7 @@ from sda.local.rabbitmq import LINK_USER
 from sda.public_keys import read_public_key
 from sda.session import Session
 from sda_common.concurrency import in_thread
+from sda_common.crypt4gh.keys import id_of
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.queues import DAEMONS
@@ -32,8 +34,8 @@ class Rig:
     def __init__(self, node, session, central, database):
         self.node, self.central, self.database = node, central, database
         self.supervisor = node.supervisor
-        self.inbox, self.archive = session.storage("inbox"), session.storage("archive")
-        self.storage = session.storage
+        self.inbox, self.archive = session.storages["inbox"], session.storages["archive"]
+        self.storages = session.storages
         self.public_key = read_public_key(node.path / "archive.pub")
 
     async def sda(self, *arguments, stdin=b"", **settings):
@@ -60,8 +62,28 @@ class Rig:
             os.truncate(path, 0)
             path.unlink()
 
+    def storage(self, name):
+        return self.storages[name]
+
     async def bodies(self):
         return {entry.key for entry in (await in_thread(self.archive.scan)).entries}
+
+    def with_identity_of(self, name, folder):
+        """Make a folder pass for one of the node's storages, as a copy of it would. Returns the setting."""
+        (Path(folder) / ".sda").mkdir(parents=True)
+        (Path(folder) / ".sda/identity").write_text(self.storage(name).read_mark("identity"))
+        return {f"SDA_{name.upper()}_LOCATION": str(folder)}
+
+    @asynccontextmanager
+    async def further_key(self, folder):
+        """A new key pair, and the settings that hold it too. The node may publish it, and retires it afterwards."""
+        c4gh.generate(folder / "further", folder / "further.pub", b"", None)
+        public_key = read_public_key(folder / "further.pub")
+        try:
+            yield public_key, {"SDA_PRIVATE_KEYS": f"{self.node.env['SDA_PRIVATE_KEYS']},{folder / 'further'}"}
+        finally:
+            await self.database.execute("UPDATE keys SET retired_at = now() WHERE id = $1", id_of(public_key))
+            await self.until_ready()
 
     async def get(self, daemon, path):
         async with aiohttp.ClientSession() as http, http.get(self.node.address_of(daemon) + path) as response:
@@ -216,4 +238,6 @@ async def rigged(path, **options):
     ):
         database = Database(node.load(DatabaseSettings), "test", patient=True)
         session.push_async_callback(database.close)
+        for name in node.home.memory.storage:
+            await session.storage(name)
         yield Rig(node, session, central, database)

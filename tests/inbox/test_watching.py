@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 from uuid import uuid4
@@ -10,6 +11,7 @@ import pytest
 from inbox.announcing import Announced, Announcer
 from sda_common.storage.base import Changed
 from sda_common.storage.layout import InboxLayout, is_temporary
+from tests.harness import unprivileged
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
@@ -181,3 +183,27 @@ async def test_what_was_seen_of_a_path_does_not_undo_a_newer_upload_to_it(posix,
     await announcer.remove(seen.key, seen.version)
 
     assert (await newer.in_state("uploaded"))["announced_sha256"] == checksums(newer.content)[0]["value"]
+
+
+async def test_an_upload_or_a_folder_that_cannot_be_read_is_stuck_until_it_can_be(posix, user, home):
+    async def unreadable():
+        stuck = (await posix.sda("stuck", "--cause", "inbox_unreadable", "--json")).json
+        return {each["filepath"]: each["detail"] for each in stuck if each["user"] == user}
+
+    async with posix.without("inbox"):
+        file, inside = await posix.upload(user, "closed.c4gh"), await posix.upload(user, "closed/a.c4gh")
+        for name in ("closed.c4gh", "closed"):
+            (home / name).chmod(0)
+        await posix.start("inbox", [sys.executable, "-m", unprivileged.__name__, "inbox"])
+
+        await eventually(lambda: posix.metric_exceeds(1, "janitor", "sda_stuck_files", cause="inbox_unreadable"))
+        found = await unreadable()
+        assert found.keys() == {"closed.c4gh", "closed/"}
+        assert all("Permission denied" in detail for detail in found.values())
+
+        for name in ("closed.c4gh", "closed"):
+            (home / name).chmod(0o700)
+        for upload in (file, inside):
+            await upload.expect("inbox")
+        await caught_up(posix)
+        assert await unreadable() == {}

@@ -1,11 +1,9 @@
 import os
 
 import pytest
-from crypt4gh.keys import c4gh
 
-from sda.public_keys import read_public_key
 from tests.harness.journey import Upload
-from tests.harness.uploads import checksums, encrypt
+from tests.harness.uploads import checksums
 
 
 @pytest.mark.parametrize("kinds", [None, [], ["md5"], ["md5", "sha256"]])
@@ -51,20 +49,6 @@ async def test_a_file_that_changes_while_it_is_read_is_rejected(posix, user, ann
             file.write(b"more")
         assert "changed after it was submitted" in (await upload.expect("error"))["reason"]
         assert await upload.leaves_nothing()
-
-
-async def test_an_older_key_of_the_node_still_opens_uploads(posix, user, tmp_path):
-    c4gh.generate(tmp_path / "old", tmp_path / "old.pub", b"", None)
-    keys = {"SDA_PRIVATE_KEYS": f"{posix.node.env['SDA_PRIVATE_KEYS']},{tmp_path / 'old'}"}
-    upload = await Upload(posix, user, "a", encrypt(b"text", read_public_key(tmp_path / "old.pub")), b"text").put()
-    async with posix.changed("ingest", **keys):
-        await upload.send("ingest")
-        # A verify that lacks the key is the node's fault, not the uploader's.
-        assert (await upload.in_state("failed"))["error_code"] == "key_missing"
-        assert not upload.received("error")
-        async with posix.changed("verify", **keys):
-            upload.filepath = "b"
-            await (await upload.put()).ready()
 
 
 async def test_the_inbox_layout_is_a_setting(posix, user):

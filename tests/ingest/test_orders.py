@@ -1,6 +1,5 @@
 import asyncio
 import json
-from datetime import timedelta
 
 import aio_pika
 import pytest
@@ -132,19 +131,6 @@ async def test_the_order_survives_interceptors_that_die(posix, user):
         numbers = await eventually(lambda: journalled(150))
     # A message may come twice, but then so does every later one.
     assert list(dict.fromkeys(reversed(numbers))) == list(reversed(range(151)))
-
-
-async def test_a_cancelled_file_with_an_accession_keeps_its_body_for_30_days(posix, user):
-    upload = await posix.announced(user)
-    await upload.ready()
-    await upload.send("cancel")
-    row = await upload.in_state("cancelled")
-
-    [discard] = await upload.messages("discard", "unsent")
-    assert abs(discard["due_at"] - row["state_since"] - timedelta(days=30)) < timedelta(minutes=1)
-    assert await upload.has_bodies(1)
-    await posix.database.execute("UPDATE outbox SET due_at = now() WHERE id = $1", discard["id"])
-    assert await upload.leaves_nothing()
 
 
 @pytest.mark.parametrize("fields", [{}, {"encrypted_checksums": None}])

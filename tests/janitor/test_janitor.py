@@ -1,13 +1,14 @@
 import asyncio
+import re
 import shutil
 from uuid import uuid4
 
 import pytest
 
 from sda_common.concurrency import in_thread
-from sda_common.storage.layout import body_key
+from sda_common.storage.layout import new_body_key
 from tests.common.test_storage import LARGE, stalling
-from tests.harness.journey import stream
+from tests.harness.journey import Upload, stream
 from tests.harness.waiting import eventually
 
 EAGER = {"SDA_JANITOR_INTERVAL_SECONDS": "0.2", "SDA_JANITOR_REDRIVE_SECONDS": "0.5"}
@@ -64,6 +65,33 @@ async def test_nothing_is_lost_when_the_broker_loses_all_its_data(posix, user):
     await inside.completed()
     await awaiting.expect("verified", count=2)
 
+    # What Central EGA had sent and the node had not journalled is beyond the node's reach.
+    await eventually(lambda: posix.metric("janitor", "sda_broker_lost_since_seconds"))
+    [finding] = [each for each in (await posix.sda("doctor", "--json")).json if each["check"] == "broker's data"]
+    assert (finding["result"], "helpdesk to send again" in finding["fix"]) == ("fault", True)
+    assert (await posix.sda(*re.search("`sda (.*?)`", finding["fix"])[1].split())).status == 0
+    await inside.expect("completed", count=2)
+    assert (await posix.sda("status", "--json")).json["broker_lost_since"] is None
+
+
+async def test_messages_are_sent_again_from_a_time_on_unless_they_are_no_longer_true(posix, user):
+    earlier, mended = await posix.announced(user, "earlier"), posix.new_upload(user, "mended")
+    await earlier.ready()
+    since = await posix.database.fetchval("SELECT clock_timestamp()")
+    bad = await Upload(posix, user, "bad", b"plain").announced()
+    for upload in (bad, mended):
+        await upload.send("ingest")
+        await upload.expect("error")
+    await (await mended.announced()).ready()
+
+    result = await posix.sda("central", "resend", "--since", since.isoformat(), "--json")
+
+    assert result.json == {"files.completed": 1, "files.error": 1, "files.inbox": 2, "files.verified": 1}
+    assert (await bad.expect("error", count=2)).body == bad.received("error")[0].body
+    await mended.expect("completed", count=2)
+    assert (len(mended.received("error")), len(earlier.received("completed"))) == (1, 1)
+    assert (await posix.sda("central", "resend", "--since", "last week")).status == 2
+
 
 async def test_an_overdue_accession_is_asked_for_again_once_in_a_while(posix, user):
     upload = await posix.upload(user)
@@ -82,7 +110,7 @@ async def test_an_overdue_accession_is_asked_for_again_once_in_a_while(posix, us
 
 
 async def test_orphaned_partials_are_removed_and_unknown_bodies_are_not(either):
-    archive, orphan, unknown = either.archive, body_key(uuid4()), body_key(uuid4())
+    archive, orphan, unknown = either.archive, new_body_key(uuid4()), new_body_key(uuid4())
     archive.write(unknown, 4, stream(b"body"))
     async with either.changed("janitor", **EAGER):
         with either.frozen("janitor"):
@@ -103,7 +131,7 @@ async def test_a_running_job_is_left_alone(s3, user):
         await proxy.holding.wait()
         async with s3.changed("janitor", **EAGER):  # only now: it would not wait for ingest to claim the file
             await rounds_pass(s3, "remove orphaned partials", 8)
-            assert s3.archive.partials(body_key((await upload.being_read())["id"]))
+            assert s3.archive.partials(await upload.body_key())
             assert await upload.messages("ingest", "sent", reason=None)
             proxy.release()
             await upload.completed()

@@ -26,7 +26,7 @@ async def ready(rig, user, *names):
 
 
 async def settled(rig, correlation_id):
-    query = "SELECT bool_and(status = 'handled') FROM outbox WHERE correlation_id = $1"
+    query = "SELECT bool_and(status = 'handled') FROM outbox WHERE correlation_id = $1 AND journal_id > 0"
     await eventually(lambda: rig.database.fetchval(query, correlation_id))
 
 
@@ -140,8 +140,8 @@ async def test_a_file_cannot_be_cancelled_while_it_is_in_a_dataset(posix, user, 
 
     await file.send("cancel")
     await file.until_event("cancel refused")
-    [outcome] = (await posix.sda("files", "cancel", file.key, "--json")).json
-    assert outcome["result"] == f"left alone: it is in the dataset {dataset}"
+    refused = await posix.sda("files", "cancel", file.key, "--json")
+    assert (refused.status, refused.json[0]["result"]) == (1, f"left alone: it is in the dataset {dataset}")
     with pytest.raises(asyncpg.CheckViolationError):
         await posix.database.execute("UPDATE files SET state = 'cancelled' WHERE inbox_path = $1", file.key)
 

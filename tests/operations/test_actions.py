@@ -1,14 +1,11 @@
 import getpass
 import re
 from contextlib import asynccontextmanager
-from datetime import timedelta
 from functools import partial
 
 import pytest
-from crypt4gh.keys import c4gh
 
 from sda.provisioning.database import migrate
-from sda.public_keys import read_public_key
 from sda_common.operations import actions
 from sda_common.operations.lookup import Filter
 from tests.faults.test_crashes import POISONED
@@ -57,11 +54,14 @@ async def test_failed_files_are_resumed_by_a_piped_list_or_by_replaying_their_le
 
 
 async def test_a_rejected_file_is_looked_at_again_once_its_key_is_added(posix, user, tmp_path):
-    c4gh.generate(tmp_path / "old", tmp_path / "old.pub", b"", None)
-    upload = await Upload(posix, user, "a", encrypt(b"old", read_public_key(tmp_path / "old.pub")), b"old").put()
-    await upload.send("ingest")
-    await upload.expect("error")
-    async with posix.changed("ingest", "verify", SDA_PRIVATE_KEYS=str(tmp_path / "old")):
+    async with posix.without("ingest", "verify"), posix.further_key(tmp_path) as (public_key, both):
+        await posix.start("ingest")
+        upload = await Upload(posix, user, "a", encrypt(b"old", public_key), b"old").put()
+        await upload.send("ingest")
+        await upload.expect("error")
+        await posix.supervisor.stop("ingest")
+        for daemon in ("ingest", "verify"):
+            await posix.start(daemon, **both)
         await posix.sda("files", "retry", "--user", user, "--error", "wrong_key")
         await upload.expect("verified")
     await posix.sda("files", "cancel", upload.key)
@@ -79,10 +79,13 @@ async def test_a_filter_cancels_ready_files_only_when_it_names_their_state(posix
     ]
     assert await verified.leaves_nothing()
 
-    assert "in 30 days" in (await posix.sda("files", "cancel", "--user", user, "--state", "ready")).out
+    assert "keep the body" in (await posix.sda("files", "cancel", "--user", user, "--state", "ready")).out
     await ready.in_state("cancelled")
     assert await ready.has_bodies(1)
-    assert "left alone" in (await posix.sda("files", "retry", ready.key)).out
+    refused = await posix.sda("files", "retry", ready.key)
+    assert (refused.status, "left alone" in refused.out) == (1, True)
+    assert (await posix.sda("files", "retry", "--user", user)).status == 0
+    assert (await posix.sda("files", "cancel", ready.key)).status == 0
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_comes_through
     await upload.verified()
     chosen, earlier = await actions.select(posix.database, Filter(user=user)), await posix.sda(*listing)
     await upload.completed()
-    [outcome] = await actions.cancel(posix.database, chosen, "test", timedelta())
+    [outcome] = await actions.cancel(posix.database, chosen, "test")
     assert outcome.result == "left alone: it has just become ready"
 
     for listed in (earlier, await posix.sda(*listing)):

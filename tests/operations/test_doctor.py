@@ -22,18 +22,18 @@ async def test_a_sound_node_passes_every_check(either, user):
 async def test_faults_in_settings_keys_and_storage_are_all_named_at_once(posix, user, tmp_path):
     await (await posix.upload(user)).ready()
     c4gh.generate(tmp_path / "key", tmp_path / "key.pub", b"", None)
-    (tmp_path / "other/.sda").mkdir(parents=True)
+    (tmp_path / "empty").mkdir()
     found = await faults(
         posix,
         SDA_CONCURENCY="2",
         SDA_PRIVATE_KEYS=str(tmp_path / "key"),
-        SDA_INBOX_LOCATION=str(tmp_path),
-        SDA_ARCHIVE_LOCATION=str(tmp_path / "other"),
+        SDA_INBOX_LOCATION=str(tmp_path / "empty"),
+        **posix.with_identity_of("archive", tmp_path / "other"),
     )
     assert list(found) == ["settings", "keys", "inbox", "archive"]
     assert "Did you mean SDA_CONCURRENCY?" in found["settings"]
     assert "No private key opens the header of" in found["keys"]
-    assert "create the folder .sda" in found["inbox"]
+    assert "has no identity" in found["inbox"]
     assert "is missing" in found["archive"]
 
 

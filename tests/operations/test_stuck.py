@@ -103,7 +103,7 @@ async def test_a_job_stalls_and_its_worker_dies(s3, user):
 async def test_a_dead_workers_file_joins_the_backlog_of_a_draining_one_when_its_lease_ends(posix, user):
     upload = await posix.announced(user)
     busy = Survey(queues=[Queue(name="archived", waiting=9, consumers=1, daemon="verify")])
-    claim = "UPDATE files SET claim_token = id, claim_expires = now() + $2, state_since = 'epoch' WHERE id = $1"
+    claim = "UPDATE files SET claim_id = id, claim_expires = now() + $2, state_since = 'epoch' WHERE id = $1"
 
     async def cause_with_a_lease_of(minutes):
         await posix.database.execute(claim, file.id, timedelta(minutes=minutes))

@@ -18,19 +18,23 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from finalize.finalizing import Finalizer
 from ingest.archiving import Archiver
+from ingest.discard import Discarder
 from ingest.handlers import Handlers
 from ingest.orders import Orders
+from ingest.repair import Repairer
 from interceptor.routing import Interceptor
 from sda.local.central import accession_id_of
 from sda.provisioning.database import migrate
-from sda_common.crypt4gh.keys import Keyring
+from sda.provisioning.storage import replace
+from sda_common.crypt4gh.keys import Keyring, id_of
 from sda_common.database.claims import Claims
 from sda_common.database.connection import Database, DatabaseSettings
+from sda_common.database.keys import PublishedKeys
 from sda_common.errors import Obsolete, Postponed, Refusal
 from sda_common.messaging import messages
 from sda_common.messaging.envelope import Envelope
-from sda_common.storage import load_storage
-from sda_common.storage.layout import InboxLayout, body_key
+from sda_common.preservation.storages import Storages
+from sda_common.storage.layout import InboxLayout, file_id_of
 from tests.harness import uploads
 from tests.harness.journey import read, stream
 from tests.harness.uploads import checksums
@@ -46,16 +50,29 @@ BY_SHA256 = {hashlib.sha256(content).hexdigest(): content for content in CONTENT
 paths, contents = st.sampled_from("aab"), st.integers(0, len(CONTENTS) - 1)
 
 
-def handlers_of(database, inbox, archive):
+async def prepared(database, folder):
+    environment = {f"SDA_{name.upper()}_LOCATION": str(folder / name) for name in ("inbox", "archive")}
+    storages = Storages(database, environment)
+    for name in ("inbox", "archive"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / name).mkdir()
+        await replace(database, environment, name, "test")
+        await storages.open(name)
+    return storages
+
+
+def handlers_of(database, storages):
     claims, keyring = Claims(database, "test", timedelta(minutes=1)), Keyring([PRIVATE])
-    ingest = Handlers(database, Orders(database, inbox, timedelta()), Archiver(claims, inbox, archive, keyring))
+    keys = PublishedKeys(database, [id_of(PUBLIC)], publishing=True)
+    archiver = Archiver(claims, storages, keyring, keys)
+    ingest = Handlers(database, Orders(database, storages["inbox"]), archiver, Repairer(claims, storages))
     return {
         "ingest": (messages.Ingest, ingest.ingest),
         "cancel": (messages.Cancel, ingest.cancel),
-        "discard": (messages.Discard, ingest.discard),
+        "discard": (messages.Discard, Discarder(claims, storages).discard),
         "archived": (
             messages.Archived,
-            Verifier(claims, Prover(database, archive, keyring), Inspectors(InspectSettings())).verify,
+            Verifier(claims, Prover(storages, keyring, keys), Inspectors(InspectSettings())).verify,
         ),
         "accession": (messages.Accession, Finalizer(database, InboxLayout()).finalize),
     }
@@ -66,13 +83,9 @@ class Node(RuleBasedStateMachine):
         super().__init__()
         self.wait = lambda work: asyncio.run_coroutine_threadsafe(work, loop).result()
         self.database, self.user = database, uuid4().hex
-        for name in ("inbox", "archive"):
-            shutil.rmtree(folder / name, ignore_errors=True)
-            (folder / name / ".sda").mkdir(parents=True)
-        self.inbox, self.archive = (
-            load_storage("x", {"SDA_X_LOCATION": str(folder / n)}) for n in ("inbox", "archive")
-        )
-        self.handlers = handlers_of(database, self.inbox, self.archive)
+        storages = self.wait(prepared(database, folder))
+        self.inbox, self.archive = storages["inbox"], storages["archive"]
+        self.handlers = handlers_of(database, storages)
         self.in_inbox, self.orders, self.answers, self.in_flight, self.position = {}, [], [], [], 0
         self.wait(database.execute("DELETE FROM outbox"))
         for path in "ab":
@@ -118,11 +131,11 @@ class Node(RuleBasedStateMachine):
         files = self.wait(self.database.fetch("SELECT * FROM files WHERE username = $1", self.user))
         self.check_that_every_trigger_is_answered_or_cancelled(files)
         self.check_that_only_proven_bytes_have_an_accession(files)
-        kept = [file for file in files if file["state"] in ("verified", "ready")]
+        kept = [file for file in files if file["state"] == "verified" or file["accession_id"]]
         assert {file["state"] for file in files} <= {"verified", "ready", "rejected", "cancelled"}
-        assert {entry.key for entry in self.archive.scan().entries} == {body_key(file["id"]) for file in kept}
-        for file in kept:
-            assert read(self.archive, body_key(file["id"])) == BY_SHA256[file["encrypted_sha256"]][124:]
+        assert sorted((file_id_of(each.key), read(self.archive, each.key)) for each in self.archive.scan().entries) == (
+            sorted((file["id"], BY_SHA256[file["encrypted_sha256"]][124:]) for file in kept)
+        )
 
     def check_that_every_trigger_is_answered_or_cancelled(self, files):
         query = "SELECT correlation_id, file_id FROM journal WHERE inbox_path LIKE $1 || '/%'"
@@ -178,6 +191,7 @@ class Node(RuleBasedStateMachine):
             return False
         finally:
             self.collect()
+        self.wait(self.database.execute("UPDATE outbox SET status = 'handled' WHERE id = $1", envelope.id))
         return True
 
     def collect(self):

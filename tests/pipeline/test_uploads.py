@@ -2,7 +2,6 @@ import asyncio
 import os
 from uuid import UUID
 
-from sda_common.storage.layout import body_key
 from tests.harness.journey import Upload, read
 from tests.harness.uploads import cases, checksums
 
@@ -33,7 +32,7 @@ async def test_the_archive_holds_the_body_and_the_database_the_header(either, us
     row = await upload.ready()
 
     header = await either.database.fetchval("SELECT header FROM headers WHERE file_id = $1", row["id"])
-    body = read(either.archive, body_key(row["id"]))
+    body = await upload.body()
     assert len(header) == 124
     assert header + body == upload.content
     assert row["body_sha256"] == checksums(body)[0]["value"]
@@ -68,22 +67,20 @@ async def test_answers_have_the_fields_and_properties_of_the_protocol(posix, use
 
 
 async def test_an_s3_inbox_goes_with_a_posix_archive(s3, user, tmp_path):
-    (tmp_path / ".sda").mkdir()
-    archive = {"SDA_ARCHIVE_LOCATION": str(tmp_path)} | {
+    archive = s3.with_identity_of("archive", tmp_path) | {
         f"SDA_ARCHIVE_TLS_{part}": "" for part in ("CA", "CERT", "KEY")
     }
     async with s3.changed("ingest", "verify", "finalize", **archive):
         upload = await s3.upload(user, size=20 * 2**20)
-        row = await upload.ready()
-    assert upload.content.endswith((tmp_path / body_key(row["id"])).read_bytes())
+        await upload.ready()
+    assert upload.content.endswith((tmp_path / await upload.body_key()).read_bytes())
 
 
 async def test_a_posix_inbox_goes_with_an_s3_archive(s3, user, tmp_path):
     upload = s3.new_upload(user, size=20 * 2**20)
-    for folder in (".sda", user):
-        (tmp_path / folder).mkdir()
+    (tmp_path / user).mkdir()
     (tmp_path / upload.key).write_bytes(upload.content)
-    inbox = {"SDA_INBOX_LOCATION": str(tmp_path)} | {f"SDA_INBOX_TLS_{part}": "" for part in ("CA", "CERT", "KEY")}
+    inbox = s3.with_identity_of("inbox", tmp_path) | {f"SDA_INBOX_TLS_{part}": "" for part in ("CA", "CERT", "KEY")}
     async with s3.changed("ingest", **inbox):
-        row = await upload.ready()
-    assert upload.content.endswith(read(s3.archive, body_key(row["id"])))
+        await upload.ready()
+    assert upload.content.endswith(await upload.body())

@@ -2,14 +2,14 @@ import asyncio
 import errno
 import os
 import time
+from functools import partial
 
 import pytest
 
-from janitor import fixity
+from janitor import fixity_schedule
 from sda_common.errors import SettingError
-from sda_common.storage import copies, load_storage
-from sda_common.storage.layout import body_key
-from tests.harness.journey import read, stream
+from sda_common.storage import bodies, load_storage
+from tests.harness.journey import stream
 from tests.harness.uploads import flip
 from tests.harness.waiting import eventually
 
@@ -25,50 +25,79 @@ def put(storage, key, content):
 
 async def archived(rig, user, name="a"):
     upload = await rig.announced(user, name)
-    key = body_key((await upload.ready())["id"])
-    return upload, key, read(rig.archive, key)
+    await upload.ready()
+    return upload, await upload.body()
+
+
+async def overwrite(upload, storage, content):
+    put(upload.rig.storage(storage), await upload.body_key(storage), content)
+
+
+async def both_copies(upload):
+    return await upload.body("archive"), await upload.body("backup")
+
+
+async def holds_only_the_newest_copy(upload, storage):
+    return await upload.bodies(storage) == {await upload.body_key(storage)}
 
 
 async def test_each_kind_of_damage_to_either_copy_is_found_and_repaired(either, user, dataset):
     cases = [(name, harm) for name in ("archive", "backup") for harm in HARMS]
     files = await asyncio.gather(*(archived(either, user, f"{name} {harm}") for name, harm in [*cases, ("no", "harm")]))
-    await either.central.order("mapping", dataset, [upload for upload, _, _ in files])
-    await files[0][0].until_event("mapped")
-    places = {name: either.storage(name) for name in ("archive", "backup")}
-    for (name, harm), (_, key, body) in zip(cases, files, strict=False):
-        put(places[name], key, HARMS[harm](body))
+    await either.central.order("mapping", dataset, [upload for upload, _ in files])
+    for upload, _ in files:
+        await upload.until_event("inbox copy removed")
+    for (name, harm), (upload, body) in zip(cases, files, strict=False):
+        await overwrite(upload, name, HARMS[harm](body))
 
     result = await either.sda("fixity", "check", "--dataset", dataset, "--json")
 
     assert (result.status, result.json["checked"], len(result.json["repaired"])) == (0, 7, 6)
-    for (_, harm), (upload, key, body) in zip(cases, files, strict=False):
-        assert [read(storage, key) for storage in places.values()] == [body, body]
+    for (name, harm), (upload, body) in zip(cases, files, strict=False):
+        assert await both_copies(upload) == (body, body)
+        await eventually(partial(holds_only_the_newest_copy, upload, name))
         events = [event for event in await upload.events() if event.startswith("copy")]
         assert events == ["copy missing" if harm == "delete" else "copy damaged", "copy repaired"]
 
 
 async def test_with_no_good_copy_nothing_is_overwritten_and_the_alert_is_raised(either, user):
-    upload, key, body = await archived(either, user)
-    backup = either.storage("backup")
-    put(either.archive, key, flip(body, 1))
-    put(backup, key, flip(body, 2))
+    upload, body = await archived(either, user)
+    either.inbox.delete(upload.key)
+    await overwrite(upload, "archive", flip(body, 1))
+    await overwrite(upload, "backup", flip(body, 2))
 
     result = await either.sda("fixity", "check", upload.accession_id, "--json")
 
     [file] = result.json["damaged"]
     assert (result.status, file["archive_copy"], file["backup_copy"]) == (1, "damaged", "damaged")
-    assert (read(either.archive, key), read(backup, key)) == (flip(body, 1), flip(body, 2))
+    await upload.until_event("not repaired")
+    assert (len(await upload.bodies()), len(await upload.bodies("backup"))) == (1, 1)
+    assert await both_copies(upload) == (flip(body, 1), flip(body, 2))
     await eventually(lambda: either.metric("janitor", "sda_archive_files", condition="unreadable"))
     assert upload.accession_id in (await either.sda("fixity", "damaged")).out
 
-    put(backup, key, body)
+    await overwrite(upload, "backup", body)
     assert (await either.sda("fixity", "check", upload.key)).status == 0
-    assert read(either.archive, key) == body
+    assert await upload.body() == body
+
+
+async def test_with_no_good_copy_both_are_made_again_from_an_upload_that_is_still_there(either, user):
+    upload, body = await archived(either, user)
+    await overwrite(upload, "archive", None)
+    await overwrite(upload, "backup", flip(body, 2))
+
+    await either.sda("fixity", "check", upload.key)
+
+    async def is_repaired():
+        return (await upload.events()).count("copy repaired") == 2
+
+    await eventually(is_repaired)
+    assert await both_copies(upload) == (body, body)
 
 
 async def test_the_schedule_takes_the_oldest_first_and_an_outage_is_not_damage(posix, user):
-    (recent, _, _), (old, _, _), (oldest, key, body) = [await archived(posix, user, name) for name in "abc"]
-    put(posix.archive, key, flip(body, 0))
+    (recent, _), (old, _), (oldest, body) = [await archived(posix, user, name) for name in "abc"]
+    await overwrite(oldest, "archive", flip(body, 0))
     with posix.unmounted("backup"):
         for upload, days in ((recent, 89), (old, 91), (oldest, 92)):
             query = "UPDATE files SET checked_at = now() - make_interval(days => $2) WHERE inbox_path = $1"
@@ -85,13 +114,13 @@ async def test_the_schedule_takes_the_oldest_first_and_an_outage_is_not_damage(p
         return [row[0] for row in await posix.database.fetch(query, user)] == ["c", "b"]
 
     await eventually(checked_in_order)
-    assert read(posix.archive, key) == body
+    assert await oldest.body() == body
     assert "copy missing" not in await oldest.events()
     await posix.until_ready()
 
 
 async def test_a_deep_check_finds_a_damaged_header_and_tells_central_ega_nothing(posix, user):
-    upload, _, _ = await archived(posix, user)
+    upload, _ = await archived(posix, user)
     file_id = (await upload.in_state("ready"))["id"]
     header = await posix.database.fetchval("SELECT header FROM headers WHERE file_id = $1", file_id)
 
@@ -111,8 +140,7 @@ async def test_a_deep_check_finds_a_damaged_header_and_tells_central_ega_nothing
 async def test_a_file_completes_only_with_its_second_copy_and_from_a_good_first(posix, user):
     upload = await posix.upload(user)
     await upload.verified()
-    key = body_key((await upload.in_state("verified"))["id"])
-    put(posix.archive, key, flip(body := read(posix.archive, key), 7))
+    await overwrite(upload, "archive", flip(body := await upload.body(), 7))
 
     with posix.unmounted("backup"):
         await posix.until_waiting_for("backup", "finalize")
@@ -121,23 +149,24 @@ async def test_a_file_completes_only_with_its_second_copy_and_from_a_good_first(
         assert not upload.received("completed")
 
     await upload.expect("completed")
-    assert (read(posix.archive, key), read(posix.storage("backup"), key)) == (body, body)
+    assert await both_copies(upload) == (body, body)
     assert (await upload.events())[-5:] == ["submitted", "archived", "verified", "backed up", "ready"]
     await posix.until_ready()
 
 
-async def test_a_cancelled_file_loses_its_backup_along_with_its_body(posix, user):
-    upload, key, _ = await archived(posix, user)
-    await posix.sda("files", "cancel", upload.key, SDA_CANCEL_GRACE_DAYS="0")
-    await eventually(lambda: not (posix.node.path / "backup" / key).exists())
-    assert not await upload.bodies()
+async def test_a_cancelled_file_that_keeps_its_body_is_checked_and_repaired(posix, user):
+    upload, body = await archived(posix, user)
+    await posix.sda("files", "cancel", upload.key)
+    await overwrite(upload, "archive", None)
+    assert (await posix.sda("fixity", "check", upload.key)).status == 0
+    assert await both_copies(upload) == (body, body)
 
 
 def test_the_budget_spreads_reads_out_and_saves_nothing_up(monkeypatch):
     clock = [100.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: clock.append(clock.pop() + seconds))
-    budget = fixity.Budget(2**20)
+    budget = fixity_schedule.Budget(2**20)
     for idle in (0, 3600):
         clock[0] += idle
         started = clock[0]
@@ -158,7 +187,7 @@ def test_a_disk_error_in_one_file_is_damage_and_a_refusal_is_not():
         yield memoryview(b"so far so good")
         raise OSError(number, os.strerror(number))
 
-    with pytest.raises(copies.Damage, match="cannot be read: Input/output error"):
-        list(copies.readable(failing(errno.EIO)))
+    with pytest.raises(bodies.Damage, match="cannot be read: Input/output error"):
+        list(bodies.readable(failing(errno.EIO)))
     with pytest.raises(PermissionError):
-        list(copies.readable(failing(errno.EACCES)))
+        list(bodies.readable(failing(errno.EACCES)))

@@ -13,7 +13,6 @@ from uuid import uuid4
 import pytest
 from crypt4gh.keys import c4gh, get_private_key
 
-from sda.exporting import export
 from sda.public_keys import read_public_key
 from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring
@@ -21,10 +20,11 @@ from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Rejection
 from sda_common.messaging.queues import DAEMONS
 from sda_common.operations import lookup
-from sda_common.storage.layout import body_key
+from sda_common.storage.layout import new_body_key
 from tests.conftest import IMPATIENT
 from tests.harness import uploads
 from tests.harness.commands import ROOT
+from tests.harness.exports import exported_plaintext
 from tests.harness.journey import Upload, read, stream
 from tests.harness.rig import rigged
 from tests.harness.waiting import eventually
@@ -46,17 +46,15 @@ async def rig(tmp_path_factory):
         await asyncio.gather(*(upload.completed() for upload in rig.files))
         await rig.central.order("mapping", DATASET, rig.files[:3])
         await rig.central.order("release", DATASET)
-        await rig.files[0].until_event("mapped")
+        await rig.files[0].until_event("inbox copy removed")
         yield rig
 
 
-async def assert_every_file_exports(rig, keyring, folder):
-    private, public = uploads.key_pair()
+async def assert_every_file_exports(rig, keyring):
     found = {file.inbox_path: file for file in await lookup.list_files(rig.database, lookup.Filter(state="ready"))}
     assert found.keys() == {upload.key for upload in rig.files}
     for upload in rig.files:
-        await export(rig.database, rig.archive, keyring, found[upload.key], public, folder / "export")
-        assert uploads.decrypt((folder / "export").read_bytes(), private) == upload.plaintext
+        assert await exported_plaintext(rig, upload.key, keyring) == upload.plaintext
         assert found[upload.key].accession_id == upload.accession_id
 
 
@@ -66,14 +64,14 @@ async def catalog_of(rig, path):
 
 
 async def test_a_backup_that_is_set_later_is_filled(rig, tmp_path):
-    (tmp_path / ".sda").mkdir()
     settings = {"SDA_BACKUP_LOCATION": str(tmp_path), "SDA_FIXITY_MB_PER_SECOND": "10000"}
+    assert (await rig.sda("storage", "prepare", "--json", **settings)).json == {"marked": ["backup"]}
     async with rig.changed("janitor", **settings):
         await eventually(
             lambda: rig.database.fetchval("SELECT bool_and((backup_copy = 'good') IS TRUE) FROM files"), 180
         )
-    assert {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.glob("???/*")} == {
-        key: read(rig.archive, key) for key in await rig.bodies()
+    assert {path.stem: path.read_bytes() for path in tmp_path.glob("???/*")} == {
+        Path(key).stem: read(rig.archive, key) for key in await rig.bodies()
     }
     assert (await rig.sda("audit", "--json", **settings)).json == []
 
@@ -118,13 +116,14 @@ async def test_a_rotation_that_is_killed_is_resumed_and_the_old_key_can_go(rig, 
         resumed = await rig.sda(*rotate, **both)
         assert (resumed.status, resumed.json["rotated"]) == (0, 11)
 
+        assert (await rig.sda("keys", "retire", folder / "archive.pub")).status == 0
         (folder / "new.private").replace(folder / "archive.key")
 
     for (header,) in await rig.database.fetch("SELECT header FROM headers"):
         with pytest.raises(Rejection):
             old.open(Header.parse(header))
     rig.public_key = read_public_key(folder / "new.pub")
-    await assert_every_file_exports(rig, Keyring([bytes(get_private_key(folder / "archive.key", None))]), tmp_path)
+    await assert_every_file_exports(rig, Keyring([bytes(get_private_key(folder / "archive.key", None))]))
 
     def newest_catalog_has_the_new_key():
         lines = map(json.loads, max((folder / "catalog").glob("*.jsonl")).read_text().splitlines())
@@ -143,7 +142,7 @@ async def test_a_dropped_database_is_restored_from_the_catalog(rig, tmp_path):
         "is cut short": good[: good.rindex('{"type":"end"')],
         "is damaged in line": good[:-20],
         "does not match its own checksum": good.replace("EGAF", "EGAF0"),
-        "has format version 2": good.replace('"version":1', '"version":2'),
+        "has format version 3": good.replace('"version":2', '"version":3'),
         "is not a catalog": "id,header\n",
     }
 
@@ -151,7 +150,6 @@ async def test_a_dropped_database_is_restored_from_the_catalog(rig, tmp_path):
         (tmp_path / "given").write_text(text)
         return await rig.sda("catalog", "restore", tmp_path / "given")
 
-    assert "Restore into an empty one" in (await restore(good)).err
     async with rig.without(*(name for name in DAEMONS if name in rig.supervisor.running)):
         server = Database(settings, "test", patient=False)
         for statement in ("DROP DATABASE postgres WITH (FORCE)", "CREATE DATABASE postgres TEMPLATE template0"):
@@ -167,14 +165,14 @@ async def test_a_dropped_database_is_restored_from_the_catalog(rig, tmp_path):
     await awaiting.completed()
     rig.files += [awaiting, new := await rig.upload("new")]
     await new.ready()
-    await assert_every_file_exports(rig, Keyring.load(rig.node.env), tmp_path)
+    await assert_every_file_exports(rig, Keyring.load(rig.node.env))
     dataset = (await rig.sda("datasets", "show", DATASET, "--json")).json
     assert (dataset["status"], dataset["file_count"]) == ("released", 3)
 
 
 async def test_the_audit_compares_both_ways(rig):
-    absent, short = [body_key((await upload.in_state("ready"))["id"]) for upload in rig.files[:2]]
-    bodies, unknown = {key: read(rig.archive, key) for key in (absent, short)}, body_key(uuid4())
+    absent, short = [await upload.body_key() for upload in rig.files[:2]]
+    bodies, unknown = {key: read(rig.archive, key) for key in (absent, short)}, new_body_key(uuid4())
     assert (await rig.sda("audit")).status == 0
     rig.archive.delete(absent)
     for key in (short, unknown):

@@ -1,9 +1,9 @@
 import pytest
 from crypt4gh.keys import c4gh, get_private_key
 
-from sda_common.storage.layout import body_key
 from tests.harness import uploads
 from tests.harness.journey import Upload
+from tests.mapper.test_datasets import settled
 
 
 @pytest.fixture
@@ -11,6 +11,10 @@ def recipient(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipient")
     c4gh.generate(folder / "key", folder / "key.pub", b"", None)
     return folder / "key.pub"
+
+
+def plaintext_of(exported, recipient):
+    return uploads.decrypt(exported, get_private_key(recipient.with_name("key"), None))
 
 
 async def test_only_the_recipient_can_decrypt_an_export(either, user, recipient, tmp_path):
@@ -28,14 +32,50 @@ async def test_only_the_recipient_can_decrypt_an_export(either, user, recipient,
         uploads.decrypt(exported, node_key)
 
 
-async def test_a_damaged_body_is_not_exported(posix, user, recipient, tmp_path):
-    row = await (await posix.upload(user)).ready()
-    body = posix.node.path / "archive" / body_key(row["id"])
+async def test_a_damaged_copy_is_not_exported_but_a_good_one_beside_it_is(posix, user, recipient, tmp_path):
+    row = await (upload := await posix.upload(user)).ready()
+    body = posix.node.path / "archive" / await upload.body_key()
     body.write_bytes(uploads.flip(whole := body.read_bytes(), 50))
-    result = await posix.sda("export", row["id"], "--recipient", recipient, "-o", tmp_path / "out")
-    body.write_bytes(whole)
+    result = await posix.sda(
+        "export", row["id"], "--recipient", recipient, "-o", tmp_path / "out", SDA_BACKUP_LOCATION=""
+    )
     assert (result.status, list(tmp_path.iterdir())) == (2, [])
     assert "differs from what ingest wrote" in result.err
+
+    assert (await posix.sda("export", row["id"], "--recipient", recipient, "-o", tmp_path / "out")).status == 0
+    body.write_bytes(whole)
+    assert plaintext_of((tmp_path / "out").read_bytes(), recipient) == upload.plaintext
+
+
+async def test_an_export_is_recorded_goes_to_a_pipe_and_overwrites_nothing(either, user, recipient, tmp_path):
+    row = await (upload := await either.upload(user)).ready()
+    (tmp_path / "out").write_text("precious")
+
+    refused = await either.sda("export", row["id"], "--recipient", recipient, "-o", tmp_path / "out")
+    piped = await either.sda("export", row["id"], "--recipient", recipient, "-o", "-", "--json")
+
+    assert (refused.status, (tmp_path / "out").read_text()) == (2, "precious")
+    assert (piped.status, plaintext_of(piped.raw, recipient)) == (0, upload.plaintext)
+    [action] = [each for each in (await either.sda("actions", "--json")).json if str(row["id"]) in each["target"]]
+    assert action["action"] == "export file"
+    assert recipient.read_text().splitlines()[1] in action["target"]
+    assert (await upload.events())[-1] == "exported"
+
+
+async def test_a_withdrawn_file_is_exported_only_when_that_is_asked_for(posix, user, dataset, recipient):
+    cancelled, deprecated = await posix.announced(user, "cancelled"), await posix.announced(user, "deprecated")
+    for upload in (cancelled, deprecated):
+        await upload.ready()
+    await cancelled.send("cancel")
+    await cancelled.in_state("cancelled")
+    for order in (("mapping", dataset, [deprecated]), ("deprecate", dataset)):
+        await settled(posix, await posix.central.order(*order))
+
+    for upload in (cancelled, deprecated):
+        command = ("export", upload.key, "--recipient", recipient, "-o", "-")
+        refused, allowed = await posix.sda(*command), await posix.sda(*command, f"--allow-{upload.filepath}")
+        assert (refused.status, refused.raw, f"--allow-{upload.filepath}" in refused.err) == (2, b"", True)
+        assert plaintext_of(allowed.raw, recipient) == upload.plaintext
 
 
 async def test_export_names_what_is_wrong_with_the_request(posix, user, recipient, tmp_path):

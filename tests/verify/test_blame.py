@@ -1,8 +1,10 @@
+from functools import partial
+
 import pytest
 
-from sda_common.storage.layout import body_key
 from tests.harness.journey import read, stream
 from tests.harness.uploads import SEALED, flip
+from tests.harness.waiting import eventually
 from tests.operations.test_stuck import entry_of, named, run_commands_of
 
 DAMAGE = {
@@ -15,22 +17,25 @@ DAMAGE = {
 
 async def archive_and_damage(rig, upload, damage):
     await upload.send("ingest")
-    key = body_key((await upload.in_state("archived"))["id"])
+    await upload.in_state("archived")
+    key = await upload.body_key()
     if damaged := DAMAGE[damage](read(rig.archive, key)):
         rig.archive.write(key, len(damaged), stream(damaged))
     else:
         rig.archive.delete(key)
-    return key
 
 
 async def test_a_body_that_the_node_damaged_is_archived_again(either, user):
     uploads = [await either.upload(user, damage, 3 * SEALED) for damage in DAMAGE]
     async with either.without("verify"):
-        keys = [await archive_and_damage(either, upload, upload.filepath) for upload in uploads]
-    for upload, key in zip(uploads, keys, strict=True):
+        for upload in uploads:
+            await archive_and_damage(either, upload, upload.filepath)
+    for upload in uploads:
         await upload.completed()
-        assert (await upload.events())[-7:-2] == ["submitted", "archived", "submitted", "archived", "verified"]
-        assert read(either.archive, key) == upload.content[124:]
+        found = "copy missing" if upload.filepath == "deleted" else "copy damaged"
+        assert (await upload.events())[-8:-2] == ["submitted", "archived", found, "submitted", "archived", "verified"]
+        await eventually(partial(upload.has_bodies, 1))
+        assert await upload.body() == upload.content[124:]
         assert not upload.received("error")
 
 
@@ -49,8 +54,7 @@ async def test_without_the_inbox_copy_the_file_fails_and_the_uploader_is_not_bla
 
 
 async def test_an_archive_that_keeps_losing_a_body_fails_the_file(posix, user, tmp_path):
-    (tmp_path / ".sda").mkdir()
     upload = await posix.upload(user)
-    async with posix.changed("verify", SDA_ARCHIVE_LOCATION=str(tmp_path)):
+    async with posix.changed("verify", **posix.with_identity_of("archive", tmp_path)):
         await upload.send("ingest")
         assert (await upload.in_state("failed"))["repairs"] == 3

@@ -6,7 +6,6 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from sda_common.storage.layout import body_key
 from tests.collector.sources import arrives_at_ready, configured, delivery
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums, encrypt, key_pair
@@ -144,9 +143,9 @@ async def test_datasets_damage_jobs_and_sources_are_shown(posix, page, user, dat
         await arrives_at_ready(mapped)
         await posix.central.order("mapping", dataset, [mapped])
         await posix.central.order("release", dataset)
-        await mapped.until_event("mapped")
+        await mapped.until_event("inbox copy removed")
         for name in ("archive", "backup"):
-            posix.storage(name).delete(body_key((await mapped.in_state("ready"))["id"]))
+            posix.storage(name).delete(await mapped.body_key(name))
         await posix.sda("fixity", "check", mapped.key)
 
         await expect(page.locator(".stage.failed", has_text="unreadable")).to_contain_text("1")

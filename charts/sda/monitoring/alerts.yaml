@@ -3,12 +3,34 @@ groups:
   - name: fega-sda
     rules:
       - alert: SdaFilesStuck
-        expr: max by (cause) (sda_stuck_files{cause!="backlog"}) > 0
+        expr: max by (cause) (sda_stuck_files{cause!~"backlog|database_older|inbox_unreadable"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} files are stuck: {{ $labels.cause }}"
           runbook: docs/runbook.md#a-file-is-stuck
+      - alert: SdaDatabaseOlder
+        expr: max(sda_stuck_files{cause="database_older"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The database is older than the archive, and needs a newer catalog"
+          runbook: docs/runbook.md#the-database-is-older-than-the-archive
+      - alert: SdaInboxUnreadable
+        expr: max(sda_stuck_files{cause="inbox_unreadable"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} uploads or folders in the inbox cannot be read"
+          runbook: docs/runbook.md#a-file-is-stuck
+      - alert: SdaBrokerLostData
+        expr: max(sda_broker_lost_since_seconds) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The broker has lost its data. Central EGA may have to send again every ingest, cancel, accession, mapping,
+            release and deprecate since {{ $value | humanizeTimestamp }}, and its messages for a download service
+          runbook: docs/runbook.md#the-broker-has-lost-its-data
       - alert: SdaBacklog
         expr: max by (state) (sda_oldest_file_age_seconds{state=~"submitted|archived"}) > 86400
         for: 15m
@@ -104,7 +126,7 @@ groups:
         for: 1d
         labels: {severity: warning}
         annotations:
-          summary: "No recent catalog holds the headers, so the database has the only copy of some"
+          summary: "No recent catalog holds the headers, so mapped uploads stay in the inbox"
           runbook: docs/runbook.md#checks-or-catalogs-are-overdue
       - alert: SdaSourceFailing
         expr: max by (source) (sda_source_failed_runs) >= 3

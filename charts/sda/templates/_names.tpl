@@ -27,6 +27,13 @@ labels:
   {{- range $name, $needs := $all }}
     {{- $values := mergeOverwrite (deepCopy $.Values.defaults) (deepCopy (get $.Values.daemons $name | default dict)) }}
     {{- if and (eq $name "shell") $.Values.shell.withKey }}{{ $_ := set $needs "key" true }}{{ end }}
+    {{- if and (eq $name "shell") $.Values.shell.withWriteAccess }}
+      {{- range $storage, $_ := $needs.storage }}{{ $_ := set $needs.storage $storage "write" }}{{ end }}
+    {{- end }}
+    {{- /* With no daemons, the node is being restored or mended, and its storages may not be this database's yet. */}}
+    {{- if and (eq $name "install") (not (get $workloads "daemons")) }}
+      {{- $_ := set $needs "commands" (without $needs.commands "sda storage prepare") }}
+    {{- end }}
     {{- if and ($needs.ports).sftp (not $.Values.sftp.enabled) }}{{ $_ := unset $needs "ports" }}{{ end }}
     {{- if or $values.enabled (eq $kind "tools") }}
       {{- $_ := set (get $workloads $kind) $name (dict "name" $name "needs" $needs "values" $values) }}

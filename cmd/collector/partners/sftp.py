@@ -33,10 +33,10 @@ class Connection(Partner):
             folder = folders.pop()
             try:
                 children = self.ask(lambda sftp: sftp.readdir(self._path(folder)))  # noqa: B023
-            except (Missing, asyncssh.SFTPError):
+            except (Missing, asyncssh.SFTPError) as error:
                 if not folder:
                     raise
-                listing.unreadable.append(folder)
+                listing.unreadable[folder] = describe(error)
                 continue
             for child in children:
                 name = child.filename.decode(errors="surrogateescape")

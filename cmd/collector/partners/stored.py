@@ -25,7 +25,7 @@ class Connection(Partner):
 
 
 def _folder(source: Source) -> Storage:
-    return PosixStorage(_settings(location=source.address.path), marked=False)
+    return PosixStorage(_settings(location=source.address.path))
 
 
 def _bucket(source: Source) -> Storage:

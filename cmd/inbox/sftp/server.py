@@ -1,7 +1,6 @@
 """The SSH side: one subsystem after a login, and nothing else."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -20,8 +19,7 @@ from inbox.sftp.session import Session
 from inbox.sftp.settings import SftpSettings
 from sda_common.errors import Outage, SettingError, describe
 from sda_common.runtime.listening import listen
-from sda_common.storage.settings import StorageSettings
-from sda_common.storage.volume import Volume
+from sda_common.storage.posix import PosixStorage
 
 log = structlog.get_logger()
 
@@ -36,8 +34,9 @@ _MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac
 
 class Server:
     def __init__(self, settings: SftpSettings, announcer: Announcer, memory_mib: int) -> None:
-        inbox = StorageSettings.of("inbox", os.environ)
-        if inbox.is_s3 or announcer.layout.style != "localega":  # in the other style, two users can have one folder
+        inbox = announcer.inbox
+        # In the other style of layout, two users can have one folder.
+        if not isinstance(inbox, PosixStorage) or announcer.layout.style != "localega":
             raise SettingError(settings.variable("host_key"), "SFTP needs a POSIX inbox with the layout localega")
         try:
             self._host_key = asyncssh.read_private_key(settings.host_key or "")
@@ -45,7 +44,7 @@ class Server:
             raise SettingError(settings.variable("host_key"), describe(error)) from None
         self._socket = listen(settings)
         self._announcer = announcer
-        self._volume = Volume(inbox)
+        self._volume = inbox.volume
         self._limit = int(settings.quota_gb * 1e9) if settings.quota_gb else None
         self._most_sessions = max((memory_mib - _MIB_BESIDE_SESSIONS) // _MIB_PER_SESSION, _SESSIONS_PER_USER)
         self._sessions: dict[_OnlySftp, str] = {}

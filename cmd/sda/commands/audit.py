@@ -10,7 +10,7 @@ def audit(json: Json = False) -> None:
 
     async def compare(node: session.Session) -> list[auditing.Mismatch]:
         database, names = await node.database(), ["archive", "backup"] if has_storage("backup") else ["archive"]
-        return [each for name in names for each in await auditing.audit(database, name, node.storage(name))]
+        return [each for name in names for each in await auditing.audit(database, name, await node.storage(name))]
 
     found = session.run(compare)
     output.report(found, json, archive_views.print_mismatches)

@@ -17,14 +17,19 @@ def backup(
 ) -> None:
     """Write every header, still encrypted, with the checksums, accession IDs and datasets."""
     from sda import output, session
-    from sda.writing import replacing
+    from sda.writing import whole_file
     from sda_common.operations import catalog
 
     async def write(node: session.Session) -> tuple[str, catalog.Summary]:
+        database = await node.database()
         if not out:
-            return await catalog.store(await node.database(), node.storage("catalog"))
-        with replacing(out) as file:
-            return str(out), await catalog.write(await node.database(), file)
+            await node.storage("catalog")
+            return await catalog.store(node.storages)
+        # The catalog that is there may hold headers that an older database, or an empty one, does not have.
+        await node.compare_stamps()
+        knows_all = await database.fetchval("SELECT EXISTS (TABLE headers) AND NOT database_is_older()")
+        with whole_file(out, overwrite=knows_all) as file:
+            return str(out), await catalog.write(database, file)
 
     name, summary = session.run(write)
     done = f"Wrote {summary.files:,} files and {summary.datasets:,} datasets to {name}."
@@ -33,15 +38,18 @@ def backup(
 
 @app.command()
 def restore(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A catalog.")], json: Json = False
+    file: Annotated[
+        Path | None,
+        typer.Argument(exists=True, dir_okay=False, help="A catalog. By default the newest in SDA_CATALOG_LOCATION."),
+    ] = None,
+    json: Json = False,
 ) -> None:
-    """Set up an empty database from a catalog, whole or not at all. Stop the daemons first."""
-    from sda import output, restoring, session
-    from sda_common.database.files import CancelSettings
+    """Merge a catalog into a database that is empty or older, whole or not at all.
 
-    grace = CancelSettings.load().grace
-    summary = session.run(lambda node: restoring.restore(node.any_database, file, session.actor(), grace))
-    counts = f"{summary.files:,} files and {summary.datasets:,} datasets"
-    output.report(
-        summary, json, lambda _: output.say(f"Restored {counts}, as of {summary.taken_at:%Y-%m-%d %H:%M} UTC.")
-    )
+    Whatever the database knows better stays as it is. Exits with 1 if a file conflicts, or if there is a newer catalog.
+    """
+    from sda import archive_views, output, restoring, session
+
+    result = session.run(lambda node: restoring.restore(node.any_database, node.environment, file, session.actor()))
+    output.report(result, json, archive_views.print_restoration)
+    raise typer.Exit(1 if result.conflicts or result.unfinished else 0)

@@ -4,7 +4,31 @@ import typer
 
 from sda.commands.options import DatasetId, Json
 
-app = typer.Typer(name="central", help="Send what Central EGA would, on a local node.")
+app = typer.Typer(name="central", help="Send messages to Central EGA again, or on a local node send what it would.")
+
+
+@app.command()
+def resend(
+    since: Annotated[str, typer.Option(metavar="TIME", help="As 2027-01-31 or 2027-01-31T12:00. By default in UTC.")],
+    json: Json = False,
+) -> None:
+    """Send the node's messages to Central EGA again, from a time on. Those that are no longer true are left out.
+
+    This ends the alert that the broker has lost its data, if the time is no later than the alert's.
+    """
+    from datetime import UTC, datetime
+
+    from sda import output, session
+    from sda_common.operations import broker_loss
+
+    try:
+        time = datetime.fromisoformat(since.strip().upper().removesuffix("UTC").strip())
+    except ValueError:
+        raise typer.BadParameter("must be a time such as 2027-01-31T12:00", param_hint="--since") from None
+    time = time if time.tzinfo else time.replace(tzinfo=UTC)
+    counts = session.with_database(lambda database: broker_loss.resend(database, time, session.actor()))
+    listed = ", ".join(f"{count:,} {key}" for key, count in counts.items()) or "none"
+    output.report(counts, json, lambda _: output.say(f"Messages that the daemons now send again: {listed}."))
 
 
 @app.command("map")
@@ -13,19 +37,19 @@ def map_files(
     references: Annotated[list[str], typer.Argument(metavar="REF...", help="The dataset's whole list of files.")],
     json: Json = False,
 ) -> None:
-    """Map files to a dataset. An accession ID may be one that no file has yet."""
+    """On a local node, map files to a dataset. An accession ID may be one that no file has yet."""
     _send("mapping", dataset, references, json)
 
 
 @app.command()
 def release(dataset: DatasetId, json: Json = False) -> None:
-    """Release a dataset."""
+    """On a local node, release a dataset."""
     _send("release", dataset, None, json)
 
 
 @app.command()
 def deprecate(dataset: DatasetId, json: Json = False) -> None:
-    """Deprecate a dataset."""
+    """On a local node, deprecate a dataset."""
     _send("deprecate", dataset, None, json)
 
 

@@ -1,6 +1,6 @@
 import typer
 
-from sda.commands.options import Json
+from sda.commands.options import Json, Yes
 
 app = typer.Typer(name="db", help="The database.")
 
@@ -30,3 +30,23 @@ def migrate_schema(json: Json = False) -> None:
         else f"The schema is already at version {version} or later."
     )
     output.report({"version": max(MIGRATIONS), "applied": applied}, json, lambda _: output.say(done))
+
+
+@app.command()
+def accept(yes: Yes = False, json: Json = False) -> None:
+    """Go on with a database that is older than the archive, when there is no newer catalog to merge.
+
+    The bodies that it does not know stay where they are. Uploads that it misses are then reported as gone.
+    """
+    from sda import output, session
+    from sda_common.database.connection import Sql
+    from sda_common.operations import action_log
+    from sda_common.preservation.storages import accept_database
+
+    async def write(sql: Sql) -> None:
+        await accept_database(sql)
+        await action_log.record(sql, session.actor(), "accept database", "without a newer catalog")
+
+    output.confirm("Only a catalog can bring back the files that this database lacks. Go on without one?", yes)
+    session.with_database(lambda database: database.transact(write))
+    output.report({"accepted": True}, json, lambda _: output.say("The node goes on with this database."))

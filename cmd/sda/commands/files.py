@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sda.commands.options import Json, Limit, Offset, Reference, page_size
+from sda.commands.options import Json, Limit, Offset, Reference, Yes, page_size
 from sda_common.errors import ERROR_CODES
 from sda_common.states import State
 
@@ -62,7 +62,10 @@ def retry(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Resume failed files, look at rejected ones again, and prompt the next step of those that wait."""
+    """Resume failed files, look at rejected ones again, and prompt the next step of those that wait.
+
+    Exits with 1 if it is refused for any file.
+    """
     _act("retry", references, _filter(state, user, path, error), dry_run, json)
 
 
@@ -76,12 +79,55 @@ def cancel(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Cancel files for good, and remove their bodies. Central EGA is not told.
+    """Cancel files. Central EGA is not told. Exits with 1 if it is refused for any file.
 
-    A ready file is cancelled only by its name or with --state ready, never from a pipe. It keeps its body for a grace
-    period.
+    A ready file is cancelled only by its name or with --state ready, never from a pipe. It keeps its body, and a later
+    mapping brings it back. The bodies of other files are removed.
     """
     _act("cancel", references, _filter(state, user, path, error), dry_run, json)
+
+
+@app.command()
+def erase(
+    references: Annotated[list[str], typer.Argument(metavar="REF...", help="Files that are in no dataset.")],
+    reason: Annotated[str, typer.Option(help="Why. It is recorded with your name.")],
+    yes: Yes = False,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the daemons to delete a copy.")
+    ] = 60,
+    json: Json = False,
+) -> None:
+    """Destroy every copy of files' bodies, and their headers. This cannot be undone, so it shows them and asks.
+
+    Exits with 1 if a copy is still there after the wait. The daemons delete it once its storage is back.
+    """
+    from contextlib import redirect_stdout
+
+    from sda import archive_views, erasure, output, session
+    from sda_common.database.connection import Database
+    from sda_common.database.files import File
+    from sda_common.errors import printable
+    from sda_common.operations import actions
+
+    if not reason.strip():
+        raise typer.BadParameter("must not be empty", param_hint="--reason")
+
+    async def look(node: session.Session) -> tuple[list[File], list[erasure.Erasure]]:
+        database = await node.database()
+        chosen = list({file.id: file for file in await actions.named(database, node.layout, references)}.values())
+        return chosen, await erasure.plan(database, chosen)
+
+    async def destroy(database: Database) -> list[erasure.Erasure]:
+        await erasure.erase(database, chosen, printable(reason.strip()), session.actor())
+        return await erasure.wait_for_the_daemons(database, planned, wait)
+
+    chosen, planned = session.run(look)
+    with redirect_stdout(sys.stderr if json else sys.stdout):
+        archive_views.print_erasure_plan(planned)
+    output.confirm(f"Files to erase for good: {len(chosen):,}.", yes)
+    done = session.with_database(destroy)
+    output.report(done, json, archive_views.print_erasures)
+    raise typer.Exit(1 if any(each.remaining for each in done) else 0)
 
 
 def _filter(state: State | None, user: str | None, path: str | None, error: str | None) -> "Filter":
@@ -92,7 +138,6 @@ def _filter(state: State | None, user: str | None, path: str | None, error: str 
 
 def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: bool, json: bool) -> None:
     from sda import output, session, views
-    from sda_common.database.files import CancelSettings
     from sda_common.operations import actions, lookup
 
     filtered = wanted != lookup.Filter()
@@ -108,13 +153,15 @@ def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: b
         else:
             chosen = await actions.named(database, node.layout, references)
         if action == "retry":
-            return await actions.retry(database, chosen, session.actor(), dry_run=dry_run)
-        grace = CancelSettings.load().grace
-        return await actions.cancel(database, chosen, session.actor(), grace, dry_run=dry_run, spare_ready=piped)
+            by_name = not (piped or filtered)
+            return await actions.retry(database, chosen, session.actor(), dry_run=dry_run, by_name=by_name)
+        return await actions.cancel(database, chosen, session.actor(), dry_run=dry_run, spare_ready=piped)
 
-    output.report(session.run(act), json, views.print_outcomes)
+    outcomes = session.run(act)
+    output.report(outcomes, json, views.print_outcomes)
     if action == "cancel" and filtered and not (wanted.state or json):
         output.say("Ready files are left out. They take --state ready.", "dim")
+    raise typer.Exit(1 if any(outcome.refused for outcome in outcomes) else 0)
 
 
 def _listed_in(data: bytes) -> list[str]:

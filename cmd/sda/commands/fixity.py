@@ -11,7 +11,7 @@ app = typer.Typer(name="fixity", help="Whether the stored copies are still what 
 def check(
     reference: Annotated[str | None, typer.Argument(metavar="[REF]", help="One file.")] = None,
     dataset: Annotated[str | None, typer.Option(metavar="ID", help="A dataset's files.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every ready file.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Every file that has an accession ID.")] = False,
     deep: Annotated[bool, typer.Option("--deep", help="Then have verify decrypt each file again.")] = False,
     json: Json = False,
 ) -> None:
@@ -22,7 +22,6 @@ def check(
     from sda import archive_views, checking, output, session
     from sda_common.errors import SdaError
     from sda_common.operations import action_log, datasets, lookup
-    from sda_common.states import State
 
     if (reference is not None) + (dataset is not None) + everything != 1:
         raise typer.BadParameter("give one of REF, --dataset and --all")
@@ -30,8 +29,8 @@ def check(
     async def run(node: session.Session) -> checking.Result:
         database = await node.database()
         file = None if reference is None else await lookup.find(database, node.layout, reference)
-        if file and file.state != State.READY:
-            raise SdaError(f"The file is {file.state}. Only ready files are checked.")
+        if file and not file.is_preserved:
+            raise SdaError(f"The file is {file.state}. Only files that have an accession ID and a body are checked.")
         file_id, dataset_id = (
             file.id if file else None,
             None if dataset is None else (await datasets.get(database, dataset)).id,

@@ -33,7 +33,7 @@ def put(
         except ValueError as error:
             raise SdaError(complaint(error) if isinstance(error, ValidationError) else str(error)) from None
         recipient = None if uploading.is_encrypted(file) else read_public_key(PublicKeySettings.load().public_key)
-        await in_thread(uploading.upload, node.storage("inbox"), key, file, recipient)
+        await in_thread(uploading.upload, await uploading.open_inbox(node), key, file, recipient)
 
     session.run(drop)
     output.report({"user": user, "filepath": filepath}, json, lambda _: output.say(f"{user}/{filepath}"))

@@ -10,7 +10,10 @@ app = typer.Typer(name="keys", help="The node's keys.")
 
 @app.command("list")
 def list_keys(json: Json = False) -> None:
-    """List each public key with the number of files whose headers it opens. Needs no private key."""
+    """List each public key with the files whose headers it opens, and the uploads that wait for it.
+
+    Needs no private key.
+    """
     import os
 
     from sda import output, rotating, session, views
@@ -45,3 +48,22 @@ def rotate(
     result = session.with_database(run)
     output.report(result, json, archive_views.print_rotation)
     raise typer.Exit(1 if result.unopened else 0)
+
+
+@app.command()
+def retire(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="As `sda keys list` shows it, or a public key's file.")],
+    force: Annotated[bool, typer.Option("--force", help="Even if headers or uploads need it.")] = False,
+    json: Json = False,
+) -> None:
+    """Declare that a key is no longer needed. Until then, an ingest or verify that lacks it is not ready."""
+    import os
+
+    from sda import output, rotating, session
+    from sda.public_keys import read_public_key
+    from sda_common.crypt4gh.keys import id_of
+
+    key_id = id_of(read_public_key(Path(key))) if os.path.isfile(key) else key.strip()
+    session.with_database(lambda database: rotating.retire(database, key_id, session.actor(), force=force))
+    done = f"Retired {key_id}. It can now be taken out of SDA_PRIVATE_KEYS."
+    output.report({"key": key_id, "retired": True}, json, lambda _: output.say(done))

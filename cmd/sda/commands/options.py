@@ -12,6 +12,7 @@ class StorageKind(StrEnum):
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="A UUID, an accession ID, a correlation ID or USER/PATH.")
 ]

@@ -20,14 +20,15 @@ def stuck(
 ) -> None:
     """List every file that should have moved, by cause, with the remedy. Exits with 1 if there is any."""
     from sda import output, session, views
-    from sda_common.operations import diagnosis
+    from sda_common.operations import diagnosis, workers
 
     async def read(node: session.Session) -> list[diagnosis.StuckGroup]:
         patience = node.patience if after is None else timedelta(seconds=after)
         most = limit or (None if json else 10)
-        return await diagnosis.stuck(
-            *await node.database_and_survey(), patience, cause=cause, limit=most, offset=offset
-        )
+        database, broker = await node.database_and_survey()
+        if not any(worker.daemon in ("ingest", "janitor") for worker in await workers.live(database)):
+            await node.compare_stamps()  # as after a restore, before the daemons have been started again
+        return await diagnosis.stuck(database, broker, patience, cause=cause, limit=most, offset=offset)
 
     groups = session.run(read)
     if json:

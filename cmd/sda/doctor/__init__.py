@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from sda.doctor import broker, database, node
+from sda.doctor import broker, database, node, preservation
 from sda.doctor.findings import Check, Finding, run_check
 from sda.output import say
 from sda.session import Session
+from sda_common.storage import NAMES
 
 _POSTGRES = "Start PostgreSQL, or correct SDA_DATABASE_URL."
 _RABBITMQ = "Start RabbitMQ with its management plugin, or correct the SDA_BROKER_* settings."
@@ -22,11 +23,11 @@ _CHECKS: dict[str, tuple[Check, str]] = {
     "topology": (broker.topology_is_whole, _RABBITMQ),
     "broker rights": (broker.rights, _RABBITMQ),
     "link": (broker.link, _RABBITMQ),
+    "broker's data": (broker.has_its_data, _POSTGRES),
     "keys": (node.keys, _POSTGRES),
-    **{
-        name: (partial(node.storage, name), _STORAGE.format(name.upper()))
-        for name in ("inbox", "archive", "backup", "catalog")
-    },
+    **{name: (partial(preservation.storage, name), _STORAGE.format(name.upper())) for name in NAMES},
+    "database age": (preservation.database_age, _POSTGRES),
+    "mapped uploads": (preservation.mapped_uploads, _POSTGRES),
     "workers": (node.daemons, _POSTGRES),
     "notifications": (node.notifications, _POSTGRES),
 }

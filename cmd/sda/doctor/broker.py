@@ -1,12 +1,13 @@
 from typing import Any
 
 from sda import topology
-from sda.doctor.findings import Flaw, Skipped
+from sda.doctor.findings import Flaw, Skipped, database_or_skip
 from sda.session import Session
 from sda_common.errors import Outage
 from sda_common.messaging import queues
 from sda_common.messaging.broker import BrokerSettings
 from sda_common.messaging.management import Management
+from sda_common.operations import broker_loss
 
 _APPLY = "Run `sda broker apply`."
 _NO_QUEUE = "NOT_FOUND"
@@ -61,6 +62,16 @@ async def link(session: Session) -> list[Flaw]:
         f"The federation link into {queues.FROM_CENTRAL} is not running.": seen.link.inbound,
     }
     return [Flaw(detail, fix) for detail, is_up in parts.items() if is_up is False]
+
+
+async def has_its_data(session: Session) -> list[Flaw]:
+    if since := await broker_loss.lost_since(await database_or_skip(session)):
+        return [
+            Flaw(
+                "The broker has lost its data, and with it may be messages from Central EGA.", broker_loss.advice(since)
+            )
+        ]
+    return []
 
 
 async def _ask(session: Session, path: str) -> Any:

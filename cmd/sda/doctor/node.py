@@ -1,25 +1,20 @@
-import difflib
 import os
 from collections import defaultdict
 from contextlib import suppress
-from importlib import resources
 
 import asyncpg
 
 from sda.doctor.findings import Flaw, Skipped, database_or_skip
 from sda.public_keys import PublicKeySettings, read_public_key
 from sda.session import Session
-from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.header import DATA_KEY_SIZE, OpenHeader
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.database.files import CancelSettings
 from sda_common.errors import Failure, SdaError
 from sda_common.operations import status, workers
 from sda_common.operations.diagnosis import DiagnosisSettings
 from sda_common.runtime.settings import DaemonSettings
-from sda_common.storage import OPTIONAL, has_storage
-from sda_common.storage.base import Missing
-from sda_common.storage.layout import InboxLayout, body_key
+from sda_common.settings import unknown_settings
+from sda_common.storage.layout import InboxLayout
 
 _OLDEST_AND_NEWEST = """
     (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
@@ -29,15 +24,9 @@ _THEIR_HEADERS = f"SELECT file_id, header FROM headers WHERE file_id IN ({_OLDES
 
 
 async def settings(session: Session) -> list[Flaw]:
-    for group in (DaemonSettings, InboxLayout, CancelSettings, DiagnosisSettings):
+    for group in (DaemonSettings, InboxLayout, DiagnosisSettings):
         group.load(environment=session.environment)
-    known = (resources.files(__package__) / "settings.txt").read_text().split()
-    flaws = []
-    for name in sorted(session.environment):
-        if name.startswith("SDA_") and name not in known:
-            close = difflib.get_close_matches(name, known, 1)
-            flaws.append(Flaw(f"{name} is not a setting.", f"Did you mean {close[0]}?" if close else "Remove it."))
-    return flaws
+    return [Flaw(f"{name} is not a setting.", advice) for name, advice in unknown_settings(session.environment).items()]
 
 
 async def keys(session: Session) -> list[Flaw]:
@@ -60,23 +49,6 @@ async def keys(session: Session) -> list[Flaw]:
     return flaws
 
 
-async def storage(name: str, session: Session) -> list[Flaw]:
-    if name in OPTIONAL and not has_storage(name, session.environment):
-        raise Skipped(f"SDA_{name.upper()}_LOCATION is not set here")
-    found = session.storage(name)
-    await in_thread(found.check)
-    with suppress(SdaError):
-        for (file_id,) in await (await session.database()).fetch(_OLDEST_AND_NEWEST) if name == "archive" else ():
-            try:
-                await in_thread(found.stat, body_key(file_id))
-            except Missing:
-                fix = (
-                    f"Check that SDA_ARCHIVE_LOCATION is this database's archive. If so: `sda fixity check {file_id}`."
-                )
-                return [Flaw(f"The body of the ready file {file_id} is missing.", fix)]
-    return []
-
-
 async def daemons(session: Session) -> list[Flaw]:
     live, hindered = await workers.live(await database_or_skip(session)), defaultdict(list)
     for worker in live:
@@ -94,7 +66,9 @@ async def daemons(session: Session) -> list[Flaw]:
         *(
             Flaw(
                 f"{', '.join(worker.name for worker in those)} cannot use the {those[0].waiting_for}",
-                f"Bring the {needed} back, or correct their SDA_{needed.upper()}_* settings.",
+                "Do as the detail says, and restart them."
+                if needed == "keys"
+                else f"Bring the {needed} back, or correct their SDA_{needed.upper()}_* settings.",
             )
             for needed, those in hindered.items()
         ),

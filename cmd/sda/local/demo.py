@@ -17,7 +17,7 @@ from sda.local import node
 from sda.local.sftp import DEMO_USER as USER
 from sda.output import console, say
 from sda.public_keys import read_public_key
-from sda.session import Session
+from sda.session import Session, actor
 from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import KEY_SIZE, Keyring
 from sda_common.database.files import File
@@ -41,7 +41,7 @@ async def show_a_node(sources: Sequence[Path], storage: str) -> list[FileView]:
         say("Starting PostgreSQL, RabbitMQ, the daemons and a stand-in for Central EGA...", "bold")
         async with node.running(folder / "node", options) as local, Session(local.env) as session:
             say(f"Encrypting for the node, and dropping in the inbox of {USER}...", "bold")
-            inbox, recipient = session.storage("inbox"), read_public_key(local.path / "archive.pub")
+            inbox, recipient = await session.storage("inbox"), read_public_key(local.path / "archive.pub")
             for name, source in named.items():
                 await in_thread(uploading.upload, inbox, session.layout.path_of(USER, name), source, recipient)
             files = await _follow(session, list(named))
@@ -51,7 +51,7 @@ async def show_a_node(sources: Sequence[Path], storage: str) -> list[FileView]:
             console.print()
             say("Exporting for a new recipient, and decrypting with the crypt4gh package...", "bold")
             for file in files:
-                await _prove(session, file, named[file.filepath], folder / "export.c4gh")
+                await _prove(session, file, named[file.filepath], folder / f"{file.id}.c4gh")
             say("Stopping the node. To keep one running: sda node up --dir DIR", "bold")
     return [FileView.of(file) for file in files]
 
@@ -97,15 +97,17 @@ async def _follow(session: Session, names: Sequence[str]) -> list[File]:
 
 async def _prove(session: Session, file: File, original: Path, exported: Path) -> None:
     private_key = os.urandom(KEY_SIZE)
-    database, keyring = await session.database(), Keyring.load(session.environment)
     recipient = bytes(sodium.derive_pk(private_key))
-    await exporting.export(database, session.storage("archive"), keyring, file, recipient, exported)
+    await exporting.Export(session.storages, Keyring.load(session.environment), file, recipient, actor()).to_file(
+        exported
+    )
 
     decrypted = hashlib.sha256()
     with exported.open("rb") as encrypted, original.open("rb") as plain:
         sink = SimpleNamespace(write=decrypted.update)
         await asyncio.to_thread(lib.decrypt, [(0, private_key, None)], encrypted, sink)
         expected = await asyncio.to_thread(hashlib.file_digest, plain, "sha256")
+    exported.unlink()
     if not decrypted.hexdigest() == expected.hexdigest() == file.decrypted_sha256:
         raise SdaError(f"The export of {file.filepath} does not decrypt to {original}.")
     say(f"  {file.accession_id} is ready and decrypts to the original {original.name}", "green")

@@ -48,7 +48,7 @@ class Minio:
                 "minio-tls", folder.program(self._prefix, [*command, f"TCP:{HOST}:{port},nodelay"], {})
             )
 
-    def create_bucket(self, settings: StorageSettings) -> None:
+    def create_bucket(self, settings: StorageSettings, keeps_versions: bool = False) -> None:
         from sda_common.storage.bucket import Bucket
 
         with closing(Bucket(settings)) as bucket:
@@ -56,3 +56,5 @@ class Minio:
                 run_aside(bucket.check())
             except Misconfigured:
                 run_aside(bucket.request("create_bucket"))
+            if keeps_versions:
+                run_aside(bucket.request("put_bucket_versioning", VersioningConfiguration={"Status": "Enabled"}))

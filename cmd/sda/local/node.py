@@ -22,6 +22,7 @@ from sda.local.minio import Minio
 from sda.local.postgres import Postgres
 from sda.local.rabbitmq import RabbitMq
 from sda.local.supervisor import Program, Supervisor
+from sda.provisioning import storage
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, describe
@@ -29,11 +30,10 @@ from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.queues import DAEMONS
 from sda_common.operations import tokens
 from sda_common.operations.lookup import NotFound
-from sda_common.settings import Settings
+from sda_common.settings import Settings, refuse_unknown_settings
 from sda_common.states import Role
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.settings import StorageSettings
-from sda_common.storage.volume import MARKER
 
 S = TypeVar("S", bound=Settings)
 
@@ -109,11 +109,12 @@ class LocalNode:
                 await self._wait_for(name, partial(check, name))
 
     async def start(self) -> None:
+        refuse_unknown_settings()
         kinds = self._storage_kinds()
         await self._start_servers(with_s3="s3" in kinds.values())
         self.env = self._settings(kinds)
         write_private(self.path / "env", "".join(f"{name}={_quoted(value)}\n" for name, value in self.env.items()))
-        await self._prepare_servers(kinds)
+        has_its_storages = await self._prepare_servers(kinds)
 
         if self.options.stand_in:
             await self.supervisor.start("central", _python("sda.local.central", self.env))
@@ -125,7 +126,8 @@ class LocalNode:
         names = [daemon + suffix for daemon in DAEMONS if daemon not in self.options.without for suffix in suffixes]
         for name in names:
             await self.supervisor.start(name, self.daemon(name))
-        await self.wait_until_ready(*names)
+        if has_its_storages:
+            await self.wait_until_ready(*names)
 
     async def stop(self) -> None:
         clients = [name for name in self.supervisor.running if name not in SERVERS]
@@ -191,25 +193,37 @@ class LocalNode:
     def _has_default_layout(self) -> bool:
         return InboxLayout.load(environment={**os.environ, **self.options.settings}).style == "localega"
 
-    async def _prepare_servers(self, kinds: Mapping[str, str]) -> None:
+    async def _prepare_servers(self, kinds: Mapping[str, str]) -> bool:
+        """Say whether every storage is the node's own. If not, the node still runs, so that it can be put right."""
         database = Database(self.load(DatabaseSettings), "sda", patient=False)
         try:
             await self._wait_for("postgres", lambda: self.postgres.prepare(database, DAEMONS))
             await self._provide_token(database)
+            has_its_storages = await self._prepare_storages(database, kinds)
         finally:
             await database.close()
-        for name in kinds:
-            if kinds[name] == "posix":
-                (self.path / name / MARKER).mkdir(parents=True, exist_ok=True)
-            else:
-                settings = StorageSettings.of(name, self.env)
-                await self._wait_for("minio", partial(in_thread, self.minio.create_bucket, settings))
 
         async def connect() -> None:
             async with Broker(self.load(BrokerSettings), "sda").connected():
                 pass
 
         await self._wait_for("rabbitmq", connect)
+        return has_its_storages
+
+    async def _prepare_storages(self, database: Database, kinds: Mapping[str, str]) -> bool:
+        for name in kinds:
+            if kinds[name] == "posix":
+                (self.path / name).mkdir(exist_ok=True)
+            else:
+                # MinIO can delete an upload without risk to a newer one only by its version.
+                create = partial(self.minio.create_bucket, StorageSettings.of(name, self.env), name == "inbox")
+                await self._wait_for("minio", partial(in_thread, create))
+        try:
+            await storage.prepare(database, self.env)
+        except storage.NotOurs as complaint:
+            print(f"sda: {describe(complaint)} Files wait until then.", file=sys.stderr)
+            return False
+        return True
 
     async def _provide_token(self, database: Database) -> None:
         path = self.path / "token"

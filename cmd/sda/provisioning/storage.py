@@ -1,31 +1,125 @@
-from sda.session import Session
+"""Giving a storage its identity: for the first time, or because it takes the place of one that is lost."""
+
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from uuid import UUID, uuid4
+
 from sda_common.concurrency import in_thread
+from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError
-from sda_common.storage import OPTIONAL, has_storage
-from sda_common.storage.settings import StorageSettings
-from sda_common.storage.volume import LOST_AND_FOUND, MARKER, Volume
+from sda_common.operations import action_log
+from sda_common.storage import NAMES, OPTIONAL, has_storage, load_storage
+from sda_common.storage.base import IDENTITY, Storage
 
-_WHAT_IT_HOLDS = {
-    "inbox": "SELECT FROM inbox_entries WHERE NOT cleared",
-    "archive": "SELECT FROM files WHERE body_sha256 IS NOT NULL",
-    "backup": "SELECT FROM files WHERE backup_copy = 'good'",
-    "catalog": "TABLE catalogs",
+_SAMPLE = 100
+_BATCH = 5000
+
+_ROW = "SELECT identity::text, marked_at IS NOT NULL FROM storages WHERE name = $1"
+_OWNER_OF = "SELECT name FROM storages WHERE identity::text = $1"
+_MARKED = "UPDATE storages SET identity = $2, marked_at = clock_timestamp() WHERE name = $1"
+_UNMARKED = "UPDATE storages SET identity = $2, marked_at = NULL, found_stamp = NULL WHERE name = $1"
+# The keys that the database expects in a storage, the newest first.
+_EXPECTED = {
+    "inbox": "SELECT inbox_path FROM inbox_entries WHERE NOT cleared",
+    "catalog": "SELECT name FROM stored_catalogs ORDER BY taken_at DESC",
+    **{
+        name: f"SELECT key FROM copies WHERE storage = '{name}' AND condition = 'good' AND NOT unwanted "
+        "ORDER BY created_at DESC"
+        for name in ("archive", "backup")
+    },
 }
+_LOSE_COPIES = """
+    UPDATE copies SET condition = 'missing', checked_at = now()
+    WHERE storage = $1 AND key = ANY($2) AND condition = 'good'
+"""
 
 
-async def prepare_storage(session: Session) -> list[str]:
-    """Return the names of the volumes that were new."""
-    database, marked = await session.database(), []
-    for name, holdings in _WHAT_IT_HOLDS.items():
-        if name in OPTIONAL and not has_storage(name, session.environment):
-            continue
-        settings = StorageSettings.of(name, session.environment)
-        if not settings.is_s3 and not (volume := Volume(settings)).marker.exists():
-            is_empty = all(child.name == LOST_AND_FOUND for child in volume.root.iterdir())
-            if is_empty and await database.fetchval(f"SELECT EXISTS ({holdings})"):
-                advice = f"Mount it. If it has been lost, create the folder {MARKER} in the new one."
-                raise SdaError(f"{volume.root} is empty, but the database knows of files in the {name}. {advice}")
-            volume.marker.mkdir(exist_ok=True)
-            marked.append(name)
-        await in_thread(session.storage(name).check)
+async def prepare(database: Database, environment: Mapping[str, str]) -> list[str]:
+    """Mark each storage that has never been marked, and return their names. Raises if any is not the node's."""
+    marked, complaints = [], []
+    for name in NAMES:
+        if name not in OPTIONAL or has_storage(name, environment):
+            try:
+                with closing(load_storage(name, environment)) as storage:
+                    if await _prepare(database, name, storage):
+                        marked.append(name)
+            except NotOurs as complaint:
+                complaints.append(str(complaint))
+    if complaints:
+        raise NotOurs(" ".join(complaints))
     return marked
+
+
+async def replace(database: Database, environment: Mapping[str, str], name: str, actor: str) -> int:
+    """Take what is at a storage's location for that storage from now on. Returns how many expected objects it lacks."""
+    with closing(load_storage(name, environment)) as storage:
+        [(ours, _)], found = await database.fetch(_ROW, name), await in_thread(storage.read_mark, IDENTITY)
+        if found not in (None, ours):
+            raise NotOurs(await _has_another_identity(database, name, storage, found))
+        listing = await in_thread(storage.scan)
+        for folder in listing.unreadable:
+            raise SdaError(f"Cannot list {folder} in {storage.location}.")
+        if found is None:  # the old one gets no second life if it turns up again
+            await database.execute(_UNMARKED, name, ours := str(uuid4()))
+        there = {entry.key for entry in listing.entries}
+        absent = [key for (key,) in await database.fetch(_EXPECTED[name]) if key not in there]
+        for start in range(0, len(absent), _BATCH):
+            await database.execute(_LOSE_COPIES, name, absent[start : start + _BATCH])
+        await in_thread(storage.write_mark, IDENTITY, ours)
+
+    async def record(sql: Sql) -> None:
+        await sql.execute(_MARKED, name, ours)
+        await action_log.record(sql, actor, "replace storage", f"{name}: {storage.location}")
+
+    await database.transact(record)
+    return len(absent)
+
+
+class NotOurs(SdaError):
+    """What is at a storage's location is not that storage, or cannot be shown to be."""
+
+
+async def _prepare(database: Database, name: str, storage: Storage) -> bool:
+    [(ours, is_marked)], found = await database.fetch(_ROW, name), await in_thread(storage.read_mark, IDENTITY)
+    if found == ours:
+        if not is_marked:  # an earlier run was cut off, or another is under way
+            await database.execute(_MARKED, name, ours)
+        return False
+
+    expected = [] if is_marked else [key for (key,) in await database.fetch(f"{_EXPECTED[name]} LIMIT {_SAMPLE}")]
+    holds_our_files = await in_thread(lambda: any(map(storage.exists, expected)))
+    if found is not None:
+        # A database that was saved before the storage was marked, or made from such a catalog, learns its identity.
+        if not (holds_our_files and _is_uuid(found)) or await database.fetchval(_OWNER_OF, found):
+            raise NotOurs(await _has_another_identity(database, name, storage, found))
+        await database.execute(_MARKED, name, found)
+        return True
+
+    if_lost = f"If the {name} is lost and this is to take its place, run `sda storage replace {name}`."
+    if is_marked:
+        raise NotOurs(f"{storage.location} lacks the identity of the {name}. Mount the right one. {if_lost}")
+    if expected and not holds_our_files:
+        raise NotOurs(f"The database knows of files in the {name}, and {storage.location} has none of them. {if_lost}")
+    # Another project's server may have been taking uploads before the node came.
+    if not expected and name != "inbox" and (await in_thread(storage.scan, "", 1)).entries:
+        advice = f"If it is meant to be the {name}, run `sda storage replace {name}`."
+        raise NotOurs(f"{storage.location} holds files that this node has not written. {advice}")
+    await in_thread(storage.write_mark, IDENTITY, ours)
+    await database.execute(_MARKED, name, ours)
+    return True
+
+
+async def _has_another_identity(database: Database, name: str, storage: Storage, found: str) -> str:
+    if owner := await database.fetchval(_OWNER_OF, found):
+        return f"{storage.location} is the node's {owner}, and cannot be its {name} too."
+    return (
+        f"{storage.location} has the identity of another storage than this database's {name}. Mount the right one, or "
+        "if the database is new, run `sda catalog restore`. Only if no node uses it, remove .sda/identity from it and "
+        f"run `sda storage replace {name}`."
+    )
+
+
+def _is_uuid(text: str) -> bool:
+    with suppress(ValueError):
+        return str(UUID(text)) == text
+    return False

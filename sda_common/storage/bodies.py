@@ -1,4 +1,4 @@
-"""Judging a stored copy of a body, and making another. Neither takes a key."""
+"""Judging the stored bytes of a body, and copying them. Neither takes a private key."""
 
 import errno
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from sda_common.errors import SdaError
-from sda_common.storage.base import Chunks, Missing, Reader, Storage
+from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Reader, Storage
 from sda_common.storage.digests import Digests, drain
 
 Meter = Callable[[Chunks], Chunks]
@@ -17,9 +17,27 @@ Meter = Callable[[Chunks], Chunks]
 class Body:
     """What ingest recorded."""
 
-    key: str
     size: int
     sha256: str
+
+
+@dataclass(frozen=True)
+class Place:
+    """An object that should end with a body."""
+
+    storage: Storage
+    key: str
+    offset: int = 0
+    """The length of the header, if the object is an upload."""
+
+
+@dataclass(frozen=True)
+class BodyReader:
+    object: Reader
+    offset: int
+
+    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
+        return self.object.chunks(self.offset + begin, None if end is None else self.offset + end, size)
 
 
 class Damage(SdaError):
@@ -42,16 +60,16 @@ def _unreadable_is_damage() -> Iterator[None]:
 
 
 @contextmanager
-def opened(storage: Storage, body: Body) -> Iterator[Reader]:
+def opened(place: Place, body: Body) -> Iterator[BodyReader]:
     with ExitStack() as stack:
         try:
             with _unreadable_is_damage():
-                copy = stack.enter_context(storage.open(body.key))
+                copy = stack.enter_context(place.storage.open(place.key))
         except Missing as error:
             raise Absence(str(error)) from error
-        if copy.entry.size != body.size:
-            raise Damage(f"it has {copy.entry.size:,} bytes instead of {body.size:,}")
-        yield copy
+        if copy.entry.size != place.offset + body.size:
+            raise Damage(f"it has {copy.entry.size:,} bytes instead of {place.offset + body.size:,}")
+        yield BodyReader(copy, place.offset)
 
 
 def readable(chunks: Chunks) -> Chunks:
@@ -67,18 +85,18 @@ def proven(chunks: Chunks, body: Body) -> Chunks:
         raise Damage("its SHA-256 is not the recorded one")
 
 
-def examine(storage: Storage, body: Body, meter: Meter) -> None:
-    """Read the whole copy, and raise Damage unless it is the body."""
-    with opened(storage, body) as copy:
+def examine(place: Place, body: Body, meter: Meter) -> None:
+    """Read the whole object from its storage, and not from this machine's cache. Raise Damage unless it is the body."""
+    with opened(place, body) as copy:
+        copy.object.uncache()
         drain(proven(meter(copy.chunks()), body))
 
 
-def duplicate(source: Storage, target: Storage, body: Body, meter: Meter) -> None:
-    """Copy the body and read the copy back. Damage means the source's, and then the target has not been touched."""
+def duplicate(source: Place, target: Place, body: Body, meter: Meter) -> None:
+    """Copy the body and read the copy back. Damage means the source's, and then nothing has appeared at the target."""
     with opened(source, body) as good:
-        target.write(body.key, body.size, proven(meter(good.chunks()), body), good.chunks)
+        target.storage.write(target.key, body.size, proven(meter(good.chunks()), body), good.chunks)
     try:
-        target.uncache(body.key)
         examine(target, body, meter)
-    except (Damage, Missing) as damage:
+    except Damage as damage:
         raise SdaError(f"The new copy does not read back as it was written: {damage}") from damage

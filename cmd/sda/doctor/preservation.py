@@ -1,0 +1,72 @@
+"""Checks of what keeps the last copies safe: the storages' identities, the database's age, and the catalogs."""
+
+from contextlib import suppress
+
+import asyncpg
+
+from sda.doctor.findings import Flaw, Skipped, database_or_skip
+from sda.session import Session
+from sda_common.concurrency import in_thread
+from sda_common.operations.causes import Cause
+from sda_common.storage import OPTIONAL
+
+_SOME_BODIES = """
+    SELECT file_id, key FROM copies WHERE storage = 'archive' AND NOT unwanted AND condition = 'good' AND file_id IN (
+        (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
+        UNION (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since DESC LIMIT 1)
+    )
+"""
+_UNCATALOGUED = """
+    SELECT count(*), min(mapped_at) < now() - '1 hour'::interval,
+        (SELECT marked_at IS NOT NULL FROM storages WHERE name = 'catalog')
+    FROM uploads_to_clear WHERE mapped_at > coalesce((SELECT max(taken_at) FROM stored_catalogs), 'epoch')
+"""
+_KEPT = "SELECT reason, count(*) FROM uploads_to_clear WHERE reason IS NOT NULL GROUP BY reason ORDER BY reason"
+
+
+async def storage(name: str, session: Session) -> list[Flaw]:
+    if name in OPTIONAL and not session.storages.is_set(name):
+        raise Skipped(f"SDA_{name.upper()}_LOCATION is not set here")
+    session.storages.add(name)  # its settings can be judged without the database
+    database = await database_or_skip(session)
+    found = await session.storages.open(name)
+    with suppress(asyncpg.InsufficientPrivilegeError):
+        for file_id, key in await database.fetch(_SOME_BODIES) if name == "archive" else ():
+            if not await in_thread(found.exists, key):
+                return [Flaw(f"The body of the ready file {file_id} is missing.", f"Run `sda fixity check {file_id}`.")]
+    return []
+
+
+async def database_age(session: Session) -> list[Flaw]:
+    database = await database_or_skip(session)
+    await session.compare_stamps()
+    if await database.fetchval("SELECT database_is_older()"):
+        return [Flaw(Cause.DATABASE_OLDER.sentence, Cause.DATABASE_OLDER.remedy)]
+    return []
+
+
+async def mapped_uploads(session: Session) -> list[Flaw]:
+    database = await database_or_skip(session)
+    try:
+        [(waiting, is_overdue, has_had_a_place)], kept = (
+            await database.fetch(_UNCATALOGUED),
+            await database.fetch(_KEPT),
+        )
+    except asyncpg.InsufficientPrivilegeError:
+        raise Skipped("this login cannot see them") from None
+
+    fix = "See 'A mapped upload stays in the inbox' in the runbook. The node tries again by itself."
+    flaws = [
+        Flaw(f"Mapped uploads that stay in the inbox: {count:,}, because {why}", fix, "note") for why, count in kept
+    ]
+    if not (has_had_a_place and session.storages.is_set("catalog")) and (waiting or not has_had_a_place):
+        detail = (
+            "There is no place for catalogs, so mapped uploads stay in the inbox: each holds the only copy of its "
+            f"header outside the database. Uploads that wait for this: {waiting:,}."
+        )
+        fix = "Set SDA_CATALOG_LOCATION for sda-janitor, and run `sda storage prepare`."
+        flaws.append(Flaw(detail, fix, "fault" if waiting else "note"))
+    elif is_overdue:
+        detail = f"No catalog has been written for over an hour, so mapped uploads stay in the inbox: {waiting:,}."
+        flaws.append(Flaw(detail, "Make sure that sda-janitor runs with SDA_CATALOG_LOCATION, and read its log."))
+    return flaws

@@ -1,0 +1,162 @@
+"""The one function that deletes a finished object, and the whole rule for when it may.
+
+The node never destroys a last copy of a body or a header that has had an accession ID, unless an operator erases it.
+So whatever may be such a copy goes only right after another copy has been read back from its storage. Nothing at all
+goes while the database is older than the storages, since it does not know what has had an accession ID.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar
+
+from sda_common.concurrency import in_thread
+from sda_common.database import files
+from sda_common.database.connection import Database, Sql
+from sda_common.database.files import File
+from sda_common.errors import SdaError
+from sda_common.preservation import copies
+from sda_common.preservation.copies import Copy
+from sda_common.preservation.storages import Storages
+from sda_common.states import State
+from sda_common.storage.base import Entry, Storage
+from sda_common.storage.bodies import Meter
+
+_DONE_WITH_THE_INBOX = (State.READY, State.REJECTED, State.CANCELLED)
+
+# A pending copy can be finished only under the claim that began it.
+_IS_SPARE = "(unwanted OR condition = 'pending' AND (copies.claim_id = files.claim_id) IS NOT TRUE)"
+_IS_PROTECTED = "(erased_at IS NULL AND (accession_id IS NOT NULL OR may_have_accession))"
+_HAS_A_SUCCESSOR = """EXISTS (
+    SELECT FROM copies AS other
+    WHERE (other.file_id, other.storage, other.condition) = (copies.file_id, copies.storage, 'good')
+    AND NOT other.unwanted
+)"""
+_WITH_FILES = "FROM copies JOIN files ON files.id = file_id"
+_JUDGE = f"""
+    SELECT {_IS_SPARE} AS is_spare, {_IS_PROTECTED} AS is_protected {_WITH_FILES} WHERE storage = $1 AND key = $2
+"""
+_SPARE = f"""
+    SELECT {copies.COLUMNS} {_WITH_FILES}
+    WHERE storage = $1 AND (unwanted OR condition = 'pending') AND {_IS_SPARE}
+    AND {_IS_PROTECTED} = $2 AND (NOT $2 OR {_HAS_A_SUCCESSOR}) ORDER BY random() LIMIT 1000
+"""
+_FORGET_COPY = "DELETE FROM copies WHERE storage = $1 AND key = $2"
+
+_CATALOGUED_MAPPING = """
+    SELECT mapped_at FROM uploads_to_clear
+    WHERE file_id = $1 AND mapped_at < (SELECT max(taken_at) FROM stored_catalogs)
+"""
+# This tells the inbox daemon that the removal is not the uploader's. The upload may not have been announced yet.
+_NOTE_AS_CLEARED = """
+    INSERT INTO inbox_entries (inbox_path, sha256, version, cleared) VALUES ($1, $2, $3, true)
+    ON CONFLICT (inbox_path) DO UPDATE SET cleared = true, version = $3 WHERE inbox_entries.sha256 = $2
+"""
+
+_NEWEST_CATALOG = """
+    SELECT name FROM stored_catalogs WHERE taken_at > (SELECT taken_at FROM stored_catalogs WHERE name = $1)
+    ORDER BY taken_at DESC LIMIT 1
+"""
+_FORGET_CATALOG = "DELETE FROM stored_catalogs WHERE name = $1"
+
+
+class StillNeeded(SdaError):
+    """The rule forbids the deletion, for the reason that this gives."""
+
+
+class NoGoodCopy(StillNeeded):
+    pass
+
+
+@dataclass(frozen=True)
+class Upload:
+    """The version of an object in the inbox that is known to hold a mapped file's bytes."""
+
+    storage: ClassVar[str] = "inbox"
+    file: File
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class UnpackedBundle:
+    """A zip or tar whose members all lie in the inbox beside it, so that it is the only copy of nothing."""
+
+    storage: ClassVar[str] = "inbox"
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Catalog:
+    storage: ClassVar[str] = "catalog"
+    key: str
+
+
+async def delete(storages: Storages, target: Copy | Upload | UnpackedBundle | Catalog, meter: Meter = iter) -> None:
+    """Delete an object and its record. Raises StillNeeded or DatabaseIsOlder if it has to stay."""
+    database, storage = storages.database, storages[target.storage]
+    witnesses = [name for name in storages.names if name in (target.storage, "archive")]
+    await storages.require_current_database(*witnesses)
+
+    match target:
+        case Copy():
+            await _require_spare(storages, target, meter)
+            await in_thread(storage.delete, target.key)
+            await database.execute(_FORGET_COPY, target.storage, target.key)
+        case Upload(file, entry):
+            mapped_at = await _require_catalogued(database, file)
+            await _require_good_copy(storages, file, "archive", meter)
+            await database.transact(lambda sql: _require_unclaimed_upload(sql, file, entry))
+            await storages.stamp("inbox", unless_since=mapped_at)  # an older database would miss the upload
+            await in_thread(storage.delete, entry.key, entry.version)
+        case UnpackedBundle(entry):
+            await in_thread(storage.delete, entry.key, entry.version)
+        case Catalog(key):
+            await _require_newer_catalog(database, storage, key)
+            await in_thread(storage.delete, key)
+            await database.execute(_FORGET_CATALOG, key)
+
+
+async def spare_copies(database: Database, name: str, *, protected: bool) -> list[Copy]:
+    """Some of a storage's copies that may be deletable. For a `protected` one, that takes reading its successor."""
+    return [Copy(**row) for row in await database.fetch(_SPARE, name, protected)]
+
+
+async def _require_spare(storages: Storages, copy: Copy, meter: Meter) -> None:
+    database, storage = storages.database, storages[copy.storage]
+    verdict = await database.run(lambda sql: sql.fetchrow(_JUDGE, copy.storage, copy.key))
+    if not (verdict and verdict["is_spare"]):
+        raise StillNeeded("the copy is not recorded as unwanted")
+    await in_thread(storage.abort_writes, copy.key)
+    if verdict["is_protected"] and await in_thread(storage.exists, copy.key):
+        file = await database.run(lambda sql: files.get(sql, copy.file_id))
+        assert file
+        await _require_good_copy(storages, file, copy.storage, meter)
+
+
+async def _require_good_copy(storages: Storages, file: File, name: str, meter: Meter) -> None:
+    for copy in await copies.within_reach(storages, file.id):
+        if copy.storage == name and await copies.read_back(storages, file, copy, meter):
+            return
+    raise NoGoodCopy(f"the {name} has no good copy of the body")
+
+
+async def _require_catalogued(database: Database, file: File) -> datetime:
+    """The upload holds the only header beside the database's, until a catalog has it. Returns the mapping's time."""
+    mapped_at: datetime | None = await database.fetchval(_CATALOGUED_MAPPING, file.id)
+    if mapped_at is None:
+        raise StillNeeded("no catalog has been written since its mapping")
+    return mapped_at
+
+
+async def _require_unclaimed_upload(sql: Sql, file: File, entry: Entry) -> None:
+    """The same upload may have been submitted again, as another file that has yet to be archived from it."""
+    for other in await files.lock_path(sql, file.inbox_path):
+        if other.state not in _DONE_WITH_THE_INBOX and not other.encrypted.contradicts(file.encrypted):
+            raise StillNeeded("it has been submitted again, as a file that is not ready yet")
+    await sql.execute(_NOTE_AS_CLEARED, file.inbox_path, file.encrypted_sha256, entry.version)
+
+
+async def _require_newer_catalog(database: Database, storage: Storage, key: str) -> None:
+    """A catalog that this database did not write has no row, and so is never deleted."""
+    newest = await database.fetchval(_NEWEST_CATALOG, key)
+    if not (newest and await in_thread(storage.exists, newest)):
+        raise StillNeeded("no newer catalog is there")

@@ -1,0 +1,73 @@
+"""Deleting from a bucket, so that the bytes are gone and an object that has just replaced them is not.
+
+A bucket that keeps versions deletes them by their IDs. Any other is asked to delete only if the ETag is the expected
+one. Some stores, such as MinIO, ignore that condition without a word, so it is tried out on an object of our own first.
+"""
+
+import secrets
+
+from botocore import exceptions as sdk
+
+from sda_common.storage.base import OWN_FOLDER, Changed, Unguarded
+from sda_common.storage.bucket import Bucket, status_of
+
+_FORBIDDEN, _NOT_IMPLEMENTED = 403, 501
+
+
+class BucketDeletes:
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        self._honours_conditions: bool | None = None
+
+    async def delete(self, key: str, etag: str | None) -> None:
+        if await self._keeps_versions():
+            await self._delete_versions(key, etag)
+        elif etag is None:
+            await self._bucket.request("delete_object", key)
+        elif await self._can_delete_on_condition():
+            await self._bucket.request("delete_object", key, IfMatch=f'"{etag}"')
+        else:
+            raise Unguarded(
+                f"s3://{self._bucket.name} ignores the condition of a delete, which could then hit a new upload. "
+                "Turn on the bucket's versioning."
+            )
+
+    async def _keeps_versions(self) -> bool:
+        try:
+            return bool((await self._bucket.request("get_bucket_versioning")).get("Status") == "Enabled")
+        except sdk.ClientError as error:
+            if status_of(error) in (_FORBIDDEN, _NOT_IMPLEMENTED):
+                return False
+            raise
+
+    async def _delete_versions(self, key: str, etag: str | None) -> None:
+        """The newest goes last, since removing it would bring the one before it back to life."""
+        whole_key = self._bucket.prefix + key
+        query, versions, markers = {"Prefix": whole_key}, [], []
+        while True:
+            page = await self._bucket.request("list_object_versions", **query)
+            versions += [each for each in page.get("Versions", ()) if each["Key"] == whole_key]
+            markers += [each for each in page.get("DeleteMarkers", ()) if each["Key"] == whole_key]
+            if not page["IsTruncated"] or page["NextKeyMarker"] != whole_key:
+                break
+            query |= {"KeyMarker": whole_key, "VersionIdMarker": page["NextVersionIdMarker"]}
+        if etag and any(each["IsLatest"] and each["ETag"].strip('"') != etag for each in versions):
+            raise Changed(f"{key} has been replaced")
+        for each in sorted(versions + markers, key=lambda each: each["IsLatest"]):
+            await self._bucket.request("delete_object", key, VersionId=each["VersionId"])
+
+    async def _can_delete_on_condition(self) -> bool:
+        if self._honours_conditions is None:
+            probe = f"{OWN_FOLDER}/probe-{secrets.token_hex(8)}"
+            await self._bucket.request("put_object", probe, Body=b"probe")
+            try:
+                await self._bucket.request("delete_object", probe, IfMatch=f'"{"0" * 32}"')
+                self._honours_conditions = False
+            except Changed:
+                self._honours_conditions = True
+            except sdk.ClientError as error:
+                if status_of(error) != _NOT_IMPLEMENTED:
+                    raise
+                self._honours_conditions = False
+            await self._bucket.request("delete_object", probe)
+        return self._honours_conditions
