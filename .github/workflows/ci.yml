@@ -17,7 +17,8 @@ jobs:
       options: --init
     steps:
       - uses: actions/checkout@v4
-      - run: .ci/run
+        with: {fetch-depth: 0}  # the upgrade test runs the first release's code
+      - run: git config --global --add safe.directory "$PWD" && .ci/run
 
   image:
     runs-on: ubuntu-latest

@@ -81,11 +81,12 @@ async def _change(sql: Sql, order: DatasetOrder, envelope: Envelope) -> None:
 
 
 async def _map(sql: Sql, order: DatasetOrder, envelope: Envelope) -> None:
+    await turns.after_mappings_of_dataset(sql, envelope.journal_id, order.dataset_id)
     if await sql.fetchval(_TAKE_TURN, order.dataset_id, envelope.journal_id):
         wanted = set(order.accession_ids or ())
         await _require_ready(sql, _PRESERVED, wanted)  # first without locks: an early mapping comes again and again
         await _require_ready(sql, f"{_PRESERVED} FOR SHARE", wanted)  # which holds off a cancel
-        await turns.after_messages_about_dataset(sql, envelope.journal_id, order.dataset_id, wanted)
+        await turns.after_cancels_of_members(sql, envelope.journal_id, order.dataset_id, wanted)
         await sql.execute(_BRING_BACK, wanted, envelope.correlation_id)
         await sql.execute(_REPLACE, order.dataset_id, wanted, envelope.correlation_id)
         await sql.execute(_CLEAR, wanted)

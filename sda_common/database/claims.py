@@ -143,9 +143,13 @@ class Claim:
             arguments = (file.id, file.claim_id, file.state, self._lease, self._progress)
             renewed = await self._database.fetchval(_RENEW, *arguments)
 
-    async def release(self) -> None:
+    async def release(self) -> bool:
+        """Say whether the claim was still this worker's, or has been released by it before."""
         if not self._released:
-            await self._database.execute(_RELEASE, self.file.id, self.file.claim_id)
+            state = await self._database.fetchval(_RELEASE, self.file.id, self.file.claim_id)
+            self._released = True
+            return bool(state == self.file.state)
+        return True
 
 
 class Claims:
@@ -165,6 +169,11 @@ class Claims:
             rejection = error
             await claim.finish(lambda sql, file: files.reject(sql, file, rejection))
             log.info("rejected", file_id=file_id, code=rejection.problem.code)
+        except Exception as error:
+            # A worker that wakes up after its lease meets all kinds of errors, and none of them is about the file.
+            if not await claim.release():
+                raise _lost() from error
+            raise
         finally:
             await claim.release()
 

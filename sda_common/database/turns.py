@@ -62,12 +62,15 @@ async def after_cancels(sql: Sql, journal_id: int | None, inbox_path: str) -> No
         raise _not_its_turn("cancel")
 
 
-async def after_messages_about_dataset(
-    sql: Sql, journal_id: int | None, dataset_id: str, accession_ids: Collection[str]
-) -> None:
-    """For a mapping, which is about the files that it names and those that it takes out of the dataset."""
+async def after_mappings_of_dataset(sql: Sql, journal_id: int | None, dataset_id: str) -> None:
     if await sql.fetchval(_UNTRIED_MAPPING_OF_DATASET, journal_id, dataset_id):
         raise _not_its_turn("mapping")
+
+
+async def after_cancels_of_members(
+    sql: Sql, journal_id: int | None, dataset_id: str, accession_ids: Collection[str]
+) -> None:
+    """A mapping is about the files that it names, and those that it takes out of the dataset."""
     if await sql.fetchval(_CANCEL_OF_MEMBER, journal_id, dataset_id, accession_ids):
         raise _not_its_turn("cancel")
 

@@ -1,4 +1,8 @@
-"""Sends many files through a node with default settings while its processes are killed, then checks the promises."""
+"""Sends many files through a node with default settings while it is vandalised, then checks the promises.
+
+In the first part, processes are killed and frozen, storages swapped and copies damaged. In the second, a dump from the
+middle of the first is restored under the running daemons, and an operator follows the runbook.
+"""
 
 import argparse
 import asyncio
@@ -7,49 +11,93 @@ import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
-from tests.chaos.checks import faults_in_answers, faults_in_archive
+from tests.chaos import checks
 from tests.chaos.traffic import Traffic
-from tests.chaos.vandal import vandalise
+from tests.chaos.vandal import Vandal
+from tests.harness import dumps
 from tests.harness.rig import rigged
+from tests.harness.waiting import eventually
 
 # By seed, so that three seeds cover each kind of inbox and archive. The backup is of the inbox's kind.
 STORAGE = [{"inbox": "s3", "archive": "posix"}, {"inbox": "s3", "archive": "s3"}, {"inbox": "posix", "archive": "s3"}]
-SECONDS_TO_RECOVER = 180
+SECONDS_TO_RECOVER = 300
+BURSTS_AROUND_THE_RESTORE = 3
+
+
+class Failed(Exception):
+    pass
 
 
 async def until_none(find_faults):
     deadline = time.monotonic() + SECONDS_TO_RECOVER
-    while (faults := await find_faults()) and time.monotonic() < deadline:
+    while faults := await find_faults():
+        if time.monotonic() > deadline:
+            raise Failed(*faults)
         await asyncio.sleep(1)
-    return faults
+
+
+async def operate(rig, *command):
+    result = await rig.sda(*command)
+    if result.status:
+        raise Failed(f"sda {' '.join(command)}: {result.out}{result.err}")
+
+
+async def vandalise(rig, traffic, vandal, seed, fault_count):
+    """Returns the seconds from the last fault to the last answer."""
+    async with asyncio.TaskGroup() as tasks:
+        # Each fault is aimed at a burst of files that are on their way.
+        for number in range(fault_count):
+            await traffic.send_burst(tasks)
+            if number == fault_count // 2:
+                await rig.database.execute("SELECT")  # which waits for PostgreSQL to be back
+                await dumps.dump(rig, rig.node.path / "dump")
+            await vandal.strike(random.Random(f"{seed} {number}"), number, tasks)
+    calm = time.monotonic()
+    await until_none(lambda: checks.faults_in_answers(traffic))
+    seconds = time.monotonic() - calm
+
+    await until_none(lambda: checks.faults_in_datasets(rig, traffic))
+    await until_none(lambda: checks.faults_in_exports(rig, traffic))
+    await operate(rig, "fixity", "check", "--all")
+    await until_none(lambda: checks.faults_in_archive(rig, traffic))
+    return seconds
+
+
+async def restore_an_older_database(rig, traffic):
+    kept = {name: await checks.keys_in(rig.storage(name)) for name in ("archive", "backup")}
+    async with asyncio.TaskGroup() as tasks:
+        await traffic.send_burst(tasks)
+        await dumps.restore(rig, rig.node.path / "dump")
+        for _ in range(BURSTS_AROUND_THE_RESTORE - 1):
+            await traffic.send_burst(tasks)
+    await eventually(lambda: rig.database.fetchval("SELECT database_is_older()"))
+    await asyncio.sleep(70)  # the operator comes late: by now the janitor has set every old message going again
+
+    await operate(rig, "catalog", "restore")
+    await traffic.send_everything_again()
+    await until_none(lambda: checks.faults_in_answers(traffic))
+    await until_none(lambda: checks.faults_in_datasets(rig, traffic))
+    await operate(rig, "fixity", "check", "--all")
+    await until_none(lambda: checks.faults_in_exports(rig, traffic))
+    await until_none(lambda: checks.faults_in_what_was_kept(rig, kept))
 
 
 async def chaos(folder, seed, file_count, fault_count):
     storage, started = STORAGE[seed % len(STORAGE)], time.monotonic()
     async with rigged(folder, storage=storage | {"backup": storage["inbox"]}, replicas=2) as rig:
-        traffic, done = Traffic(rig, random.Random(seed), file_count), Counter()
-        async with asyncio.TaskGroup() as uploading:
-            # Each fault is aimed at a burst of files that are on their way.
-            for number in range(fault_count):
-                await traffic.send_up_to((number + 1) * file_count // fault_count, uploading)
-                done[await vandalise(rig, random.Random(f"{seed} {number}"), number)] += 1
-        calm = time.monotonic()
-        faults = await until_none(lambda: faults_in_answers(traffic))
-        recovered = time.monotonic()
-        faults = faults or await until_none(lambda: faults_in_archive(rig, traffic))
+        traffic = Traffic(rig, random.Random(seed), file_count, fault_count + BURSTS_AROUND_THE_RESTORE)
+        vandal = Vandal(rig)
+        seconds = await vandalise(rig, traffic, vandal, seed, fault_count)
+        await restore_an_older_database(rig, traffic)
+        await until_none(lambda: checks.faults_in_wrong_storages(rig, vandal.wrong_storages))
 
     good = sum(upload.plaintext is not None for upload in traffic.uploads)
-    print(
-        f"seed {seed}: {storage['inbox']} inbox, {storage['archive']} archive, {good} good and {file_count - good} bad"
-    )
-    print(f"{done.total()} faults: {', '.join(f'{count} {kind}' for kind, count in sorted(done.items()))}")
-    print(
-        f"{time.monotonic() - started:.0f} s in all; the last answer came {recovered - calm:.0f} s after the last fault"
-    )
-    return faults
+    print(f"seed {seed}: {storage['inbox']} inbox, {storage['archive']} archive, {good} good, {file_count - good} bad")
+    print(f"{fault_count} faults: {', '.join(f'{count} {kind}' for kind, count in sorted(vandal.done.items()))}")
+    print(f"{len(vandal.damaged)} copies were damaged, and an older database was restored")
+    print(f"{time.monotonic() - started:.0f} s in all; the last answer came {seconds:.0f} s after the last fault")
 
 
 def main():
@@ -58,10 +106,13 @@ def main():
         parser.add_argument(f"--{name}", type=int, required=True)
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="sda-chaos-"))
-    if faults := asyncio.run(chaos(folder, options.seed, options.files, options.faults)):
+    try:
+        asyncio.run(chaos(folder, options.seed, options.files, options.faults))
+    except Failed as failure:
+        faults = failure.args
         sys.exit("\n".join([*faults[:20], f"FAILED with {len(faults)} faults. The node's logs are in {folder}."]))
     shutil.rmtree(folder)
-    print("passed: every good file completed, every bad one was answered, both copies are right,")
+    print("passed: every good file completed and can be exported, every bad one was answered, both copies are right,")
     print("and the datasets have their files, which are gone from the inbox")
 
 

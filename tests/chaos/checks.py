@@ -1,8 +1,13 @@
 """What must be true after a chaos run. Each check returns the faults that it finds."""
 
+from contextlib import closing
+
 from sda_common.concurrency import in_thread
-from sda_common.errors import Outage
-from sda_common.storage.layout import body_key
+from sda_common.crypt4gh.keys import Keyring
+from sda_common.errors import SdaError
+from sda_common.storage import load_storage
+from sda_common.storage.layout import file_id_of
+from tests.harness.exports import exported_plaintext
 from tests.harness.journey import read
 from tests.harness.uploads import checksums
 
@@ -38,19 +43,45 @@ async def faults_in_answers(traffic):
 
 
 async def faults_in_archive(rig, traffic):
-    try:
-        good = {upload.key: upload for upload in traffic.uploads if upload.plaintext}
-        return (
-            await _faults_in_datasets(rig, traffic)
-            or await _faults_in_copies(rig, rig.archive, good)
-            or await _faults_in_copies(rig, rig.storage("backup"), good)
-            or [f"miscounted: {dict(row)}" for row in await rig.database.fetch(_MISCOUNTED)]
-        )
-    except Outage as outage:
-        return [str(outage)]
+    good = {upload.key: upload for upload in traffic.uploads if upload.plaintext}
+    return (
+        await _faults_in_copies(rig, "archive", good)
+        or await _faults_in_copies(rig, "backup", good)
+        or [f"miscounted: {dict(row)}" for row in await rig.database.fetch(_MISCOUNTED)]
+    )
 
 
-async def _faults_in_datasets(rig, traffic):
+async def faults_in_exports(rig, traffic):
+    """Every file that Central EGA has ever been told is complete must come out again."""
+    faults, keyring = [], Keyring.load(rig.node.env)
+    for upload in (each for each in traffic.uploads if each.received("completed")):
+        try:
+            if await exported_plaintext(rig, upload.accession_id, keyring) != upload.plaintext:
+                faults.append(f"{upload.key}: its export is not its plaintext")
+        except SdaError as error:
+            faults.append(f"{upload.key}: cannot be exported: {error}")
+    return faults
+
+
+async def faults_in_what_was_kept(rig, kept):
+    """`kept` has each storage's keys from before. A copy may have been replaced, but only by one of the same file."""
+    faults = []
+    for name, keys in kept.items():
+        still = set(map(file_id_of, await keys_in(rig.storage(name))))
+        faults += [f"{key}: gone from the {name}" for key in keys if file_id_of(key) not in still]
+    return faults
+
+
+async def faults_in_wrong_storages(rig, wrong_storages):
+    faults = []
+    for name, settings in wrong_storages:
+        with closing(load_storage(name, rig.node.env | settings)) as storage:
+            if await keys_in(storage) != {"stray"} or await in_thread(storage.read_mark, "stamp"):
+                faults.append(f"{storage.location}: a wrong {name} was written to")
+    return faults
+
+
+async def faults_in_datasets(rig, traffic):
     faults = []
     for name, uploads in traffic.datasets.items():
         query = "SELECT accession_id FROM datasets JOIN dataset_files ON dataset_id = id WHERE id = $1 AND status = $2"
@@ -69,15 +100,19 @@ async def keys_in(storage):
     return {entry.key for entry in (await in_thread(storage.scan)).entries}
 
 
-async def _faults_in_copies(rig, storage, good):
-    rows = await rig.database.fetch("SELECT * FROM files LEFT JOIN headers ON file_id = id")
-    ready = {body_key(row["id"]): row for row in rows if row["state"] == "ready"}
+async def _faults_in_copies(rig, name, good):
+    storage = rig.storage(name)
+    query = """
+        SELECT inbox_path, state, header, key FROM files LEFT JOIN headers ON headers.file_id = id
+        LEFT JOIN copies ON copies.file_id = id AND storage = $1
+    """
+    rows = await rig.database.fetch(query, name)
+    ready = {row["key"]: row for row in rows if row["state"] == "ready"}
     faults = [f"{row['inbox_path']}: left {row['state']}" for row in rows if row["state"] not in ("ready", "rejected")]
     if sorted(row["inbox_path"] for row in ready.values()) != sorted(good):
         faults.append("the ready files are not exactly the good uploads, once each")
     faults += [f"{key}: a body too many or too few" for key in await keys_in(storage) ^ ready.keys()]
-    for key in (None, *(body_key(row["id"]) for row in rows)):  # a restarted MinIO lists uploads only by their key
-        faults += [f"{partial.key}: an unfinished write" for partial in await in_thread(storage.partials, key)]
+    faults += [f"{partial.key}: an unfinished write" for partial in await in_thread(storage.partials)]
     query = "SELECT reason FROM outbox WHERE status = 'dead' OR attempts > 0"
     faults += [f"an attempt was used up: {row['reason']}" for row in await rig.database.fetch(query)]
     return faults or [

@@ -8,18 +8,31 @@ from tests.harness.uploads import encrypt, flip, key_pair
 
 
 class Traffic:
-    def __init__(self, rig, random, count):
+    def __init__(self, rig, random, count, bursts):
         self.uploads, self.reasons, self.datasets = [], {}, {}
-        self._rig, self._random, self._sent = rig, random, 0
+        """`uploads` has those that have been sent."""
+        self._rig, self._random, self._planned = rig, random, []
+        self._ends = [(number + 1) * count // bursts for number in range(bursts)]
         self._by_name, self._answered = {}, set()
         for number in range(count):
             self._plan(f"user{number % 7}@example.org", f"run{number % 11}/{number}.c4gh")
         rig.central.listeners.append(self._answer)
 
-    async def send_up_to(self, count, tasks):
-        burst, self._sent = self.uploads[self._sent : count], count
-        self._rig.central.spawn(self._map(f"EGAD{count:011}", [upload for upload in burst if upload.plaintext]))
+    async def send_burst(self, tasks):
+        end = self._ends.pop(0)
+        burst = self._planned[len(self.uploads) : end]
+        self.uploads += burst
+        self._rig.central.spawn(self._map(f"EGAD{end:011}", [upload for upload in burst if upload.plaintext]))
         await asyncio.wait([tasks.create_task(self._upload(upload)) for upload in burst], timeout=3)
+
+    async def send_everything_again(self):
+        """As the helpdesk does when a node has lost its journal."""
+        self._answered.clear()
+        for upload in self.uploads:
+            self._send_once(upload, "ingest")
+        for dataset, members in self.datasets.items():
+            await self._rig.central.order("mapping", dataset, members)
+            await self._rig.central.order("release", dataset)
 
     def is_mapped(self, upload):
         return any(upload is member for members in self.datasets.values() for member in members)
@@ -43,7 +56,7 @@ class Traffic:
         }
         if reason_and_content := spoiled.get(random.randrange(30)):
             self.reasons[filepath], content, plaintext = reason_and_content[0], reason_and_content[1](), None
-        self.uploads.append(upload := Upload(self._rig, user, filepath, content, plaintext))
+        self._planned.append(upload := Upload(self._rig, user, filepath, content, plaintext))
         self._by_name[user, filepath] = upload, random.random() < 0.05, random.random() < 0.5
 
     async def _upload(self, upload):

@@ -108,13 +108,15 @@ async def test_a_claim_is_renewed_and_keeps_others_out_until_it_ends(posix, clai
 
 
 @pytest.mark.parametrize("change", ["claim_id = gen_random_uuid()", "state = 'cancelled'"])
-@pytest.mark.parametrize("ending", ["finishes", "advances", "works on"])
+@pytest.mark.parametrize("ending", ["finishes", "advances", "works on", "fails"])
 async def test_a_worker_that_has_lost_its_claim_is_stopped_and_changes_nothing(posix, claims, file, change, ending):
     async def work():
         async with claims.take(file.id, State.SUBMITTED) as claim:
             await posix.database.execute(f"UPDATE files SET {change} WHERE id = $1", file.id)
             if ending == "works on":
                 await asyncio.Event().wait()
+            if ending == "fails":
+                raise FileNotFoundError("the janitor has removed its unfinished write")
             if ending == "advances":
                 await claim.advance(State.FAILED, size=1)
             await claim.finish(lambda sql, file: files.update(sql, file, size=1))

@@ -114,10 +114,10 @@ class Upload:
         await eventually(happened)
 
     async def body_key(self, storage="archive"):
-        """Of the newest copy that has been begun for the path."""
+        """Of the newest finished copy for the path, or else of the one that is being written."""
         query = """
             SELECT key FROM copies JOIN files ON id = file_id WHERE inbox_path = $1 AND storage = $2
-            ORDER BY copies.created_at DESC
+            ORDER BY unwanted OR condition = 'pending', copies.created_at DESC
         """
         return await eventually(lambda: self.rig.database.fetchval(query, self.key, storage))
 

@@ -92,9 +92,9 @@ async def test_an_upload_stays_while_it_is_the_source_of_another_file(posix, use
 
 
 def elsewhere(rig, tmp_path):
-    """The settings of an archive that is not the node's: another folder, or another prefix in a bucket."""
+    """The settings of an archive that is not the node's: another folder, or another prefix in its bucket."""
     is_s3 = rig.node.env["SDA_ARCHIVE_LOCATION"].startswith("s3://")
-    return {"SDA_ARCHIVE_LOCATION": f"s3://catalog/.sda/{uuid4().hex}" if is_s3 else str(tmp_path)}
+    return {"SDA_ARCHIVE_LOCATION": f"s3://archive/.sda/{uuid4().hex}" if is_s3 else str(tmp_path)}
 
 
 @pytest.mark.parametrize("identity", [None, str(uuid4())], ids=["a stray file", "another node's"])

@@ -20,13 +20,13 @@ def stuck(
 ) -> None:
     """List every file that should have moved, by cause, with the remedy. Exits with 1 if there is any."""
     from sda import output, session, views
-    from sda_common.operations import diagnosis, workers
+    from sda_common.operations import diagnosis
 
     async def read(node: session.Session) -> list[diagnosis.StuckGroup]:
         patience = node.patience if after is None else timedelta(seconds=after)
         most = limit or (None if json else 10)
         database, broker = await node.database_and_survey()
-        if not any(worker.daemon in ("ingest", "janitor") for worker in await workers.live(database)):
+        if not any(queue.consumers for queue in broker.queues if queue.daemon == "ingest"):
             await node.compare_stamps()  # as after a restore, before the daemons have been started again
         return await diagnosis.stuck(database, broker, patience, cause=cause, limit=most, offset=offset)
 

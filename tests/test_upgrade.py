@@ -1,0 +1,213 @@
+"""A node of the first release, with its real code, is upgraded while it runs and goes on under this one."""
+
+import asyncio
+import io
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tarfile
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from sda.public_keys import read_public_key
+from sda_common.database.connection import Database, DatabaseSettings
+from sda_common.storage import NAMES, has_storage, load_storage
+from tests.conftest import IMPATIENT
+from tests.harness.central import Central
+from tests.harness.commands import ROOT, run
+from tests.harness.exports import exported_plaintext
+from tests.harness.journey import Upload
+from tests.harness.rig import Rig, rigged
+from tests.harness.waiting import eventually
+from tests.mapper.test_datasets import state_of
+
+FIRST_RELEASE = "11af66e"
+RELEASED, WAITING = "EGAD00000000001", "EGAD00000000002"
+LEFT_OUT = ["notify", "collector"]
+OLD_SETTINGS = {name: value for name, value in IMPATIENT.items() if name != "SDA_JANITOR_CATALOG_PAUSE_SECONDS"} | {
+    "SDA_JANITOR_CATALOG_HOURS": "0.0001",  # a catalog at every round, which deletes the one before it
+    "SDA_JANITOR_CATALOGS_KEPT": "1",
+    "SDA_MAX_ATTEMPTS": "2",
+    "SDA_RETRY_SECONDS": "600",  # as by default, the old daemons stop before they can use up a second attempt
+}
+
+
+@pytest.fixture(scope="module")
+def old_code(tmp_path_factory):
+    """The variables under which this Python runs the first release."""
+    folder = tmp_path_factory.mktemp("release")
+    packed = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(packed)) as source:
+        source.extractall(folder, filter="data")
+    return {"PYTHONPATH": f"{folder}:{folder / 'cmd'}"}
+
+
+@asynccontextmanager
+async def old_node(old_code, folder, storage):
+    options = ["--storage", storage, "--backup", "--central", "none", *(f"--without={name}" for name in LEFT_OUT)]
+    command = [sys.executable, "-P", "-m", "sda", "node", "up", "--dir", folder, *options]
+    process = await asyncio.create_subprocess_exec(
+        *command, env=os.environ | old_code | OLD_SETTINGS, stdout=subprocess.PIPE
+    )
+    try:
+        assert (await asyncio.wait_for(process.stdout.readline(), 300)).startswith(b"ready")
+        env = dict(line.split("=", 1) for line in shlex.split((folder / "env").read_text()))
+        async with AsyncExitStack() as stack:
+            database = Database(DatabaseSettings.load(environment=env), "test", patient=True)
+            stack.push_async_callback(database.close)
+            storages = {
+                name: stack.enter_context(closing(load_storage(name, env))) for name in NAMES if has_storage(name, env)
+            }
+            assert await database.fetchval("SELECT max(version) FROM schema_versions") == 8
+            yield SimpleNamespace(
+                folder=folder,
+                env=env,
+                database=database,
+                storages=storages,
+                inbox=storages["inbox"],
+                central=await stack.enter_async_context(Central(env)),
+                public_key=read_public_key(folder / "archive.pub"),
+                sda=lambda *arguments: run("sda", *arguments, env=env | old_code),
+            )
+    finally:
+        process.terminate()
+        await process.communicate()
+
+
+@contextmanager
+def frozen(node, *daemons):
+    processes = [int((node.folder / "pids" / name).read_text()) for name in daemons]
+    for process in processes:
+        os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            os.kill(process, signal.SIGCONT)
+
+
+async def fill(node):
+    """Files in every state that needs no daemon to stand still, each named for it."""
+    names = ["mapped", "ready", "cancelled", "verified", "uploaded", "failed", "archived"]
+    files = {name: await Rig.new_upload(node, "old", name).announced() for name in names}
+    files["submitted"] = Rig.new_upload(node, "old", "submitted.part")
+    files["rejected"] = await Upload(node, "old", "rejected", b"plain").announced()
+    for name in ("mapped", "ready", "cancelled"):
+        await files[name].ready()
+    await files["verified"].verified()
+    await files["cancelled"].send("cancel")
+    await node.central.order("mapping", RELEASED, [files["mapped"]])
+    await node.central.order("release", RELEASED)
+    await node.central.order("mapping", WAITING, [files["ready"], files["verified"]])
+    await node.central.send({"type": "unheard of"})
+    for name in ("rejected", "submitted"):
+        await files[name].send("ingest")
+        await files[name].in_state("rejected")
+        await eventually(partial(files[name].messages, "discard", "handled"))
+
+    await node.database.execute("REVOKE INSERT ON headers FROM sda_ingest")
+    await files["failed"].send("ingest")
+    [retry] = await eventually(partial(files["failed"].messages, "ingest", "unsent", attempts=1))
+    await node.database.execute("UPDATE outbox SET due_at = now() WHERE id = $1", retry["id"])
+    await files["failed"].in_state("failed")
+    await node.database.execute("GRANT INSERT ON headers TO sda_ingest")
+    await files["cancelled"].in_state("cancelled")
+    await files["mapped"].until_event("inbox copy removed")
+    return files
+
+
+def contents(node):
+    return {(name, entry.key) for name, storage in node.storages.items() for entry in storage.scan().entries}
+
+
+async def upgrade_under_the_old_daemons(node, files):
+    """They are given every reason to delete: a timer that has run out, an upload to clear and catalogs to prune."""
+    with frozen(node, "verify"):
+        await files["archived"].send("ingest")
+        await eventually(partial(files["archived"].messages, "archived", "sent"))
+        with frozen(node, "ingest"):
+            await files["submitted"].put()
+            assert (await node.sda("files", "retry", files["submitted"].key)).status == 0
+            assert (await run("sda", "db", "migrate", env=node.env)).status == 0
+            tempting = """
+                WITH timer AS (UPDATE outbox SET status = 'unsent', due_at = now() WHERE routing_key = 'discard')
+                INSERT INTO outbox (sender, routing_key, body, file_id)
+                SELECT 'mapper', 'clear', convert_to(json_build_object('file_id', id)::text, 'UTF8'), id FROM files
+                WHERE filepath = 'ready'
+            """
+            await node.database.execute(tempting)
+    before = contents(node)
+    prepared = await run("sda", "storage", "prepare", "--json", env=node.env)
+    assert prepared.json == {"marked": list(NAMES)}
+
+    for daemon in ("ingest", "mapper", "janitor"):
+        log = node.folder / "logs" / f"{daemon}.log"
+        await eventually(lambda: "the role has no rights in this database" in log.read_text())  # noqa: B023
+    assert contents(node) >= before
+    return before
+
+
+@pytest.mark.parametrize("storage", ["posix", "s3"])
+async def test_a_node_of_the_first_release_goes_on_with_nothing_lost(old_code, tmp_path, storage):
+    async with old_node(old_code, tmp_path / "node", storage) as node:
+        files = await fill(node)
+        token = (await node.sda("tokens", "create", "from before")).out.strip()
+        letters = {each["id"] for each in (await node.sda("dead-letters", "list", "--json")).json}
+        assert (await node.sda("catalog", "backup", "-o", tmp_path / "catalog")).status == 0
+        before = await upgrade_under_the_old_daemons(node, files)
+        for name, upload in files.items():
+            assert (await upload.rows())[0]["state"] == name.replace("mapped", "ready")
+        await node.database.execute("UPDATE outbox SET due_at = now() WHERE status = 'unsent'")
+
+    async with rigged(tmp_path / "node", settings=IMPATIENT, without=LEFT_OUT) as rig:
+        for upload in files.values():
+            upload.rig = rig
+        assert {each["id"] for each in (await rig.sda("dead-letters", "list", "--json")).json} == letters
+        assert len(letters) == 2
+        assert (await rig.sda("jobs", "list", SDA_API_TOKEN=token, SDA_API_TOKEN_FILE="")).status == 0
+        await go_on(rig, files)
+        for name, key in before:  # the body of the failed file was never recorded, and stays all the same
+            assert name in ("inbox", "catalog") or rig.storage(name).exists(key)
+        await restore_the_old_catalog(rig, files, tmp_path / "catalog")
+
+
+async def go_on(rig, files):
+    await files["uploaded"].send("ingest")
+    assert (await rig.sda("files", "retry", files["failed"].key)).status == 0
+    for name in ("uploaded", "submitted", "archived", "failed"):
+        await files[name].completed()
+    await files["verified"].send("accession")
+    await rig.central.order("mapping", RELEASED, [files["mapped"], files["cancelled"]])
+    for name in ("ready", "verified", "cancelled"):
+        await files[name].until_event("inbox copy removed")
+
+    assert await state_of(rig, WAITING) == ("registered", ["ready", "verified"])
+    assert await state_of(rig, RELEASED) == ("released", ["cancelled", "mapped"])
+    for upload in files.values():
+        if upload.plaintext:
+            assert await exported_plaintext(rig, upload.accession_id) == upload.plaintext
+    assert (await rig.sda("fixity", "check", "--all", "--json")).json["repaired"] == []
+    assert [each for each in (await rig.sda("doctor", "--json")).json if each["result"] == "fault"] == []
+
+
+async def restore_the_old_catalog(rig, files, catalog):
+    assert json.loads(catalog.read_text().partition("\n")[0])["version"] == 1
+    await rig.database.execute("CREATE DATABASE anew")
+    anew = {"SDA_DATABASE_URL": rig.node.postgres.url(database="anew"), "SDA_CATALOG_LOCATION": ""}
+
+    assert (await rig.sda("catalog", "restore", catalog, **anew)).status == 0
+    await rig.sda("storage", "prepare", **anew)
+
+    listed = (await rig.sda("files", "list", "--json", **anew)).json
+    states = {"mapped": "ready", "ready": "ready", "cancelled": "cancelled", "verified": "verified"}
+    assert {file["filepath"]: file["state"] for file in listed} == states
+    exported = await rig.sda(
+        "export", files["mapped"].key, "--recipient", rig.node.path / "archive.pub", "-o", "-", **anew
+    )
+    assert exported.raw[124:] == files["mapped"].content[124:]
