@@ -141,8 +141,5 @@ SELECT id FROM files
 WHERE state = 'ready' AND NOT inbox_cleared AND accession_id IN (SELECT accession_id FROM dataset_files)
 ON CONFLICT (file_id) DO UPDATE SET due_at = now();
 
-UPDATE inbox_entries SET cleared = true FROM uploads_to_clear JOIN files ON id = file_id
-WHERE inbox_entries.inbox_path = files.inbox_path AND sha256 = encrypted_sha256;
-
 -- The broker may still hold messages that name entries of the journal that has been lost.
 SELECT setval('journal_id_seq', greatest((extract(epoch FROM now()) * 1e6)::bigint, nextval('journal_id_seq')));

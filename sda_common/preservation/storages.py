@@ -36,6 +36,12 @@ _PROTECT = """
     )
     UPDATE copies SET unwanted = false WHERE unwanted AND file_id IN (TABLE unsure)
 """
+# If a mapped file's upload is gone, it is the node that has removed it, and Central EGA is not to be told.
+_PRESUME_CLEARED = """
+    UPDATE inbox_entries SET cleared = true FROM files
+    WHERE files.inbox_path = inbox_entries.inbox_path AND encrypted_sha256 = sha256 AND state = 'ready'
+    AND accession_id IN (SELECT accession_id FROM dataset_files)
+"""
 _ACCEPT = "UPDATE storages SET stamp = greatest(clock_timestamp(), stamp, found_stamp)"
 _WAKE = "UPDATE outbox SET due_at = now() WHERE status = 'unsent' AND error_code = 'database_older'"
 
@@ -129,5 +135,6 @@ async def protect_files_on_their_way(sql: Sql) -> None:
 async def accept_database(sql: Sql) -> None:
     """Go on with a restored database, which now knows all that it is going to know."""
     await protect_files_on_their_way(sql)
+    await sql.execute(_PRESUME_CLEARED, timeout=3600)
     await sql.execute(_ACCEPT)
     await sql.execute(_WAKE)

@@ -9,7 +9,7 @@ from sda_common.settings import TlsSettings
 
 
 class StorageSettings(TlsSettings):
-    location: str = Field(description="An absolute folder that holds a folder `.sda`, or `s3://BUCKET[/PREFIX]`.")
+    location: str = Field(description="An absolute folder, or `s3://BUCKET[/PREFIX]`. `sda storage prepare` marks it.")
     reserve_mib: int = Field(1, ge=1, description="A folder counts as full when less than this would stay free.")
     s3_endpoint: HttpUrl | None = Field(None, description="The S3 server's URL. Leave it out for AWS.")
     s3_region: str = Field("us-east-1", description="The bucket's region.")

@@ -1,6 +1,5 @@
 """The ingest daemon, except that it stops itself with SIGSTOP when it is about to delete its first object."""
 
-import os
 import signal
 import time
 
@@ -17,7 +16,7 @@ def freeze_before_deleting(kind):
     def late_delete(self, *arguments):
         kind.delete = delete
         time.sleep(0.5)  # so that it has published what it had to, and holds no lock
-        os.kill(os.getpid(), signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)  # at this thread, or it would run on for a moment
         try:
             delete(self, *arguments)
         finally:

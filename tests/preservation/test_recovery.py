@@ -60,6 +60,8 @@ async def test_an_older_database_loses_no_body_and_a_newer_catalog_makes_it_whol
     uploads["unknown"] = await rig.announced(user, "unknown")
     for name, upload in uploads.items():
         await (upload.ready() if name in ("uploaded", "unknown") else upload.completed())
+    await rig.central.order("mapping", dataset, [uploads["verified"]])  # the last catalog has this one as cleared
+    await uploads["verified"].until_event("inbox copy removed")
     await rig.central.order("mapping", dataset, uploads.values())
     await settled(rig, await rig.central.order("release", dataset))
     for upload in uploads.values():
