@@ -143,6 +143,7 @@ CREATE INDEX files_without_backup ON files (state_since)
 CREATE INDEX files_with_damage ON files (checked_at)
     WHERE accession_id IS NOT NULL AND body_sha256 IS NOT NULL
     AND (archive_copy <> 'good' OR backup_copy <> 'good' OR decrypt_fault IS NOT NULL);
+CREATE INDEX files_erased ON files (erased_at) WHERE erased_at IS NOT NULL;
 CREATE INDEX files_unchecked ON files (check_failed_at)
     WHERE accession_id IS NOT NULL AND body_sha256 IS NOT NULL AND check_failed_at IS NOT NULL;
 

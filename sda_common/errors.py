@@ -108,6 +108,11 @@ class NodeProblem(Problem):
         "The archived body is damaged, and the inbox no longer has the upload.",
         "Check the archive's storage. Run `sda files cancel`, and ask for a new upload.",
     )
+    HEADER_LOST = (
+        "The upload is gone, and the archive has a body for it that this database has no header for.",
+        "Merge a newer catalog with `sda catalog restore`. If none has the file, run `sda files cancel`, and ask for "
+        "a new upload.",
+    )
     NOT_STORED = (
         "The collector could not write the file to the inbox.",
         "Fix what the reason names. The source's next run tries again.",

@@ -10,7 +10,7 @@ MAY = {
     ("sda_common/preservation/deletion.py", "delete"): "The one function.",
     ("sda_common/storage/posix.py", "delete"): "What it calls in a folder.",
     ("sda_common/storage/guarded_unlink.py", "unlink_if"): "The same.",
-    ("sda_common/storage/guarded_unlink.py", "_move_unless_taken"): "The second name of a file that it has put back.",
+    ("sda_common/storage/guarded_unlink.py", "put_back"): "The second name of a file that it has put back.",
     ("sda_common/storage/s3.py", "delete"): "What it calls in a bucket.",
     ("sda_common/storage/bucket_deletes.py", "delete"): "The same.",
     ("sda_common/storage/bucket_deletes.py", "_delete_versions"): "The same.",

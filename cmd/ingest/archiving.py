@@ -15,7 +15,7 @@ from sda_common.database.claims import Claim, Claims
 from sda_common.database.connection import Sql
 from sda_common.database.files import File
 from sda_common.database.keys import PublishedKeys
-from sda_common.errors import DatabaseIsOlder, Failure, Fault, NodeProblem, Rejection, UploadProblem
+from sda_common.errors import Failure, Fault, NodeProblem, Rejection, UploadProblem
 from sda_common.messaging.messages import MAX_FILE_SIZE
 from sda_common.preservation import copies
 from sda_common.preservation.copies import Copy
@@ -65,7 +65,7 @@ class Archiver:
             if rejection.problem is UploadProblem.NOT_FOUND and await copies.unrecorded(
                 self.storages, "archive", file.id
             ):
-                raise DatabaseIsOlder("The upload is gone, and the archive has a body for it that is not recorded.")
+                return Failure(NodeProblem.HEADER_LOST)
         if not file.repairs:
             return rejection
         # The upload was good once, and it is the node that has lost its copy.

@@ -15,10 +15,11 @@ _NEWEST = "SELECT name FROM stored_catalogs ORDER BY taken_at DESC LIMIT 1"
 _FORGET = "DELETE FROM stored_catalogs WHERE name = $1"
 # After a rotation, the earlier catalogs need a key that is about to be destroyed.
 _IS_DUE = """
-    SELECT EXISTS (TABLE headers) AND coalesce(max(taken_at), 'epoch') < greatest(
+    SELECT (EXISTS (TABLE headers) OR count(*) > 0) AND coalesce(max(taken_at), 'epoch') < greatest(
         now() - $1::interval,
         (SELECT max(finished_at) FROM rotations),
         (SELECT max(marked_at) FROM storages),
+        (SELECT max(erased_at) FROM files),
         (SELECT max(greatest(mapped_at, status_since)) FROM datasets),
         (SELECT max(mapped_at) FROM uploads_to_clear)
     ) FROM stored_catalogs

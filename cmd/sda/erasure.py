@@ -13,9 +13,17 @@ from sda_common.operations.lookup import FileView
 from sda_common.preservation import copies
 from sda_common.preservation.copies import Copy
 from sda_common.states import State
+from sda_common.storage.layout import body_prefix
 
+# Taking the claim away keeps a repair that is under way from recording a new copy.
 _MARK = """
-    UPDATE files SET erased_at = clock_timestamp(), body_size = NULL, body_sha256 = NULL, body_seal = NULL WHERE id = $1
+    UPDATE files SET erased_at = clock_timestamp(), body_size = NULL, body_sha256 = NULL, body_seal = NULL,
+        claim_id = NULL, claim_worker = NULL, claim_expires = NULL, claim_renewed = NULL
+    WHERE id = $1
+"""
+_STORAGES_WITHOUT_A_COPY = """
+    SELECT name FROM storages WHERE role IN ('archive', 'backup') AND marked_at IS NOT NULL
+    AND name NOT IN (SELECT storage FROM copies WHERE file_id = $1)
 """
 _DROP_HEADER = "DELETE FROM headers WHERE file_id = $1"
 _REMAINING = "SELECT count(*) FROM copies WHERE file_id = ANY($1)"
@@ -76,6 +84,8 @@ async def _erase_one(sql: Sql, file: File, reason: str, actor: str) -> None:
         await files.cancel(sql, file, files.BY_AN_OPERATOR, file.correlation_id)
     await sql.execute(_MARK, file.id)
     await sql.execute(_DROP_HEADER, file.id)
+    for (name,) in await sql.fetch(_STORAGES_WITHOUT_A_COPY, file.id):  # this makes the janitor look there too
+        await copies.record_as_unwanted(sql, Copy(file.id, name, body_prefix(file.id)))
     erased = await files.get(sql, file.id)
     assert erased
     await files.discard_body(sql, erased)

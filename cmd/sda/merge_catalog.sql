@@ -49,12 +49,17 @@ FROM catalog_copies AS theirs JOIN taken ON id = theirs.file_id
 WHERE (copies.storage, copies.key) = (theirs.storage, theirs.key) AND (copies.condition = 'pending' OR copies.unwanted);
 
 INSERT INTO copies (storage, key, file_id, condition, created_at, checked_at)
+SELECT storage, key, file_id, condition, created_at, checked_at FROM catalog_copies JOIN taken ON id = file_id
+ON CONFLICT DO NOTHING;
+
+-- A file that is otherwise the same may have been backed up or repaired since.
+INSERT INTO copies (storage, key, file_id, condition, created_at, checked_at)
 SELECT storage, key, file_id, condition, theirs.created_at, theirs.checked_at
-FROM catalog_copies AS theirs JOIN catalog_files ON catalog_files.id = file_id
-WHERE file_id IN (SELECT id FROM taken) OR NOT EXISTS (
+FROM catalog_copies AS theirs JOIN catalog_files ON catalog_files.id = file_id JOIN files ON files.id = file_id
+WHERE files.accession_id IS NOT NULL AND files.body_sha256 IS NOT NULL AND NOT EXISTS (
     SELECT FROM copies WHERE (copies.file_id, copies.storage) = (theirs.file_id, theirs.storage)
     AND condition <> 'pending' AND copies.created_at >= theirs.created_at
-) AND file_id IN (SELECT id FROM files WHERE accession_id IS NOT NULL AND body_sha256 IS NOT NULL)
+)
 ON CONFLICT DO NOTHING;
 
 UPDATE files SET (archive_copy, backup_copy) = (
@@ -127,7 +132,8 @@ ALTER TABLE files ENABLE TRIGGER guard_state, ENABLE TRIGGER log_state, ENABLE T
 WITH twins AS (
     UPDATE files AS twin SET state = 'cancelled', reason = 'A catalog has brought back the file of this upload.'
     FROM taken JOIN catalog_files AS restored USING (id)
-    WHERE twin.inbox_path = restored.inbox_path AND twin.announced_sha256 = restored.encrypted_sha256
+    WHERE twin.inbox_path = restored.inbox_path
+    AND coalesce(twin.announced_sha256 = restored.encrypted_sha256, twin.inbox_version IS NULL)
     AND twin.state IN ('uploaded', 'submitted') AND twin.body_sha256 IS NULL AND restored.state <> 'cancelled'
     RETURNING twin.id
 )

@@ -48,6 +48,7 @@ _MERGE = Template((resources.files("sda") / "merge_catalog.sql").read_text()).su
     columns=", ".join(_FILE_COLUMNS), new_columns=", ".join(f"excluded.{name}" for name in _FILE_COLUMNS)
 )
 _OUTCOME = "SELECT (SELECT count(*) FROM taken), ARRAY(TABLE conflicts)"
+_CATALOG_IDENTITY = "SELECT identity::text FROM storages WHERE name = 'catalog' AND marked_at IS NOT NULL"
 _IS_KNOWN = "SELECT true FROM stored_catalogs WHERE name = $1"
 
 
@@ -132,10 +133,13 @@ def _fetch_newest(environment: Mapping[str, str], folder: Path) -> Path:
 
 async def _newer_catalog(database: Database, environment: Mapping[str, str], merged: Summary) -> str | None:
     """Merging the wrong catalog must not end the wait of a database that is older than the archive."""
+    identity = await database.fetchval(_CATALOG_IDENTITY)
     if not has_storage("catalog", environment):
-        return None
+        return identity and "Whether there is a newer catalog cannot be told: SDA_CATALOG_LOCATION is not set."
     try:
         with closing(load_storage("catalog", environment)) as storage:
+            if identity:
+                storage.expect(identity)
             newest = await in_thread(catalog_reader.newest_name, storage)
     except Outage as outage:
         return f"Whether there is a newer catalog cannot be told: {describe(outage)}"

@@ -38,6 +38,7 @@ _OF_FILE = f"""
     ORDER BY unwanted, condition, role, created_at DESC
 """
 _BEGIN = "INSERT INTO copies (storage, key, file_id, claim_id) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
+_UNWANTED = "INSERT INTO copies (storage, key, file_id, unwanted) VALUES ($1, $2, $3, true) ON CONFLICT DO NOTHING"
 _FINISH = """
     UPDATE copies SET unwanted = key <> $2,
         condition = CASE key WHEN $2 THEN 'good' ELSE condition END,
@@ -111,6 +112,10 @@ async def attempt(database: Database, claim: Claim, name: str) -> AsyncIterator[
 
 async def begin(sql: Sql, claim: Claim, copy: Copy) -> None:
     await sql.execute(_BEGIN, copy.storage, copy.key, copy.file_id, claim.file.claim_id)
+
+
+async def record_as_unwanted(sql: Sql, copy: Copy) -> None:
+    await sql.execute(_UNWANTED, copy.storage, copy.key, copy.file_id)
 
 
 async def finish(sql: Sql, copy: Copy) -> None:

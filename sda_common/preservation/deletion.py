@@ -7,6 +7,7 @@ goes while the database is older than the storages, since it does not know what 
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import ClassVar
 
 from sda_common.concurrency import in_thread
@@ -33,7 +34,8 @@ _HAS_A_SUCCESSOR = """EXISTS (
 )"""
 _WITH_FILES = "FROM copies JOIN files ON files.id = file_id"
 _JUDGE = f"""
-    SELECT {_IS_SPARE} AS is_spare, {_IS_PROTECTED} AS is_protected {_WITH_FILES} WHERE storage = $1 AND key = $2
+    SELECT {_IS_SPARE} AS is_spare, {_IS_PROTECTED} AS is_protected, erased_at IS NOT NULL AS is_erased
+    {_WITH_FILES} WHERE storage = $1 AND key = $2
 """
 _SPARE = f"""
     SELECT {copies.COLUMNS} {_WITH_FILES}
@@ -126,6 +128,9 @@ async def _require_spare(storages: Storages, copy: Copy, meter: Meter) -> None:
     if not (verdict and verdict["is_spare"]):
         raise StillNeeded("the copy is not recorded as unwanted")
     await in_thread(storage.abort_writes, copy.key)
+    if verdict["is_erased"]:  # a restored database does not know every copy, and an old catalog's header opens them
+        for other in await copies.unrecorded(storages, copy.storage, copy.file_id):
+            await database.run(partial(copies.record_as_unwanted, copy=other))
     if verdict["is_protected"] and await in_thread(storage.exists, copy.key):
         file = await database.run(lambda sql: files.get(sql, copy.file_id))
         assert file

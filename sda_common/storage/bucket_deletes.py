@@ -20,10 +20,11 @@ class BucketDeletes:
         self._honours_conditions: bool | None = None
 
     async def delete(self, key: str, etag: str | None) -> None:
-        if await self._keeps_versions():
+        versioning = await self._versioning()
+        if versioning == "Enabled" or (versioning == "Suspended" and etag is None):
             await self._delete_versions(key, etag)
         elif etag is None:
-            await self._bucket.request("delete_object", key)
+            await self._delete_only_version(key)
         elif await self._can_delete_on_condition():
             await self._bucket.request("delete_object", key, IfMatch=f'"{etag}"')
         else:
@@ -32,12 +33,17 @@ class BucketDeletes:
                 "Turn on the bucket's versioning."
             )
 
-    async def _keeps_versions(self) -> bool:
+    async def _delete_only_version(self, key: str) -> None:
+        """If the node may not ask whether the bucket keeps versions, the answer to the delete tells."""
+        if (await self._bucket.request("delete_object", key)).get("DeleteMarker"):
+            await self._delete_versions(key, None)
+
+    async def _versioning(self) -> str | None:
         try:
-            return bool((await self._bucket.request("get_bucket_versioning")).get("Status") == "Enabled")
+            return str((await self._bucket.request("get_bucket_versioning")).get("Status"))
         except sdk.ClientError as error:
             if status_of(error) in (_FORBIDDEN, _NOT_IMPLEMENTED):
-                return False
+                return None
             raise
 
     async def _delete_versions(self, key: str, etag: str | None) -> None:

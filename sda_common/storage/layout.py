@@ -17,7 +17,7 @@ _TEMPORARY = re.compile(
     | /\.(~tmp~|rsync-partial)/       # rsync --delay-updates and --partial-dir
     | \.(filepart|part|partial)$      # WinSCP, FileZilla, rclone
     | /\.sda-unfinished/              # our SFTP server
-    | /\.sda-deleting-[0-9a-f]{32}/   # an upload that the node has moved aside to delete it
+    | /\.sda-deleting-[0-9a-f]{32}$   # an upload that the node has moved aside to delete it
     | /\.nfs[0-9a-f]+$                # NFS, for a removed file that is still open
     """,
     re.VERBOSE | re.IGNORECASE,

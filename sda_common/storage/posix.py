@@ -54,7 +54,7 @@ class PosixStorage(Storage):
         return self._volume.read_mark(name)
 
     def write_mark(self, name: str, text: str) -> None:
-        self._place(f"{OWN_FOLDER}/{name}", iter([memoryview(f"{text}\n".encode())]), exclusive=False)
+        self._volume.write_mark(name, text)
 
     def check(self, *, writing: bool = False) -> None:
         self._volume.check(writing)

@@ -15,6 +15,7 @@ LOST_AND_FOUND = "lost+found"
 
 _OF_THE_VOLUME = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTCONN, errno.EHOSTDOWN, errno.ETIMEDOUT}
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_MARK_SIZE = 64
 
 
 class Volume:
@@ -51,6 +52,15 @@ class Volume:
             root = os.open(self.root, _FOLDER)
             stack.callback(os.close, root)
             return _read_mark(root, name)
+
+    def write_mark(self, name: str, text: str) -> None:
+        """Overwrite the mark in place, which works on a full volume. It is too short to be written by halves."""
+        with self.folder_of(f"{OWN_FOLDER}/{name}", create=True) as (folder, _), ExitStack() as stack:
+            mark = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666, dir_fd=folder)
+            stack.callback(os.close, mark)
+            os.write(mark, f"{text:{_MARK_SIZE - 1}}\n".encode())
+            os.fsync(mark)
+            os.fsync(folder)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -105,6 +115,6 @@ def _read_mark(root: int, name: str) -> str | None:
     except FileNotFoundError:
         return None
     try:
-        return os.read(mark, 1024).decode(errors="replace").strip()
+        return os.read(mark, _MARK_SIZE).decode(errors="replace").strip() or None
     finally:
         os.close(mark)

@@ -244,6 +244,17 @@ def test_an_object_that_lands_in_the_instant_of_a_deletion_survives(bucket, monk
         bucket.delete("a", version)
 
 
+def test_a_deletion_takes_the_versions_from_before_versioning_was_suspended(bucket):
+    request = bucket._bucket.request
+    for status in ("Enabled", "Suspended"):
+        run_aside(request("put_bucket_versioning", VersioningConfiguration={"Status": status}))
+        put(bucket, "a", status.encode())
+
+    bucket.delete("a")
+
+    assert "Versions" not in run_aside(request("list_object_versions", Prefix="in/here/a"))
+
+
 def test_a_store_that_ignores_the_condition_of_a_delete_is_not_trusted_with_one(bucket):
     put(bucket, "a", b"x")
     with pytest.raises(Unguarded, match="versioning"):

@@ -57,9 +57,9 @@ async def test_an_older_database_loses_no_body_and_a_newer_catalog_makes_it_whol
         await dumps.dump(rig, tmp_path / "dump")
 
     await rig.database.transact(dump_while_submitted)
-    uploads["unknown"] = await rig.announced(user, "unknown")
+    uploads |= {name: await rig.announced(user, name) for name in ("unknown", "unknown, with no checksum")}
     for name, upload in uploads.items():
-        await (upload.ready() if name in ("uploaded", "unknown") else upload.completed())
+        await (upload.completed() if name in ("submitted", "verified") else upload.ready())
     await rig.central.order("mapping", dataset, [uploads["verified"]])  # the last catalog has this one as cleared
     await uploads["verified"].until_event("inbox copy removed")
     await rig.central.order("mapping", dataset, uploads.values())
@@ -76,8 +76,9 @@ async def test_an_older_database_loses_no_body_and_a_newer_catalog_makes_it_whol
     await rig.sda("files", "retry", uploads["submitted"].key)  # the janitor would, a minute later
     await uploads["verified"].send("cancel")
     await uploads["unknown"].send("ingest")
-    for upload in (uploads["submitted"], uploads["verified"], uploads["unknown"]):
-        await named(upload, "database_older")
+    await uploads["unknown, with no checksum"].send("ingest", encrypted_checksums=None)
+    for name in uploads.keys() - {"uploaded"}:
+        await named(uploads[name], "database_older")
     await caught_up(rig)
     assert "older than the archive" in (await faults(rig))["database age"]
     audit = await rig.sda("audit")
@@ -86,13 +87,16 @@ async def test_an_older_database_loses_no_body_and_a_newer_catalog_makes_it_whol
         assert (await rig.sda(*command)).status == 2
     wrong_one = await rig.sda("catalog", "restore", tmp_path / "too old")
     assert (wrong_one.status, "There is a newer catalog" in wrong_one.out) == (1, True)
+    unseen = await rig.sda("catalog", "restore", tmp_path / "too old", SDA_CATALOG_LOCATION=str(tmp_path))
+    assert (unseen.status, "cannot be told" in unseen.out) == (1, True)
     assert "database age" in await faults(rig)
 
     results = await follow_the_runbook(rig, "The database is older than the archive")
 
     assert [result.status for result in results] == [0] * len(results), results
     assert await state_of(rig, dataset) == ("released", sorted(uploads))
-    await uploads["unknown"].expect("completed", count=2)
+    for name in ("unknown", "unknown, with no checksum"):
+        await uploads[name].expect("completed", count=2)
     await caught_up(rig)
     assert await rig.bodies() == bodies
     for upload in uploads.values():
@@ -120,6 +124,10 @@ async def test_without_a_newer_catalog_the_database_is_accepted_and_keeps_what_i
     await upload.in_state("cancelled")
     assert await upload.messages("discard", "unsent") + await upload.messages("discard", "sent") == []
     assert await exported_plaintext(rig, upload.key) == upload.plaintext
+
+    assert await upload.bodies("backup")  # the restored database does not know of this one
+    assert (await rig.sda("files", "erase", upload.key, "--reason", "test", "--yes")).status == 0
+    assert await upload.bodies() | await upload.bodies("backup") == set()
 
 
 async def test_a_lost_archive_is_replaced_only_on_purpose_and_is_filled_from_the_backup(rig, user):

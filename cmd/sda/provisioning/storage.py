@@ -9,7 +9,7 @@ from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError
 from sda_common.operations import action_log
 from sda_common.storage import NAMES, OPTIONAL, has_storage, load_storage
-from sda_common.storage.base import IDENTITY, Storage
+from sda_common.storage.base import IDENTITY, STAMP, Storage
 
 _SAMPLE = 100
 _BATCH = 5000
@@ -20,7 +20,13 @@ _MARKED = "UPDATE storages SET identity = $2, marked_at = clock_timestamp() WHER
 _UNMARKED = "UPDATE storages SET identity = $2, marked_at = NULL, found_stamp = NULL WHERE name = $1"
 # The keys that the database expects in a storage, the newest first.
 _EXPECTED = {
-    "inbox": "SELECT inbox_path FROM inbox_entries WHERE NOT cleared",
+    "inbox": """
+        SELECT inbox_path FROM (
+            SELECT inbox_path, now() AS created_at FROM inbox_entries WHERE NOT cleared UNION ALL
+            SELECT inbox_path, created_at FROM files
+            WHERE state IN ('submitted', 'archived', 'verified', 'ready') AND NOT inbox_cleared
+        ) AS uploads GROUP BY inbox_path ORDER BY max(created_at) DESC
+    """,
     "catalog": "SELECT name FROM stored_catalogs ORDER BY taken_at DESC",
     **{
         name: f"SELECT key FROM copies WHERE storage = '{name}' AND condition = 'good' AND NOT unwanted "
@@ -65,7 +71,7 @@ async def replace(database: Database, environment: Mapping[str, str], name: str,
         absent = [key for (key,) in await database.fetch(_EXPECTED[name]) if key not in there]
         for start in range(0, len(absent), _BATCH):
             await database.execute(_LOSE_COPIES, name, absent[start : start + _BATCH])
-        await in_thread(storage.write_mark, IDENTITY, ours)
+        await in_thread(_mark, storage, ours)
 
     async def record(sql: Sql) -> None:
         await sql.execute(_MARKED, name, ours)
@@ -104,9 +110,15 @@ async def _prepare(database: Database, name: str, storage: Storage) -> bool:
     if not expected and name != "inbox" and (await in_thread(storage.scan, "", 1)).entries:
         advice = f"If it is meant to be the {name}, run `sda storage replace {name}`."
         raise NotOurs(f"{storage.location} holds files that this node has not written. {advice}")
-    await in_thread(storage.write_mark, IDENTITY, ours)
+    await in_thread(_mark, storage, ours)
     await database.execute(_MARKED, name, ours)
     return True
+
+
+def _mark(storage: Storage, identity: str) -> None:
+    if storage.read_mark(STAMP) is None:  # it takes its room now, so that a full inbox can be stamped and cleared
+        storage.write_mark(STAMP, "never")
+    storage.write_mark(IDENTITY, identity)
 
 
 async def _has_another_identity(database: Database, name: str, storage: Storage, found: str) -> str:
