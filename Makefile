@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-with-tools chaos lint docs bench
+.PHONY: demo test test-with-tools test-with-fuse chaos lint docs bench
 
 demo: .venv/installed
 	$(BIN)/sda demo
@@ -12,6 +12,9 @@ test: .venv/installed
 
 test-with-tools: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest tests/with_tools
+
+test-with-fuse: .venv/installed
+	$(BIN)/pytest tests/with_fuse
 
 SEED ?= 1
 FILES ?= 1000

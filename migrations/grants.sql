@@ -44,6 +44,7 @@ GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
 
 GRANT SELECT, INSERT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries, unreadable_uploads TO sda_inbox;
+GRANT INSERT ON logins TO sda_inbox;
 GRANT SELECT, UPDATE (fanned_out) ON jobs TO sda_inbox;
 
 GRANT INSERT, UPDATE (
@@ -77,7 +78,7 @@ GRANT SELECT (id) ON events TO sda_janitor;
 GRANT SELECT, INSERT, UPDATE ON broker_watch TO sda_janitor;
 GRANT SELECT, INSERT, DELETE ON stored_catalogs, tallies TO sda_janitor;
 GRANT DELETE ON journal, outbox TO sda_janitor;
-GRANT SELECT, DELETE ON suspects TO sda_janitor;
+GRANT SELECT, DELETE ON suspects, logins TO sda_janitor;
 
 GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
 GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
@@ -91,7 +92,7 @@ GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 GRANT SELECT ON events, files TO sda_notify;
 GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify;
 
-GRANT SELECT, INSERT, DELETE ON jobs, job_entries TO sda_collector;
+GRANT SELECT, INSERT, DELETE ON jobs, job_entries, begun_fetches TO sda_collector;
 GRANT SELECT, INSERT ON run_manifests TO sda_collector;
 GRANT SELECT (inbox_path, state, accession_id, announced_sha256) ON files TO sda_collector;
 GRANT SELECT, INSERT, UPDATE ON runs, collected TO sda_collector;

@@ -208,7 +208,7 @@ def describe(error: BaseException) -> str:
 
 def complaint(error: "ValidationError") -> str:
     """What is wrong with a message or a document, without quoting it."""
-    first = error.errors()[0]
+    first = error.errors(include_input=False)[0]
     return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]))
 
 

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+MOST_FINDINGS, LONGEST_TEXT = 20, 500
+"""Of one inspector, for one file."""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -17,8 +20,6 @@ class Finding:
 
 class Inspector(Protocol):
     """One is made for each file, and is given the path that its uploader chose."""
-
-    def __init__(self, filepath: str) -> None: ...
 
     def feed(self, plaintext: memoryview) -> None:
         """The next bytes. The buffer is used again afterwards, so copy what is to be kept."""

@@ -1,9 +1,18 @@
-"""Logging: readable on a terminal, JSON anywhere else, and never with a secret."""
+"""Logging: readable on a terminal, JSON anywhere else, and never with a secret.
+
+A file's name often holds a patient's ID, so no line names a user or a path. What may do so is logged as `path=` or as
+`error=`, with the exception itself. Its text is then shown only at the level `debug`, under the key `private`.
+"""
 
 import logging
 import sys
+import traceback
+from functools import partial
 
 import structlog
+from structlog.typing import EventDict
+
+from sda_common.errors import Fault, Outage, Postponed, SettingError, describe
 
 
 def configure(level: str) -> None:
@@ -12,12 +21,12 @@ def configure(level: str) -> None:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
     ]
-    # Plain tracebacks only: the fancier kinds print local variables, and those hold keys and plaintext.
-    render: list[structlog.typing.Processor] = (
-        [structlog.dev.ConsoleRenderer(repr_native_str=True, exception_formatter=structlog.dev.plain_traceback)]
+    render: list[structlog.typing.Processor] = [
+        partial(_without_names, is_debugging=level.lower() == "debug"),
+        structlog.dev.ConsoleRenderer(repr_native_str=True)
         if sys.stderr.isatty()
-        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer(default=str)]
-    )
+        else structlog.processors.JSONRenderer(default=str),
+    ]
     structlog.configure(
         processors=[*common, *render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
@@ -33,3 +42,38 @@ def configure(level: str) -> None:
         )
     )
     logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
+
+
+def _without_names(_: object, __: str, line: EventDict, *, is_debugging: bool) -> EventDict:
+    private = {"path": line.pop("path")} if "path" in line else {}
+    if isinstance(error := line.get("error"), BaseException):
+        line["error"], private["error"] = _summary(error), describe(error)
+    if error := _exception_in(line.pop("exc_info", None)):
+        line["exception"], private["exception"] = _frames(error), "".join(traceback.format_exception(error))
+    if private and is_debugging:
+        line["private"] = private
+    return line
+
+
+def _exception_in(exc_info: object) -> BaseException | None:
+    match exc_info:
+        case (BaseException() as error) | (_, BaseException() as error, _):
+            return error
+    return sys.exception() if exc_info else None
+
+
+def _frames(error: BaseException) -> str:
+    """A traceback with no messages, and no local variables, which hold keys and plaintext."""
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [error.__cause__])
+    return "".join([*map(_frames, inner), *traceback.format_tb(error.__traceback__), _summary(error), "\n"])
+
+
+def _summary(error: BaseException) -> str:
+    match error:
+        case Outage() | Postponed() | SettingError():  # these speak of servers and settings
+            return describe(error)
+        case Fault():
+            return error.problem.code
+        case OSError(strerror=str(reason)):
+            return f"{type(error).__name__}: {reason}"
+    return type(error).__name__

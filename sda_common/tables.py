@@ -1,11 +1,28 @@
-"""Tables as spreadsheets save them."""
+"""Text files and tables as Windows and spreadsheets save them."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 
-_SEPARATORS = ",;\t"
+_SEPARATORS = ",;\t|"
+_LONGEST_LINE = 2**16
+_MOST_TITLE_ROWS = 1000
+
+
+def text_of(data: bytes) -> io.TextIOWrapper:
+    """It is UTF-8, or UTF-16 as PowerShell and Excel write it. Reading anything else raises UnicodeError."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data))
+
+
+def lines_of(data: bytes) -> Iterator[str]:
+    text = text_of(data)
+    while line := text.readline(_LONGEST_LINE):
+        if len(line) == _LONGEST_LINE:
+            raise ValueError(f"a line is longer than the limit of {_LONGEST_LINE:,} characters")
+        yield line
 
 
 def heading(text: str) -> str:
@@ -13,17 +30,22 @@ def heading(text: str) -> str:
     return re.sub(r"[\s_-]", "", text).casefold()
 
 
-def rows_of(text: str, *columns: str) -> list[dict[str, str]] | None:
+def rows_of(data: bytes, *columns: str) -> Iterator[dict[str, str]] | None:
     """The rows below the first one that names the columns, by their headings. None if no row does."""
     for separator in _SEPARATORS:
-        rows = _rows(text, separator)
-        for cells in rows:
+        rows = _rows(data, separator)
+        for cells in islice(rows, _MOST_TITLE_ROWS):
             if set(map(heading, columns)) <= set(headings := [heading(cell) for cell in cells]):
-                return [dict(zip(headings, row, strict=False)) for row in rows]
+                return (dict(zip(headings, row, strict=False)) for row in rows)
     return None
 
 
-def _rows(text: str, separator: str) -> Iterator[list[str]]:
-    for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True):
+def with_slashes(path: str) -> str:
+    """A path as Windows writes it, as it is everywhere else."""
+    return path.replace("\\", "/")
+
+
+def _rows(data: bytes, separator: str) -> Iterator[list[str]]:
+    for row in csv.reader(lines_of(data), delimiter=separator, skipinitialspace=True):
         if any(cells := [cell.strip() for cell in row]):
             yield cells

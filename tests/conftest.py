@@ -3,13 +3,16 @@
 Each test has a user of its own, and leaves its node as it found it.
 """
 
+import json
 import os
+import re
 import shutil
 from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from sda_common.messaging.queues import DAEMONS
 from tests.harness.rig import rigged
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -55,9 +58,18 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: TURNS.get(_group_of(item), 0))
 
 
+def lines_that_name_a_user(folder):
+    """Whatever the tests have done to a node, its daemons must not have logged a user, or a path, which has one."""
+    logs = [log for name in DAEMONS for log in (folder / "logs").glob(f"{name}*.log")]
+    lines = [json.loads(line) for log in logs for line in log.read_text().splitlines() if line.startswith("{")]
+    assert lines
+    return [line for line in lines if re.search("(@|%40)example", json.dumps(line | {"private": None}))]
+
+
 async def _node(request, folder, settings=IMPATIENT, **options):
     async with rigged(folder, settings=settings, **options) as rig:
         yield rig
+    assert lines_that_name_a_user(folder) == []
     if not request.session.testsfailed:
         shutil.rmtree(folder)
 

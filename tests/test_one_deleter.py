@@ -9,10 +9,12 @@ WAYS_TO_DELETE = {"delete", "unlink", "rmtree", "removedirs", "unlink_if", "dele
 MAY = {
     ("sda_common/preservation/deletion.py", "delete"): "The one function.",
     ("sda_common/storage/posix.py", "delete"): "What it calls in a folder.",
+    ("sda_common/storage/inbox.py", "delete"): "The same.",
     ("sda_common/storage/guarded_unlink.py", "unlink_if"): "The same.",
     ("sda_common/storage/guarded_unlink.py", "put_back"): "The second name of a file that it has put back.",
     ("sda_common/storage/s3.py", "delete"): "What it calls in a bucket.",
     ("sda_common/storage/bucket_deletes.py", "delete"): "The same.",
+    ("sda_common/storage/bucket_deletes.py", "_delete_only_version"): "The same.",
     ("sda_common/storage/bucket_deletes.py", "_delete_versions"): "The same.",
     ("sda_common/storage/bucket_deletes.py", "_can_delete_on_condition"): "Its own probe.",
     ("sda_common/storage/bucket.py", "check_writing"): "Its own probe.",

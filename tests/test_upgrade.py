@@ -15,20 +15,26 @@ from types import SimpleNamespace
 
 import pytest
 
-from sda.public_keys import read_public_key
+from sda_common.concurrency import in_thread
+from sda_common.crypt4gh.keys import read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.storage import NAMES, has_storage, load_storage
 from tests.conftest import IMPATIENT
 from tests.harness.central import Central
 from tests.harness.commands import ROOT, run
 from tests.harness.exports import exported_plaintext
-from tests.harness.journey import Upload
+from tests.harness.journey import Upload, stream
 from tests.harness.rig import Rig, rigged
 from tests.harness.waiting import eventually
 from tests.mapper.test_datasets import state_of
 
 FIRST_RELEASE = "11af66e"
 RELEASED, WAITING = "EGAD00000000001", "EGAD00000000002"
+SECRET, DECOMPOSED = "a password's hash", "A\u030asa"
+_HAVE_THE_SECRET = """
+    SELECT count(*) FROM (SELECT body FROM journal UNION ALL SELECT body FROM outbox) AS messages
+    WHERE position(convert_to($1, 'UTF8') IN body) > 0
+"""
 LEFT_OUT = ["notify", "collector"]
 OLD_SETTINGS = {name: value for name, value in IMPATIENT.items() if name != "SDA_JANITOR_CATALOG_PAUSE_SECONDS"} | {
     "SDA_JANITOR_CATALOG_HOURS": "0.0001",  # a catalog at every round, which deletes the one before it
@@ -105,7 +111,7 @@ async def fill(node):
     await node.central.order("mapping", RELEASED, [files["mapped"]])
     await node.central.order("release", RELEASED)
     await node.central.order("mapping", WAITING, [files["ready"], files["verified"]])
-    await node.central.send({"type": "unheard of"})
+    await node.central.send(json.dumps(json.dumps({"type": "password.updated", "hash": SECRET})).encode())
     for name in ("rejected", "submitted"):
         await files[name].send("ingest")
         await files[name].in_state("rejected")
@@ -160,18 +166,28 @@ async def test_a_node_of_the_first_release_goes_on_with_nothing_lost(old_code, t
         token = (await node.sda("tokens", "create", "from before")).out.strip()
         letters = {each["id"] for each in (await node.sda("dead-letters", "list", "--json")).json}
         assert (await node.sda("catalog", "backup", "-o", tmp_path / "catalog")).status == 0
+        accented = Rig.new_upload(node, "old", DECOMPOSED)
+        await in_thread(node.inbox.storage.write, accented.key, len(accented.content), stream(accented.content))
+        await accented.expect("inbox")
+        await accented.send("ingest")
+        await accented.expect("verified")
+        assert await node.database.fetchval(_HAVE_THE_SECRET, SECRET) == 2
         before = await upgrade_under_the_old_daemons(node, files)
         for name, upload in files.items():
             assert (await upload.rows())[0]["state"] == name.replace("mapped", "ready")
         await node.database.execute("UPDATE outbox SET due_at = now() WHERE status = 'unsent'")
 
     async with rigged(tmp_path / "node", settings=IMPATIENT, without=LEFT_OUT) as rig:
-        for upload in files.values():
+        for upload in (*files.values(), accented):
             upload.rig = rig
+        assert await rig.database.fetchval(_HAVE_THE_SECRET, SECRET) == 0
+        await accented.send("accession")
+        await accented.expect("completed")
         assert {each["id"] for each in (await rig.sda("dead-letters", "list", "--json")).json} == letters
         assert len(letters) == 2
         assert (await rig.sda("jobs", "list", SDA_API_TOKEN=token, SDA_API_TOKEN_FILE="")).status == 0
         await go_on(rig, files)
+        assert await rig.database.fetchval("SELECT count(*) FROM files WHERE inbox_path LIKE '%sa'") == 1
         for name, key in before:  # the body of the failed file was never recorded, and stays all the same
             assert name in ("inbox", "catalog") or rig.storage(name).exists(key)
         await restore_the_old_catalog(rig, files, tmp_path / "catalog")

@@ -20,7 +20,7 @@ from sda_common.operations import jobs, submissions
 from sda_common.operations.lookup import NotFound
 from sda_common.runtime.listening import ListenSettings
 
-_MAX_BODY_BYTES = 2**20
+_MAX_BODY_BYTES = 2**16
 _STATUS_OF: dict[type, int] = {NotFound: 404, jobs.KeyReused: 409, submissions.InvalidSubmission: 422}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -71,7 +71,7 @@ async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Resp
     if "transfer-encoding" in request.headers:
         response = _error(request, 411, "A request's body needs a Content-Length.")
     elif int(request.headers.get("content-length", 0)) > limit:
-        response = _error(request, 413, f"This request's body may have {limit >> 20} MiB.")
+        response = _error(request, 413, f"This request's body may have {limit >> 10:,} KiB.")
     else:
         response = await call_next(request)
     response.headers.update(_HEADERS)

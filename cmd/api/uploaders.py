@@ -1,6 +1,7 @@
 """The part of the JSON API that a submitter may use. To a submitter, nothing of any other user exists."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Annotated
 from uuid import UUID
 
@@ -21,6 +22,8 @@ Anybody = Annotated[Token, Depends(access.anybody)]
 Submitter = Annotated[Token, Depends(access.submitter)]
 
 JOBS = "/api/jobs"
+_LARGE_SUBMISSION, _SECONDS_TO_SEND = 2**18, 300
+_one_large_submission = asyncio.Lock()  # two at once could take more memory than the pod has
 _SCHEMA = Submission.model_json_schema()
 _SCHEMA["properties"]["files"]["items"] = Submitted.model_json_schema()
 del _SCHEMA["$defs"]
@@ -50,15 +53,24 @@ async def submit(
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> jobs.Job:
     """Submit files that are in the inbox. The same submission with the same key gives the same job."""
-    body = await request.body()  # only now, since it may be large
-    submission = await asyncio.to_thread(Submission.parse, body)
-    if not (user := submission.user or token.user):
-        raise HTTPException(422, "An operator's submission has to name its user.")
-    if token.user not in (None, user):
-        raise HTTPException(403, f"This token can submit only for {token.user}.")
-    job = await jobs.submit(node.database, user, body, submission, idempotency_key, token.actor)
+    is_large = int(request.headers.get("content-length", 0)) > _LARGE_SUBMISSION
+    async with _one_large_submission if is_large else nullcontext():
+        body = await _body_of(request)
+        submission = await asyncio.to_thread(Submission.parse_new, body)
+        if not (user := submission.user or token.user):
+            raise HTTPException(422, "An operator's submission has to name its user.")
+        if token.user not in (None, user):
+            raise HTTPException(403, f"This token can submit only for {token.user}.")
+        job = await jobs.submit(node.database, user, body, submission, idempotency_key, token.actor)
     response.headers["Location"] = f"{JOBS}/{job.id}"
     return job
+
+
+async def _body_of(request: Request) -> bytes:
+    try:
+        return await asyncio.wait_for(request.body(), _SECONDS_TO_SEND)
+    except TimeoutError:
+        raise HTTPException(408, f"The submission has not arrived within {_SECONDS_TO_SEND} seconds.") from None
 
 
 @router.get("/jobs")

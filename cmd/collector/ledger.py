@@ -23,7 +23,9 @@ _KNOWN = """
         WHERE files.inbox_path = collected.inbox_path AND announced_sha256 = sha256
     ), false))
 """
+_BEGIN = "INSERT INTO begun_fetches (source, inbox_path) VALUES ($1, $2) ON CONFLICT DO NOTHING"
 _COLLECTED = """
+    WITH ended AS (DELETE FROM begun_fetches WHERE source = $1 AND inbox_path = $2)
     INSERT INTO collected (source, inbox_path, fingerprint, sha256, inbox_version) VALUES ($1, $2, $3, $4, $5)
     ON CONFLICT (source, inbox_path) DO UPDATE SET (fingerprint, sha256, inbox_version) = ($3, $4, $5)
 """
@@ -62,6 +64,9 @@ class Ledger:
         rows = await self.database.fetch(_KNOWN, self.source, keys, self.on_demand)
         return {key: Fetched(*rest) for key, *rest in rows}
 
+    async def begin_fetch(self, key: str) -> None:
+        await self.database.execute(_BEGIN, self.source, key)
+
     async def fetched(self, filepath: str, key: str, file: Fetched, *, is_new: bool) -> None:
         async def write(sql: Sql) -> None:
             await sql.execute(_COLLECTED, self.source, key, file.fingerprint, file.sha256, file.inbox_version)
@@ -72,7 +77,7 @@ class Ledger:
 
     async def failed(self, filepath: str, error: Exception) -> None:
         code = (error.problem if isinstance(error, Fault) else NodeProblem.NOT_STORED).code
-        log.warning("cannot fetch a file", path=filepath, reason=describe(error))
+        log.warning("cannot fetch a file", job_id=self.job_id, path=filepath, error=error)
         await self.database.execute(_REFUSE, self.job_id, printable(filepath)[:MAX_PATH_BYTES], code, describe(error))
 
     async def save_progress(self, size: int) -> None:

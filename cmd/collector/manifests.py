@@ -5,9 +5,10 @@ import csv
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import jsonpath
@@ -16,11 +17,12 @@ from cryptography.exceptions import InvalidSignature
 from collector.partners import Offer, Partner
 from sda_common import tables
 from sda_common.errors import SdaError
+from sda_common.json_limits import require_within_limits
 from sda_common.messaging.messages import Checksums
 from sda_common.sources import Manifest
 from sda_common.storage.base import Missing
 
-_LARGEST, _MOST_PAGES = 64 * 2**20, 10_000
+_LARGEST, _MOST_PAGES, _MOST_FILES = 64 * 2**20, 10_000, 200_000
 _CHECKSUM = re.compile(r"(?:sha-?256:)?(?P<sha256>[0-9a-f]{64})|(?:md5:)?(?P<md5>[0-9a-f]{32})")
 _SIZE = re.compile(r"(\d{1,3}(?:[.,'\s]\d{3}){1,5}|\d{1,18})(?:[.,]00?)?")
 
@@ -38,6 +40,7 @@ class Pages:
         self._next: str | None = partner.locate(manifest.at, "")
         self._seen: set[str] = set()
         self._size = 0
+        self._room = _MOST_FILES
         self._where = {
             name: where for name in ("path", "url", "checksum", "size") if (where := getattr(manifest, name))
         }
@@ -58,13 +61,16 @@ class Pages:
     def offers_in(self, page: Page) -> list[Offer]:
         self._require_signature(page)
         try:
-            text = page.body.decode("utf-8-sig")
-            rows = self._rows_in_json(json.loads(text), page) if self._manifest.files else self._rows_in_table(text)
+            rows = self._rows_in_json(page) if self._manifest.files else self._rows_in_table(page)
+            offers = [self._offer(row, number, page) for number, row in enumerate(islice(rows, self._room + 1), 1)]
         except UnicodeError:
             raise SdaError("The manifest is not UTF-8.") from None
         except (ValueError, RecursionError, csv.Error) as error:
             raise SdaError(f"The manifest cannot be read: {error}") from None
-        return [self._offer(row, number, page) for number, row in enumerate(rows, 1)]
+        self._room -= len(offers)
+        if self._room < 0:
+            raise SdaError(f"The manifest has more than the limit of {_MOST_FILES:,} files.")
+        return offers
 
     def _read(self, location: str) -> bytes:
         body = bytearray()
@@ -86,23 +92,27 @@ class Pages:
         except (InvalidSignature, ValueError):
             raise SdaError("The manifest's signature is not that of signed_by.") from None
 
-    def _rows_in_json(self, document: Any, page: Page) -> list[Mapping[str, str]]:
-        files = self._manifest.files or ""
+    def _rows_in_json(self, page: Page) -> Iterator[Mapping[str, str]]:
+        require_within_limits(page.body)
+        document, files = json.loads(page.body), self._manifest.files or ""
         # The list itself, as in $.files, may be empty. Nothing at all means that the partner's format has changed.
         if not _found(files.removesuffix("[*]"), document):
             raise SdaError(f"The manifest has nothing at {files}.")
         if following := _text_at(self._manifest.next, document):
             self._next = self._partner.locate(following, page.location)
         items = [each for found in _found(files, document) for each in (found if isinstance(found, list) else [found])]
-        return [{name: _text_at(where, item) for name, where in self._where.items()} for item in items]
+        return ({name: _text_at(where, item) for name, where in self._where.items()} for item in items)
 
-    def _rows_in_table(self, text: str) -> list[Mapping[str, str]]:
-        if (rows := tables.rows_of(text, *self._where.values())) is None:
+    def _rows_in_table(self, page: Page) -> Iterator[Mapping[str, str]]:
+        if (rows := tables.rows_of(page.body, *self._where.values())) is None:
             raise SdaError(f"No row of the manifest has the headings {', '.join(self._where.values())}.")
-        return [{name: row.get(tables.heading(where), "") for name, where in self._where.items()} for row in rows]
+        return ({name: row.get(tables.heading(where), "") for name, where in self._where.items()} for row in rows)
 
     def _offer(self, row: Mapping[str, str], number: int, page: Page) -> Offer:
-        path, size = posixpath.normpath(row["path"]).lstrip("/"), _SIZE.fullmatch(row.get("size", ""))
+        path, size = (
+            posixpath.normpath(tables.with_slashes(row["path"])).lstrip("/"),
+            _SIZE.fullmatch(row.get("size", "")),
+        )
         if not row["path"]:
             return Offer("", "", flaw=f"entry {number} of the manifest has no path")
         checksum = _CHECKSUM.fullmatch(row.get("checksum", "").lower())

@@ -117,6 +117,7 @@ class Run:
         return replace(offer, fingerprint=fingerprint) if fingerprint else None
 
     async def _fetch(self, offer: Offer, key: str, known: Fetched | None) -> None:
+        await self.ledger.begin_fetch(key)
         if fetched := await self._attempt(offer, lambda: self._fetcher.fetch(offer, key, known)):
             is_new = not known or known.sha256 != fetched.sha256
             await self.ledger.fetched(self._filepath(offer.path), key, fetched, is_new=is_new)

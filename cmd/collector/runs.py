@@ -1,14 +1,17 @@
 """The schedule in the database: the sources, and each run's beginning and end."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
+from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
 from sda_common.database.locks import Lock
 from sda_common.errors import printable
 from sda_common.operations import sources
 from sda_common.sources import Source
+from sda_common.storage.base import Missing, Storage
 
 _SAVE = """
     INSERT INTO sources (name, username, url, every, filter, enabled) VALUES ($1, $2, $3, $4, $5, $6)
@@ -19,7 +22,12 @@ _COMPLAIN = """
 """
 _DROP_OTHERS = "DELETE FROM sources WHERE name <> ALL($1)"
 _IS_DUE = "enabled AND complaint IS NULL AND coalesce(last_run_at, '-infinity') + every <= now()"
-_WITH_WORK = f"SELECT name FROM sources WHERE {_IS_DUE} UNION SELECT source FROM runs WHERE finished_at IS NULL"
+_WITH_WORK = f"""
+    SELECT name FROM sources WHERE {_IS_DUE}
+    UNION SELECT source FROM runs WHERE finished_at IS NULL UNION SELECT source FROM begun_fetches
+"""
+_BEGUN = "SELECT inbox_path FROM begun_fetches WHERE source = $1"
+_SWEPT = "DELETE FROM begun_fetches WHERE source = $1 AND inbox_path = $2"
 _DUE_FOR = f"SELECT username FROM sources WHERE name = $1 AND {_IS_DUE}"
 # One that has been started already has lost its replica. What failed then is tried again, and the counts begin anew.
 _START = """
@@ -83,6 +91,14 @@ async def save_sources(database: Database, given: Mapping[str, Source | str]) ->
 
 async def sources_with_work(database: Database) -> list[str]:
     return [name for (name,) in await database.fetch(_WITH_WORK)]
+
+
+async def remove_leftovers(database: Database, inbox: Storage, name: str) -> None:
+    """Remove the partial files of the source's fetches that did not end well. Call it under the source's lease."""
+    for (key,) in await database.fetch(_BEGUN, name):
+        with suppress(Missing):  # a name that the inbox cannot hold
+            await in_thread(inbox.abort_writes, key)
+        await database.execute(_SWEPT, name, key)
 
 
 async def start(sql: Sql, name: str, *, may_schedule: bool) -> Started | None:

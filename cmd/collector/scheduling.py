@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 _SECONDS = 0.5
 _SECONDS_TO_SAVE_AGAIN = 30  # a replica with an older sources file may have saved that
+_SECONDS_AFTER_FAILURE = 10
 _MOST_STARTS = 3
 
 
@@ -70,6 +71,11 @@ class Scheduler:
 
     async def _run_next(self, name: str) -> None:
         await self._read_sources()
+        try:
+            await runs.remove_leftovers(self.database, self.inbox, name)
+        except Exception as failure:
+            log.warning("cannot remove partial files", error=failure)
+            await asyncio.sleep(_SECONDS_AFTER_FAILURE)
         run = await self.database.transact(lambda sql: runs.start(sql, name, may_schedule=name in self._sources))
         if not run:
             return
@@ -79,7 +85,7 @@ class Scheduler:
                 has_looked = await self._prepare(name, run).collect()
         except Exception as failure:
             error = describe(failure)
-            log.warning("a run failed", job_id=run.job_id, reason=error, exc_info=not isinstance(failure, SdaError))
+            log.warning("a run failed", job_id=run.job_id, error=failure, exc_info=not isinstance(failure, SdaError))
         await self.database.transact(lambda sql: runs.finish(sql, name, run, error, has_looked=has_looked))
 
     def _prepare(self, name: str, run: runs.Started) -> Run:

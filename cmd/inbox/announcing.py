@@ -85,7 +85,7 @@ class Announcer:
             return file.id
 
         file_id = await self.database.transact(write)
-        self._told("upload", entry.key)
+        self._told("upload", entry.key, file_id)
         return file_id
 
     async def rename(
@@ -127,9 +127,9 @@ class Announcer:
         await self.database.transact(write)
         self._told("remove", path)
 
-    def _told(self, operation: str, path: str) -> None:
+    def _told(self, operation: str, path: str, file_id: UUID | None = None) -> None:
         self.relay.wake()
-        log.info("inbox changed", operation=operation, path=path)
+        log.info("inbox changed", operation=operation, file_id=file_id, path=path)
 
 
 async def _create(sql: Sql, entry: Entry, name: AboutUpload, sha256: str, correlation_id: str) -> File:

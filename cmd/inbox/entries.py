@@ -9,6 +9,8 @@ from sda_common.database.connection import Database, Sql
 from sda_common.errors import Rejection, describe
 from sda_common.storage.base import Entry
 
+_ROWS_AT_ONCE = 5000
+
 _NEW_JOB = "SELECT id, username, body FROM jobs WHERE NOT fanned_out ORDER BY created_at LIMIT 1"
 _FAN_OUT = "UPDATE jobs SET fanned_out = true WHERE id = $1 AND NOT fanned_out RETURNING true"
 _ADD = """
@@ -74,7 +76,8 @@ class Entries:
 
         async def write(sql: Sql) -> None:
             if await sql.fetchval(_FAN_OUT, job_id):
-                await sql.execute(_ADD, job_id, *zip(*rows, strict=True))
+                for start in range(0, len(rows), _ROWS_AT_ONCE):
+                    await sql.execute(_ADD, job_id, *zip(*rows[start : start + _ROWS_AT_ONCE], strict=True))
 
         await self.database.transact(write)
 

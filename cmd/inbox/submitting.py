@@ -11,7 +11,7 @@ from inbox.bundles import is_bundle
 from inbox.entries import Entries, Pending
 from inbox.unpacking import Unpacker
 from sda_common.concurrency import in_thread
-from sda_common.errors import Outage, Postponed, Rejection, UploadProblem, describe
+from sda_common.errors import Outage, Postponed, Rejection, UploadProblem
 from sda_common.operations.submissions import Submission
 from sda_common.preservation import deletion
 from sda_common.preservation.storages import Storages
@@ -116,7 +116,9 @@ class Submissions:
         try:
             await deletion.delete(self.storages, deletion.UnpackedBundle(bundle.entry))
         except Exception as error:
-            log.warning("an unpacked bundle stays in the inbox", path=entry.inbox_path, reason=describe(error))
+            log.warning(
+                "an unpacked bundle stays in the inbox", job_id=entry.job_id, path=entry.inbox_path, error=error
+            )
 
 
 def _read_and_compare(entry: Pending, upload: Reader) -> None:

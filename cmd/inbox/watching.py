@@ -75,7 +75,7 @@ class Watcher:
         try:
             listing = await in_thread(self._inbox.scan)
         except Exception as error:
-            self._complain("cannot list the inbox", describe(error))
+            self._complain("cannot list the inbox", "", error)
             self._differing.clear()
             return 0
         took = time.monotonic() - started
@@ -147,7 +147,7 @@ class Watcher:
                     if sha256 := await self._read(entry):
                         await self._announcer.upload(entry, name, sha256)
             except Exception as error:
-                self._complain("cannot announce a file", f"{entry.key}: {describe(error)}")
+                self._complain("cannot announce a file", entry.key, error)
                 pause = _LISTINGS_AFTER_FAILURE * self._settings.interval_seconds
             asyncio.get_running_loop().call_later(pause, self._hashing.remove, entry.key)
 
@@ -173,7 +173,7 @@ class Watcher:
         HASHED.inc(entry.size)
         return sha256
 
-    def _complain(self, trouble: str, about: str) -> None:
-        if about not in self._complaints:
-            self._complaints[about] = True
-            log.warning(trouble, about=about)
+    def _complain(self, trouble: str, path: str, error: Exception | None = None) -> None:
+        if (complaint := f"{path}: {error}") not in self._complaints:
+            self._complaints[complaint] = True
+            log.warning(trouble, path=path, error=error)

@@ -13,7 +13,7 @@ from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.database.files import File
 from sda_common.database.keys import PublishedKeys
-from sda_common.errors import Outage, Postponed, Rejection, UploadProblem, describe
+from sda_common.errors import Outage, Postponed, Rejection, UploadProblem
 from sda_common.messaging.envelope import Envelope
 from sda_common.messaging.messages import Precheck
 from sda_common.states import State
@@ -52,7 +52,7 @@ class Prechecker:
         except Outage:
             raise
         except Exception as error:  # the trigger will meet the same trouble, and is the one to fail for it
-            log.warning("cannot look at a header", file_id=file.id, reason=describe(error))
+            log.warning("cannot look at a header", file_id=file.id, error=error)
         else:
             await self.database.execute(_NOTE_KEY, file.id, key_id)
 

@@ -1,13 +1,15 @@
 """Making sense of what Central EGA sent, whatever its bytes are."""
 
 import json
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from sda_common.errors import Rejection, UploadProblem, complaint
+from sda_common.json_limits import require_within_limits
 from sda_common.messaging import confidential
 from sda_common.messaging.messages import (
     AboutUpload,
@@ -39,6 +41,8 @@ class Reading:
     """What to pass on, or for an invalid message what to answer."""
     inbox_path: str | None = None
     complaint: str | None = None
+    kept: bytes | None = None
+    """What may be stored of it."""
 
     @property
     def dataset_id(self) -> str | None:
@@ -49,17 +53,25 @@ def read(body: bytes, layout: InboxLayout) -> Reading:
     if len(body) > MAX_MESSAGE_BYTES:
         return Reading(complaint="it is larger than the limit of 16 MiB")
     try:
+        require_within_limits(body)
+    except ValueError as error:
+        return Reading(complaint=str(error))
+    try:
         fields = json.loads(body)
     except (ValueError, RecursionError):
         return Reading(complaint="it is not JSON")
     if not isinstance(fields, dict):
         return Reading(complaint="it is not a JSON object")
+    return replace(_reading_of(fields, layout), kept=confidential.known_part(fields))
 
+
+def _reading_of(fields: dict[str, Any], layout: InboxLayout) -> Reading:
     kind = fields.get("type")
     if kind == "heartbeat" or kind in confidential.TYPES:
         return Reading(kind)
     if not isinstance(kind, str) or kind not in _ROUTED:
-        return _invalid(fields, "its type is missing or unknown")
+        named = f": {kind}" if isinstance(kind, str) and re.fullmatch(r"[a-z._]{1,32}", kind) else ""
+        return _invalid(fields, f"its type is missing or unknown{named}")
     try:
         message = _ROUTED[kind].model_validate(fields)
         path = layout.path_of(message.user, message.filepath) if isinstance(message, AboutUpload) else None

@@ -80,4 +80,4 @@ class Interceptor:
 
 def _columns(envelope: Envelope, reading: Reading) -> tuple[object, ...]:
     about = reading.type, reading.inbox_path, reading.dataset_id
-    return confidential.redact(envelope.body), envelope.correlation_id, *about, *outbox.columns_of(reading.message)[:2]
+    return reading.kept, envelope.correlation_id, *about, *outbox.columns_of(reading.message)[:2]

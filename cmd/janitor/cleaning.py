@@ -6,7 +6,8 @@ import structlog
 
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database
-from sda_common.errors import Outage, Postponed, describe
+from sda_common.errors import Outage, Postponed
+from sda_common.operations import logins
 from sda_common.preservation import deletion
 from sda_common.preservation.storages import Storages
 from sda_common.storage.base import Partial, Storage
@@ -29,6 +30,7 @@ _PRUNABLE = {
     """,
     "workers": "seen_at < now() - least($1::interval, '1 day')",
     "wanted_checks": "error IS NOT NULL AND asked_at < now() - $1::interval",
+    "logins": "at < now() - $1::interval",
     "suspects": "points = 0 OR last_at < now() - $1::interval",
 }
 
@@ -62,7 +64,7 @@ async def delete_spare_copies(storages: Storages, name: str, *, protected: bool)
         except deletion.StillNeeded:
             pass
         except Exception as error:  # one object that cannot be deleted must not keep the others
-            log.warning("cannot delete a copy", file_id=copy.file_id, storage=name, reason=describe(error))
+            log.warning("cannot delete a copy", file_id=copy.file_id, storage=name, error=error)
     return count
 
 
@@ -71,7 +73,7 @@ async def prune(database: Database, retention: timedelta) -> int:
     for table, condition in _PRUNABLE.items():
         batch = f"ARRAY(SELECT ctid FROM {table} WHERE {condition} LIMIT {_BATCH})"
         query = f"WITH gone AS (DELETE FROM {table} WHERE ctid = ANY({batch}) RETURNING 1) SELECT count(*) FROM gone"
-        count += await database.fetchval(query, retention)
+        count += await database.fetchval(query, logins.KEPT_FOR if table == "logins" else retention)
     return count
 
 

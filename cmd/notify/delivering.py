@@ -74,7 +74,7 @@ class _Courier:
             try:
                 await self._send(batch)
             except Exception as error:
-                log.warning("cannot notify", subscriber=self.name, reason=describe(error))
+                log.warning("cannot notify", subscriber=self.name, error=error)
                 failed.inc(len(batch))
                 await self.database.execute(_TROUBLE, self.name, describe(error))
                 await self.database.execute(_PUT_BACK, self.name, events)

@@ -1,5 +1,6 @@
 """Who is told of what, and the settings for telling them."""
 
+import base64
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -36,12 +37,14 @@ class Subscriber(BaseModel):
         if bool(self.email) == bool(self.webhook):
             raise ValueError("needs either email or webhook")
         if self.webhook and len(self.secret) < 16:
-            raise ValueError("needs a secret_file of at least 16 characters, to sign the webhook with")
+            raise ValueError("needs a secret_file of at least 16 bytes, to sign the webhook with")
         return self
 
     @property
     def secret(self) -> bytes:
-        return read_secret(self.secret_file).encode() if self.secret_file else b""
+        """The key to sign with. Standard Webhooks writes it as `whsec_` and Base64."""
+        text = read_secret(self.secret_file) if self.secret_file else ""
+        return base64.b64decode(f"{text.removeprefix('whsec_')}==") if text.startswith("whsec_") else text.encode()
 
 
 class _Document(BaseModel):

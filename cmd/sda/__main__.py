@@ -1,5 +1,7 @@
 import atexit
 import gc
+import os
+import signal
 import sys
 from typing import Annotated
 
@@ -66,8 +68,16 @@ def _options(
 def main() -> None:
     atexit.register(gc.freeze)  # collecting every imported module on the way out takes a fifth of a command's time
     try:
-        app(prog_name="sda")
-    except (SdaError, OSError) as error:
+        try:
+            app(prog_name="sda")
+        finally:
+            sys.stdout.flush()
+    except (SdaError, OSError, SystemExit) as error:
+        # click and rich answer a closed pipe with the status 1, which here means that a command has found something.
+        if isinstance(error.__context__ if isinstance(error, SystemExit) else error, BrokenPipeError):
+            os._exit(128 + signal.SIGPIPE)
+        if isinstance(error, SystemExit):
+            raise
         print(f"sda: {describe(error)}", file=sys.stderr)
         sys.exit(2)
 

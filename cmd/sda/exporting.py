@@ -71,19 +71,25 @@ class Export:
                 await self.storages.open(copy.storage)
                 return await in_thread(self._write, header, copy, output)
             except _BrokenOff as broken:
-                troubles.append(broken.cause)
+                await self._note(copy, broken.cause, troubles)
                 if not can_start_over:
-                    break
+                    raise SdaError(f"The output is incomplete: {broken.cause}. Discard it, and export again.") from None
                 output.seek(0)
                 output.truncate()
             except (Damage, Outage) as trouble:
-                troubles.append(trouble)
+                await self._note(copy, trouble, troubles)
         if not troubles:
             self.storages.add("archive")  # which names its setting if that is not set
         if outages := [each for each in troubles if isinstance(each, Outage)]:
             raise outages[0]
         found = troubles[0] if troubles else "no copy is recorded"
         raise Failure(NodeProblem.ARCHIVE_DAMAGED, f"{found}; run `sda fixity check {self.file.id}`")
+
+    async def _note(self, copy: Copy, trouble: Damage | Outage, troubles: list[Damage | Outage]) -> None:
+        """Once damage is recorded, the janitor repairs it, and the next export begins with another copy."""
+        troubles.append(trouble)
+        if isinstance(trouble, Damage):
+            await copies.record_damage(self.storages, copy, trouble)
 
     def _write(self, header: bytes, copy: Copy, output: BinaryIO) -> None:
         with bodies.opened(copy.place_in(self.storages), self.file.body) as body:

@@ -2,27 +2,55 @@
 
 import csv
 import json
+import posixpath
 import re
 from typing import Any
 
+from sda import checksum_lists
+from sda.checksum_lists import Listed
 from sda_common import tables
 from sda_common.errors import SdaError
 
-_SUMMED = re.compile(r"(?:(?P<sha256>[0-9a-f]{64})|(?P<md5>[0-9a-f]{32})) [ *](?P<filepath>.+)", re.IGNORECASE)
+_SUM_COLUMNS = ("sha256", "md5", "sha256sum", "md5sum", "checksum", "hash")
+# A table has a column `filepath`, or another column of paths beside one of checksums, as from PowerShell's Export-Csv.
+_COLUMNS = [("filepath",), *((path, each) for path in ("path", "filename", "file") for each in _SUM_COLUMNS)]
+_ON_A_DRIVE = re.compile(r"[A-Za-z]:/")
 
 
 def submission_in(data: bytes) -> dict[str, Any]:
-    """From JSON, a table with a column `filepath`, the output of sha256sum or md5sum, or a path on each line."""
+    """From JSON, a table, the output of a checksum tool, or a path on each line."""
     try:
-        text = data.decode("utf-8-sig")
+        text = tables.text_of(data).read()
         if re.match(r'\s*(\{|\[\s*["{\]])', text):
             given = json.loads(text)
             return given if isinstance(given, dict) else {"files": given}
-        if (rows := tables.rows_of(text, "filepath")) is not None:
-            return {"files": [{name: row.get(name, "") for name in ("filepath", "sha256", "md5")} for row in rows]}
+        files = _in_table(data) or list(checksum_lists.files_in(text))
     except UnicodeError:
         raise SdaError("The list is not UTF-8. Save it as UTF-8.") from None
-    except (ValueError, csv.Error) as error:
+    except (ValueError, RecursionError, csv.Error) as error:
         raise SdaError(f"The list cannot be read: {error}") from None
-    lines = filter(None, (line.strip() for line in text.splitlines()))
-    return {"files": [found.groupdict() if (found := _SUMMED.fullmatch(line)) else line for line in lines]}
+    return {"files": _without_drives(files)}
+
+
+def _in_table(data: bytes) -> list[Listed]:
+    for columns in _COLUMNS:
+        if (rows := tables.rows_of(data, *columns)) is not None:
+            return [_in_row(row, columns[0]) for row in rows]
+    return []
+
+
+def _in_row(row: dict[str, str], path_column: str) -> Listed:
+    file = {"filepath": tables.with_slashes(row.get(path_column, ""))}
+    for column in _SUM_COLUMNS:
+        if row.get(column):
+            file |= checksum_lists.by_kind(row[column], row.get("algorithm") or column.removesuffix("sum"))
+    return file
+
+
+def _without_drives(files: list[Listed]) -> list[Listed]:
+    """PowerShell gives whole paths. They are taken from the folder that holds them all."""
+    whole = [file for file in files if _ON_A_DRIVE.match(file["filepath"])]
+    folder = posixpath.commonpath([posixpath.dirname(file["filepath"]) for file in whole] or [""])
+    for file in whole:
+        file["filepath"] = file["filepath"].removeprefix(f"{folder}/")
+    return files

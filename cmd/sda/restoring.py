@@ -21,6 +21,7 @@ from sda_common.operations import action_log, catalog
 from sda_common.operations.catalog import DatasetLine, End, FileLine, FileRow, Start, Summary
 from sda_common.preservation.storages import accept_database, protect_files_on_their_way
 from sda_common.storage import has_storage, load_storage
+from sda_common.storage.spellings import composed
 
 _BATCH = 1000
 _NO_TIME_LIMIT = 7 * 24 * 3600
@@ -110,6 +111,8 @@ async def _load(sql: Sql, path: Path, actor: str) -> Summary:
 
 
 async def _load_files(sql: Sql, lines: Sequence[FileLine]) -> None:
+    for line in lines:  # a catalog of version 1 has the name as it was spelt in the inbox
+        line.inbox_path = composed(line.inbox_path)
     await _copy(sql, "files", ([vars(line)[name] for name in _FILE_COLUMNS] for line in lines))
     await _copy(sql, "headers", ((line.id, line.header, line.key_id, line.resealed) for line in lines))
     copies = (

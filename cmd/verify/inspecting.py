@@ -1,24 +1,23 @@
-"""Offering a file's plaintext to inspectors, none of which can fail it by crashing."""
+"""Offering a file's plaintext to inspectors, none of which can fail it by crashing or hanging."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import entry_points
-from itertools import islice
 
 import structlog
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from sda_common.errors import SettingError, printable
 from sda_common.findings import Finding, Inspector
 from sda_common.settings import Settings
+from verify.plug_ins import PlugIn, PlugInFailed
 
 log = structlog.get_logger()
 
 GROUP = "fega_sda.inspectors"
 
-_MOST_FINDINGS, _LONGEST_TEXT = 20, 500
-_FINDING = TypeAdapter(Finding)
+_BUILT_IN = "verify.inspectors."
 
 
 class InspectSettings(Settings):
@@ -31,6 +30,9 @@ class InspectSettings(Settings):
     warn_only: str = Field(
         "", description="Findings that are not to reject a file, such as `end_marker_missing,encrypted_twice`."
     )
+    timeout_seconds: float = Field(
+        60, gt=0, description="How long a plug-in may take for one piece of a file, or for its findings."
+    )
 
 
 class Inspectors:
@@ -39,21 +41,26 @@ class Inspectors:
     def __init__(self, settings: InspectSettings) -> None:
         self._installed = {point.name: point for point in entry_points(group=GROUP)}
         self._always = [name for name in _listed(settings.always) if name != "none"]
-        self.warn_only = _listed(settings.warn_only)
+        self._warn_only = _listed(settings.warn_only)
+        self._seconds = settings.timeout_seconds
         for name in self._always:
             if name not in self._installed:
                 known = ", ".join(sorted(self._installed))
                 raise SettingError(settings.variable("always"), f"{name} is not installed. These are: {known}")
 
-    def begin(self, filepath: str, wanted: Sequence[str]) -> "Inspection":
-        inspection = Inspection(self.warn_only)
-        for name in dict.fromkeys([*self._always, *wanted]):
-            if name in self._installed:
-                with inspection.containing(name):
-                    inspection.running[name] = self._installed[name].load()(filepath)
-            else:
-                inspection.found.append(Finding("inspector_unknown", f"This node has no inspector {name}."))
-        return inspection
+    @contextmanager
+    def begin(self, filepath: str, wanted: Sequence[str]) -> Iterator["Inspection"]:
+        inspection = Inspection(self._warn_only)
+        with ExitStack() as processes:
+            for name in dict.fromkeys([*self._always, *wanted]):
+                if (point := self._installed.get(name)) is None:
+                    inspection.found.append(Finding("inspector_unknown", f"This node has no inspector {name}."))
+                elif point.module.startswith(_BUILT_IN):
+                    inspection.running[name] = point.load()(filepath)
+                else:
+                    plug_in = PlugIn(f"{point.module}:{point.attr}", filepath, self._seconds)
+                    inspection.running[name] = processes.enter_context(closing(plug_in))
+            yield inspection
 
 
 class Inspection:
@@ -77,18 +84,16 @@ class Inspection:
     def containing(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (Exception, SystemExit) as error:
-            log.warning(
-                "an inspector crashed", inspector=name, error=type(error).__name__
-            )  # its text may quote content
+        except Exception as error:
+            reason = str(error) if isinstance(error, PlugInFailed) else type(error).__name__  # a text may quote content
+            log.warning("an inspector failed", inspector=name, reason=printable(reason))
             self.running.pop(name, None)
             self.found.append(Finding("inspector_failed", f"The inspector {name} failed, so its check was not made."))
 
     def _tidied(self, findings: Iterable[Finding]) -> Iterator[Finding]:
-        for given in islice(findings, _MOST_FINDINGS):
-            finding = _FINDING.validate_python(vars(given))
+        for finding in findings:
             level = "warning" if finding.level == "error" and finding.code in self._warn_only else finding.level
-            yield Finding(printable(finding.code[:64]), printable(finding.text[:_LONGEST_TEXT]), level)
+            yield Finding(printable(finding.code[:64]), printable(finding.text), level)
 
 
 def _listed(text: str) -> list[str]:

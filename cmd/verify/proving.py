@@ -1,6 +1,7 @@
 """Decrypting a file's body from the archive, and telling whose fault it is if that fails."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from sda_common.concurrency import in_thread
@@ -22,6 +23,8 @@ from verify.checksums import READ_SIZE, Plaintext, checksum
 from verify.decrypting import BadSegment
 from verify.inspecting import Inspection
 
+Inspect = Callable[[], AbstractContextManager[Inspection]]
+
 
 @dataclass(frozen=True)
 class Prover:
@@ -30,7 +33,7 @@ class Prover:
     keys: PublishedKeys
 
     async def prove(
-        self, claim: Claim, inspect: Callable[[], Inspection] = Inspection
+        self, claim: Claim, inspect: Inspect = lambda: nullcontext(Inspection())
     ) -> tuple[Plaintext, list[Finding]]:
         """Raises Damage if the archive is at fault, and Rejection if the upload was."""
         header = await self.storages.database.run(lambda sql: files.header_of(sql, claim.file))
@@ -47,26 +50,31 @@ class Prover:
             await claim.transact(lambda sql: copies.finish(sql, copy))
         return proof
 
-    def _prove(
-        self, claim: Claim, place: Place, stored: bytes, inspect: Callable[[], Inspection]
-    ) -> tuple[Plaintext, list[Finding]]:
+    def _prove(self, claim: Claim, place: Place, stored: bytes, inspect: Inspect) -> tuple[Plaintext, list[Finding]]:
         file, header = claim.file, self.keyring.open_stored(stored)
         with bodies.opened(place, file.body) as body:
             try:
-                chunks = claim.track(bodies.readable(body.chunks(size=READ_SIZE)))
-                plaintext = checksum(chunks, header, (inspection := inspect()).feed)
+                plaintext, findings = _decrypt(
+                    claim.track(bodies.readable(body.chunks(size=READ_SIZE))), header, inspect
+                )
             except BadSegment:
-                proven = bodies.proven(claim.track(body.chunks()), file.body)
-                plaintext = _look_closer(proven, header, inspection := inspect())
+                plaintext, findings = _look_closer(
+                    bodies.proven(claim.track(body.chunks()), file.body), header, inspect
+                )
         if plaintext.seal != file.body_seal:
             raise Damage("its segments are not the same")
-        return plaintext, inspection.end()
+        return plaintext, findings
 
 
-def _look_closer(proven_body: Chunks, header: OpenHeader, inspection: Inspection) -> Plaintext:
+def _decrypt(body: Chunks, header: OpenHeader, inspect: Inspect) -> tuple[Plaintext, list[Finding]]:
+    with inspect() as inspection:
+        return checksum(body, header, inspection.feed), inspection.end()
+
+
+def _look_closer(proven_body: Chunks, header: OpenHeader, inspect: Inspect) -> tuple[Plaintext, list[Finding]]:
     """Decrypt again, with the body's SHA-256: only bytes that are provably the uploader's may be blamed on them."""
     try:
-        return checksum(proven_body, header, inspection.feed)
+        return _decrypt(proven_body, header, inspect)
     except BadSegment as segment:
         drain(proven_body)
         raise Rejection(UploadProblem.SEGMENT_DAMAGED, str(segment)) from segment

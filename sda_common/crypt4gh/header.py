@@ -73,7 +73,8 @@ class OpenHeader:
     def of(cls, decrypted_packets: Sequence[bytes]) -> "OpenHeader":
         try:
             key_packets, edit_packet = packets.partition_packets(decrypted_packets)
-            data_keys = tuple(packets.parse_enc_packet(packet) for packet in key_packets)
+            # A packet may be padded, and the library takes the padding for a part of the key.
+            data_keys = tuple(packets.parse_enc_packet(packet)[:DATA_KEY_SIZE] for packet in key_packets)
             edit_list = () if edit_packet is None else tuple(packets.parse_edit_list_packet(edit_packet))
         except ValueError:
             # The library's text can quote bytes of a decrypted packet.

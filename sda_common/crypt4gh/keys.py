@@ -1,10 +1,11 @@
-"""The node's private keys."""
+"""The node's private keys, and reading key files."""
 
 import base64
 import codecs
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,14 @@ from pathlib import Path
 
 from crypt4gh import header as packets
 from crypt4gh import sodium
-from crypt4gh.keys import get_private_key
+from crypt4gh.keys import get_private_key, get_public_key
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 from pydantic import Field, SecretStr
 
 from sda_common.crypt4gh.header import Header, OpenHeader
-from sda_common.errors import Failure, NodeProblem, Rejection, SettingError, UploadProblem
+from sda_common.errors import Failure, NodeProblem, Rejection, SdaError, SettingError, UploadProblem
 from sda_common.settings import Settings
 
 KEY_SIZE = 32
@@ -25,7 +29,7 @@ _LARGEST_KEY_FILE = 4096  # what fits in any pipe
 
 class KeySettings(Settings):
     private_keys: str = Field(
-        description="Paths of the node's private keys (Crypt4GH or OpenSSH ed25519), separated by commas."
+        description="Paths of the private keys (Crypt4GH, OpenSSH ed25519 or PKCS#8 X25519), separated by commas."
     )
     key_passphrase: SecretStr = Field(
         SecretStr(""), description="The keys' passphrase. If they have different ones, give one per line."
@@ -77,18 +81,22 @@ class Keyring:
         return replace(OpenHeader.of(ours), key_id=opener)
 
 
-@contextmanager
-def key_file(path: Path) -> Iterator[str]:
-    """A name under which the library can read a key: from a pipe, without the BOM that an editor may have added."""
-    with path.open("rb") as file:
-        content = file.read(_LARGEST_KEY_FILE).removeprefix(codecs.BOM_UTF8)
-    reading, writing = os.pipe()
+def read_public_key(path: Path) -> bytes:
     try:
-        with open(writing, "wb") as pipe:
-            pipe.write(content)
-        yield f"/dev/fd/{reading}"
-    finally:
-        os.close(reading)
+        content = _content_of(path)
+        if b"BEGIN PUBLIC KEY" in content:
+            loaded = load_pem_public_key(content)
+            key = loaded.public_bytes_raw() if isinstance(loaded, X25519PublicKey) else b""
+        else:
+            with _as_file(content) as name:
+                key = bytes(get_public_key(name))
+    except OSError as error:
+        raise SdaError(f"Cannot read {path}: {error.strerror}") from error
+    except Exception:  # the libraries raise a different kind for each flaw
+        key = b""
+    if len(key) != KEY_SIZE:
+        raise SdaError(f"{path} is not a Crypt4GH, OpenSSH ed25519 or OpenSSL X25519 public key.")
+    return key
 
 
 def _read_key(path: Path, settings: KeySettings) -> bytes:
@@ -98,14 +106,42 @@ def _read_key(path: Path, settings: KeySettings) -> bytes:
         tried.append(passphrase)
         return passphrase
 
+    try:
+        content = _content_of(path)
+    except OSError as error:
+        raise SettingError(settings.variable("private_keys"), f"cannot read {path}: {error.strerror}") from None
     for passphrase in settings.key_passphrase.get_secret_value().splitlines() or [""]:
-        try:
-            # The library answers a wrong passphrase, or a damaged key, by printing a complaint and exiting.
-            with suppress(SystemExit, ValueError), redirect_stderr(io.StringIO()), key_file(path) as name:
-                if len(key := bytes(get_private_key(name, partial(offer, passphrase)))) == KEY_SIZE:
-                    return key
-        except OSError as error:
-            raise SettingError(settings.variable("private_keys"), f"cannot read {path}: {error.strerror}") from None
+        # crypt4gh answers a wrong passphrase, or a damaged key, by printing a complaint and exiting.
+        with suppress(SystemExit, ValueError, TypeError, UnsupportedAlgorithm), redirect_stderr(io.StringIO()):
+            if len(key := _private_key_in(content, partial(offer, passphrase))) == KEY_SIZE:
+                return key
     if tried:
         raise SettingError(settings.variable("key_passphrase"), f"does not unlock {path}")
-    raise SettingError(settings.variable("private_keys"), f"{path} is not a Crypt4GH or OpenSSH ed25519 private key")
+    kinds = "a Crypt4GH, OpenSSH ed25519 or PKCS#8 X25519 private key"
+    raise SettingError(settings.variable("private_keys"), f"{path} is not {kinds}")
+
+
+def _private_key_in(content: bytes, passphrase: Callable[[], str]) -> bytes:
+    if pkcs8 := re.search(rb"BEGIN (ENCRYPTED )?PRIVATE KEY", content):
+        key = load_pem_private_key(content, passphrase().encode() if pkcs8[1] else None)
+        return key.private_bytes_raw() if isinstance(key, X25519PrivateKey) else b""
+    with _as_file(content) as name:
+        return bytes(get_private_key(name, passphrase))
+
+
+def _content_of(path: Path) -> bytes:
+    """A key file, without the BOM that an editor may have added."""
+    with path.open("rb") as file:
+        return file.read(_LARGEST_KEY_FILE).removeprefix(codecs.BOM_UTF8)
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """A name under which crypt4gh can read a key, which is that of a pipe."""
+    reading, writing = os.pipe()
+    try:
+        with open(writing, "wb") as pipe:
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)

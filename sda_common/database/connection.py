@@ -22,6 +22,17 @@ Sql: TypeAlias = "PoolConnectionProxy[asyncpg.Record]"
 T = TypeVar("T")
 
 _TIMEOUT = 30
+_OLDEST_POSTGRESQL = 14
+_NEEDS_A_SESSION = "leads to a pooler that shares sessions. Give PgBouncer pool_mode = session for this database."
+_SET_UP = f"""
+    DO $$ BEGIN
+        IF current_setting('sda.in_use', true) = 'yes' THEN RAISE assert_failure; END IF;  -- by another client
+    END $$;
+    SET sda.in_use = 'yes';
+    SET idle_in_transaction_session_timeout = '{_TIMEOUT}s';  -- a frozen replica must not keep its locks
+    SET jit = off;
+    SET random_page_cost = 1.1;  -- every query is meant to use an index, even when a backlog makes it long
+"""
 _AWAY = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -77,18 +88,22 @@ class Database:
             timeout=10,
             command_timeout=_TIMEOUT,
             reset=_keep_session,
-            # A frozen replica must not keep its locks.
-            server_settings={
-                "application_name": name,
-                "idle_in_transaction_session_timeout": f"{_TIMEOUT}s",
-                "jit": "off",
-                "random_page_cost": "1.1",  # every query is meant to use an index, even when a backlog makes it long
-            },
+            init=self._set_up,
+            server_settings={"application_name": name},  # PgBouncer refuses most others
         )
 
     async def _connect(self, *arguments: Any, **options: Any) -> Any:
         """Certificates are read for each connection, so that a renewed one is picked up."""
         return await asyncpg.connect(*arguments, ssl=self._settings.tls_context() or False, **options)
+
+    async def _set_up(self, connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+        url = self._settings.variable("url")
+        if connection.get_server_version().major < _OLDEST_POSTGRESQL:
+            raise Misconfigured(url, f"leads to a server older than PostgreSQL {_OLDEST_POSTGRESQL}")
+        try:
+            await connection.execute(_SET_UP)
+        except asyncpg.AssertError:
+            raise Misconfigured(url, _NEEDS_A_SESSION) from None
 
     async def transact(self, work: Callable[[Sql], Awaitable[T]], opening: str = "") -> T:
         """Run `work` in a transaction. It runs again if the commit's fate is unknown, so it must be idempotent.
@@ -128,6 +143,8 @@ class Database:
                 return await _cleanly(sql, work)
         except (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError) as error:
             raise Misconfigured(self._settings.variable("url"), str(error)) from error
+        except (asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError) as error:
+            raise Misconfigured(self._settings.variable("url"), _NEEDS_A_SESSION) from error
         except ssl.SSLCertVerificationError as error:
             raise Misconfigured(self._settings.variable("tls_ca"), error.verify_message) from error
         except _AWAY as error:
@@ -173,4 +190,4 @@ async def _cleanly(sql: Sql, work: Callable[[Sql], Awaitable[T]]) -> T:
 
 
 async def _keep_session(_: object) -> None:
-    """Nothing here changes a session's state, so the pool's round trip to reset it is spared."""
+    """A session keeps the settings that it began with, so the pool's round trip to reset it is spared."""

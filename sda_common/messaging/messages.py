@@ -1,5 +1,6 @@
 """Every message that the node sends or accepts. docs/messages.md describes them."""
 
+import re
 from typing import Annotated, ClassVar, Literal, Self
 from uuid import UUID
 
@@ -18,6 +19,9 @@ from sda_common.errors import is_storable
 MAX_FILE_SIZE = 5 * 2**40
 MAX_PATH_BYTES = 1024
 MAX_USER_BYTES = 255
+
+# NeIC's S3 inbox announces an object's ETag as its MD5, which for an upload in parts it is not.
+_MULTIPART_ETAG = re.compile(r"[0-9a-f]{32}-[0-9]+")
 
 
 def _text_of_at_most(limit: int) -> AfterValidator:
@@ -76,7 +80,8 @@ def _from_list(listed: object) -> Checksums | dict[str, str]:
     for item in listed or ():
         match item:
             case {"type": str(kind), "value": str(value)} if kind.lower() in Checksums.model_fields:
-                if values.setdefault(kind.lower(), value.lower()) != value.lower():
+                value = value.strip('"').lower()  # an ETag comes in quotes
+                if value and not _MULTIPART_ETAG.fullmatch(value) and values.setdefault(kind.lower(), value) != value:
                     raise ValueError("holds two different checksums of one type")
             case _:
                 raise ValueError("each checksum needs a type, sha256 or md5, and a value")
@@ -133,7 +138,7 @@ class DatasetOrder(Message):
     routing_key = "mappings"
     type: Literal["mapping", "release", "deprecate"]
     dataset_id: DatasetAccession
-    accession_ids: list[FileAccession] | None = None
+    accession_ids: Annotated[list[FileAccession], Field(fail_fast=True)] | None = None
 
     @model_validator(mode="after")
     def _mapping_has_a_list(self) -> Self:

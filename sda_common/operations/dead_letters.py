@@ -49,7 +49,7 @@ class DeadLetter(BaseModel):
     correlation_id: str | None
     file_id: UUID | None
     body: str | None
-    """Its first 64 KiB. None if it is confidential."""
+    """The first 64 KiB of its known fields. None if it has none."""
 
     @classmethod
     def of(cls, row: Record) -> "DeadLetter":
@@ -73,7 +73,7 @@ async def replay(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
     """Send the message again, with all its attempts. A file that it had failed is resumed."""
     letter = await get(database, letter_id)
     if letter.body is None:
-        raise SdaError("The message was confidential, so its body was not kept. Ask Central EGA to send it again.")
+        raise SdaError("The message was of no known type, so its body was not kept. Ask Central EGA to send it again.")
 
     async def write(sql: Sql) -> None:
         file = await _record(sql, letter, "replay", actor)

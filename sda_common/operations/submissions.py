@@ -4,12 +4,15 @@ import codecs
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import from_json
 
 from sda_common.errors import SdaError, complaint
+from sda_common.json_limits import require_within_limits
 from sda_common.messaging.messages import FilePath, User
 
 MAX_FILES = 100_000
-MAX_BYTES = 64 * 2**20
+MAX_BYTES = 32 * 2**20
+_MOST_VALUES = 7 * MAX_FILES
 
 _lowered = BeforeValidator(lambda text: text.strip().lower() or None if isinstance(text, str) else text)
 
@@ -26,7 +29,7 @@ class Submitted(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, given: Any) -> Any:
-        return {"filepath": given} if isinstance(given, str) else given
+        return {"filepath": given} if isinstance(given, str) else _with_known_fields(cls, given)
 
 
 class Submission(BaseModel):
@@ -37,7 +40,7 @@ class Submission(BaseModel):
     user: User | None = Field(None, description="Whose files they are. A submitter's token implies it.")
     files: list[Submitted] = Field(min_length=1, max_length=MAX_FILES, fail_fast=True)
     inspectors: list[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]] = Field(
-        [], max_length=32, description="To run beside the node's own."
+        [], max_length=32, fail_fast=True, description="To run beside the node's own."
     )
 
     @model_validator(mode="before")
@@ -45,16 +48,36 @@ class Submission(BaseModel):
     def _from_one_file(cls, given: Any) -> Any:
         if isinstance(given, dict) and "filepath" in given and "files" not in given:
             file = {name: value for name, value in given.items() if name in Submitted.model_fields}
-            return {name: value for name, value in given.items() if name not in file} | {"files": [file]}
-        return given
+            given = {name: value for name, value in given.items() if name not in file} | {"files": [file]}
+        return _with_known_fields(cls, given)
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
         try:
-            return cls.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
+            return cls.model_validate(from_json(body.removeprefix(codecs.BOM_UTF8), cache_strings="keys"))
         except ValidationError as error:
-            raise InvalidSubmission(f"The submission is invalid: {complaint(error)}") from None
+            raise InvalidSubmission(complaint(error)) from None
+        except ValueError as error:
+            raise InvalidSubmission(f"it is not JSON: {error}") from None
+
+    @classmethod
+    def parse_new(cls, body: bytes) -> Self:
+        """One that is stored already is not held to the limits of today."""
+        try:
+            require_within_limits(body, _MOST_VALUES)
+        except ValueError as error:
+            raise InvalidSubmission(f"{error}, and may have {MAX_FILES:,} files") from None
+        return cls.parse(body)
+
+
+def _with_known_fields(model: type[BaseModel], given: Any) -> Any:
+    """Left to itself, pydantic would build an error for each unknown key."""
+    for name in given if isinstance(given, dict) else ():
+        if name not in model.model_fields:
+            raise ValueError(f"{name[:100]} is not one of the fields {', '.join(model.model_fields)}")
+    return given
 
 
 class InvalidSubmission(SdaError):
-    pass
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The submission is invalid: {why}")

@@ -67,6 +67,6 @@ class Checks:
             raise
         except Exception as error:
             await self.require_ready()
-            log.warning("cannot check a file", file_id=file_id, reason=describe(error))
+            log.warning("cannot check a file", file_id=file_id, error=error)
             return describe(error)
         return None

@@ -146,7 +146,7 @@ class Consumer:
             await self._setbacks.postpone(envelope, outage)
             return "postponed"
         except Fault as fault:
-            log.error("giving up on a message", code=fault.problem.code, reason=describe(fault))
+            log.error("giving up on a message", error=fault)
             await self._setbacks.give_up(envelope, fault)
             return "dead"
         except Exception as error:

@@ -238,6 +238,9 @@ def run(name: str, build: Callable[[Daemon], None]) -> NoReturn:
         await daemon.run()
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold keys and plaintext
+    # A container's user need not be in /etc/passwd, where asyncssh would look for these.
+    os.environ.setdefault("LOGNAME", name)
+    os.environ.setdefault("HOME", "/nonexistent")
     loop = uvloop.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     try:

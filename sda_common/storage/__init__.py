@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from sda_common.errors import SettingError
 from sda_common.storage.base import Storage
+from sda_common.storage.inbox import Inbox
 from sda_common.storage.posix import PosixStorage
 from sda_common.storage.settings import StorageSettings
 
@@ -24,6 +25,10 @@ def load_storage(name: str, environment: Mapping[str, str] = os.environ) -> Stor
     for other in _APART_FROM.get(name, ()):
         if has_storage(other, environment) and settings.overlaps(f"SDA_{other.upper()}_", environment):
             raise SettingError(settings.variable("location"), f"must be apart from the {other}")
+    return Inbox(_storage_of(settings)) if name == "inbox" else _storage_of(settings)
+
+
+def _storage_of(settings: StorageSettings) -> Storage:
     if not settings.is_s3:
         return PosixStorage(settings)
     from sda_common.storage.s3 import S3Storage  # the SDK costs time and memory that a POSIX node can spare

@@ -4,23 +4,36 @@ s3fs only builds the client. Its file layer commits half-written objects and rea
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+import base64
+import hashlib
+import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import aiohttp
 from botocore import exceptions as sdk
 from s3fs import S3FileSystem
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
+from tenacity import (
+    AsyncRetrying,
+    retry_base,
+    retry_if_exception,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_exponential,
+)
+from tenacity.stop import stop_base
 
-from sda_common.concurrency import run_aside
-from sda_common.errors import Misconfigured, Outage, describe
+from sda_common.concurrency import in_thread, run_aside
+from sda_common.errors import Misconfigured, Outage
 from sda_common.storage.base import IDENTITY, OWN_FOLDER, Changed, Missing, Taken, require_identity
 from sda_common.storage.settings import StorageSettings
 
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 300
+_MOST_REPEATS = 5
 _UNREACHABLE = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError, aiohttp.ClientError, OSError)
 _FULL = 507
 _OF_THE_SERVER = {429, 502, 503, 504, _FULL}
@@ -38,6 +51,8 @@ class Bucket:
         self._settings = settings
         self._client: Any = None
         self._refuses_writes = False
+        self.needs_checksums = False
+        """Whether it has refused a write that had none, as a bucket with Object Lock does."""
         self._filesystem = S3FileSystem(
             asynchronous=True,
             skip_instance_cache=True,
@@ -97,15 +112,29 @@ class Bucket:
             self._refuses_writes = False
 
     async def request(self, operation: str, key: str | None = None, **parameters: Any) -> Any:
-        """Make one request, and tell an error of the whole bucket from an error of one object."""
+        """Make a request, and repeat it if the server has stumbled over it."""
+        try:
+            return await self.request_once(operation, key, **parameters)  # the retrying machinery is slow
+        except sdk.ClientError as error:
+            if not is_worth_repeating(error):
+                raise
+        return await persistently(lambda: self.request_once(operation, key, **parameters))
+
+    async def request_once(self, operation: str, key: str | None = None, **parameters: Any) -> Any:
+        """Tell an error of the whole bucket from an error of one object."""
         if self.identity not in (None, self._found_identity):
             await self.check()
         if key is not None:
             parameters["Key"] = self.prefix + key
+        if operation == "put_object" and self.needs_checksums:
+            parameters["ContentMD5"] = await in_thread(content_md5, [parameters["Body"]])
         try:
             return await self._send(operation, **parameters)
         except sdk.ClientError as error:
             status = status_of(error)
+            self.needs_checksums |= _lacks_a_checksum(error)
+            if is_worth_repeating(error):
+                raise
             if operation in _WRITES and (status == 403 or "Quota" in error.response["Error"].get("Code", "")):
                 status = _FULL
             if status in _OF_THE_SERVER:
@@ -138,23 +167,49 @@ class Bucket:
         except sdk.SSLError as error:
             raise Misconfigured(self._settings.variable("tls_ca"), str(error)) from error
         except _UNREACHABLE as error:
-            raise Outage(f"s3://{self.name}: {describe(error)}") from error
+            # The error's own text has the URL, and so an uploader's path.
+            number = getattr(getattr(error, "kwargs", {}).get("error", error), "errno", None)
+            detail = os.strerror(number) if number and number > 1 else type(error).__name__
+            server = self._settings.s3_endpoint or "AWS"
+            raise Outage(f"s3://{self.name} at {server}: {detail}") from error
 
 
 def status_of(error: sdk.ClientError) -> int:
     return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
 
 
+def is_worth_repeating(error: BaseException) -> bool:
+    """The SDK gives the status 500 to an error that comes inside an answer of 200."""
+    if not isinstance(error, sdk.ClientError):
+        return False
+    code = error.response["Error"].get("Code")
+    return status_of(error) in (408, 500) or code in ("RequestTimeout", "BadDigest") or _lacks_a_checksum(error)
+
+
+def _lacks_a_checksum(error: sdk.ClientError) -> bool:
+    return status_of(error) == 400 and "content-md5" in str(error).lower()
+
+
+def content_md5(pieces: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.md5(usedforsecurity=False)
+    for piece in pieces:
+        digest.update(piece)
+    return base64.b64encode(digest.digest()).decode()
+
+
+async def persistently(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request a few times. An error that stays is of that object, and not an outage."""
+    return await _repeated(request, retry_if_exception(is_worth_repeating), stop_after_attempt(_MOST_REPEATS))
+
+
 async def patiently(request: Callable[[], Awaitable[T]]) -> T:
     """Repeat a request through a short outage, which must not cost hours of copying."""
+    return await _repeated(request, retry_if_exception_type(Outage), stop_after_delay(_PATIENCE_SECONDS))
 
+
+async def _repeated(request: Callable[[], Awaitable[T]], retry: retry_base, stop: stop_base) -> T:
     async def attempt() -> T:
         return await request()
 
-    return await AsyncRetrying(
-        retry=retry_if_exception_type(Outage),
-        wait=wait_exponential(multiplier=0.2, max=5),
-        stop=stop_after_delay(_PATIENCE_SECONDS),
-        sleep=asyncio.sleep,
-        reraise=True,
-    )(attempt)
+    wait = wait_exponential(multiplier=0.2, max=5)
+    return await AsyncRetrying(retry=retry, wait=wait, stop=stop, sleep=asyncio.sleep, reraise=True)(attempt)

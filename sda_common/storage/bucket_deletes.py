@@ -54,7 +54,7 @@ class BucketDeletes:
             page = await self._bucket.request("list_object_versions", **query)
             versions += [each for each in page.get("Versions", ()) if each["Key"] == whole_key]
             markers += [each for each in page.get("DeleteMarkers", ()) if each["Key"] == whole_key]
-            if not page["IsTruncated"] or page["NextKeyMarker"] != whole_key:
+            if not page.get("IsTruncated") or page.get("NextKeyMarker") != whole_key:
                 break
             query |= {"KeyMarker": whole_key, "VersionIdMarker": page["NextVersionIdMarker"]}
         if etag and any(each["IsLatest"] and each["ETag"].strip('"') != etag for each in versions):

@@ -10,6 +10,7 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from sda_common.settings import Settings
+from sda_common.storage.spellings import composed
 
 _TEMPORARY = re.compile(
     r"""
@@ -27,22 +28,27 @@ _TEMPORARY = re.compile(
 class InboxLayout(Settings):
     model_config = SettingsConfigDict(env_prefix="SDA_LAYOUT_")
 
-    style: Literal["localega", "sda"] = Field(
+    style: Literal["localega", "sda", "sda-sftp"] = Field(
         "localega",
         description="`localega`: user `a@b.org` has the folder `a@b.org`. "
-        "`sda`: the folder is `a_b.org`, and a path may already start with it.",
+        "`sda`: the folder is `a_b.org`, and a path may already start with it. "
+        "`sda-sftp`: the folder is `a@b.org`, and a path may already start with it.",
     )
-    prefix: str = Field("", pattern="^[^/]*$", description="Text before each user's folder, such as `p11-`.")
+    prefix: str = Field(
+        "",
+        pattern="^[^/]*$",
+        description="Text before each user's folder, such as `p11-`. A path may start with that folder.",
+    )
 
     def path_of(self, user: str, filepath: str) -> str:
         """The upload's key in the inbox. Raises ValueError unless that is inside the user's own folder."""
-        own, folder = self._spelling_of(user), self.folder_of(user)
+        folder = self.folder_of(user)
         names = [name for name in filepath.split("/") if name not in ("", ".")]
-        if self.style == "sda" and len(names) > 1 and names[0] in (own, folder):
+        if len(names) > 1 and self._is_folder_of(user, names[0]):
             del names[0]
         if ".." in names or not names:
             raise ValueError("the path does not name a file inside the user's inbox folder")
-        return "/".join([folder, *names])
+        return composed("/".join([folder, *names]))
 
     def path_or_none(self, user: str, filepath: str) -> str | None:
         with suppress(ValueError):
@@ -63,6 +69,12 @@ class InboxLayout(Settings):
             if user and self.path_or_none(user, filepath) == inbox_path:
                 return user, filepath
         return None
+
+    def _is_folder_of(self, user: str, first_name: str) -> bool:
+        """Whether a path that starts with this name repeats the user's folder, rather than name one inside it."""
+        if self.style == "localega":
+            return bool(self.prefix) and composed(first_name) == composed(self.folder_of(user))
+        return composed(first_name) in (composed(self._spelling_of(user)), composed(self.folder_of(user)))
 
     def _spelling_of(self, user: str) -> str:
         return user.replace("@", "_") if self.style == "sda" else user

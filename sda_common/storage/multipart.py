@@ -1,19 +1,22 @@
 """A multipart upload whose memory does not depend on the size of its parts."""
 
 import asyncio
+import secrets
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from sda_common.concurrency import in_thread, result_of, run_aside, start_aside
-from sda_common.errors import Outage
-from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Replay
-from sda_common.storage.bucket import Bucket, patiently
+from sda_common.errors import Outage, SdaError
+from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Replay, Taken
+from sda_common.storage.bucket import Bucket, content_md5, is_worth_repeating, patiently, persistently
 
 MIN_PART_SIZE = 16 * 2**20
 MAX_PARTS = 10_000
+_ATTEMPT = "sda-attempt"
 _WRITE_SIZE = 2**19  # TLS holds two more copies of what is written in one go
 
 
@@ -32,15 +35,17 @@ class MultipartUpload:
         # Up to 24 MiB of a part wait for a slow server, and all of them must fit in the storage's `buffer_mib`.
         self._parts_at_once = 3 if self._part_size == MIN_PART_SIZE else 2
         self._replay = replay
+        self._attempt = secrets.token_hex(8)
 
     def run(self, chunks: Chunks, condition: dict[str, str]) -> None:
-        self._id = run_aside(self._bucket.request("create_multipart_upload", self._key))["UploadId"]
+        creation = self._bucket.request("create_multipart_upload", self._key, Metadata={_ATTEMPT: self._attempt})
+        self._id = run_aside(creation)["UploadId"]
         try:
-            parts = {"Parts": self._send_parts(chunks)}
-            run_aside(patiently(lambda: self._request("complete_multipart_upload", MultipartUpload=parts, **condition)))
+            run_aside(self._complete(MultipartUpload={"Parts": self._send_parts(chunks)}, **condition))
         except BaseException:
             with suppress(Exception):  # what stays is cleared by the next write, or by the janitor
-                start_aside(asyncio.wait_for(self._request("abort_multipart_upload"), 5)).result()
+                abort = self._bucket.request("abort_multipart_upload", self._key, UploadId=self._id)
+                start_aside(asyncio.wait_for(abort, 5)).result()
             raise
 
     def _send_parts(self, chunks: Chunks) -> list[dict[str, Any]]:
@@ -65,30 +70,53 @@ class MultipartUpload:
                 part.cancel()
 
     async def _send_part(self, offset: int, feed: "_Feed") -> dict[str, Any]:
-        number = offset // self._part_size + 1
-
-        async def send(chunks: AsyncIterator[memoryview]) -> dict[str, Any]:
-            body = _Body(chunks)
-            try:
-                response = await self._request("upload_part", PartNumber=number, ContentLength=feed.size, Body=body)
-            except Exception as error:
-                raise body.error or error from None
-            return {"PartNumber": number, "ETag": response["ETag"]}
-
         try:
-            return await send(feed.chunks())
-        except Outage:
-            if (replay := self._replay) is None:
+            if not self._bucket.needs_checksums:
+                return await self._upload(offset, feed.size, feed.chunks())
+            if feed.size <= MIN_PART_SIZE:  # its checksum goes ahead of it, and it fits in memory
+                pieces = [piece async for piece in feed.chunks()]
+                return await self._send_with_repeats(offset, feed.size, lambda: iter(pieces))
+            if self._replay is None:
+                raise SdaError("The bucket needs checksums, which cannot be made for a file as large as this.")
+        except Exception as error:
+            if self._replay is None or not (isinstance(error, Outage) or is_worth_repeating(error)):
                 raise
         finally:
             feed.close()
-        return await patiently(lambda: send(_pulled(replay(offset, offset + feed.size))))
+        return await self._send_with_repeats(offset, feed.size, partial(self._replay, offset, offset + feed.size))
 
-    async def _request(self, operation: str, **parameters: Any) -> Any:
+    async def _send_with_repeats(self, offset: int, size: int, read: Callable[[], Chunks]) -> dict[str, Any]:
+        async def send() -> dict[str, Any]:
+            checksum = {"ContentMD5": await in_thread(content_md5, read())} if self._bucket.needs_checksums else {}
+            return await self._upload(offset, size, _pulled(read()), **checksum)
+
+        return await patiently(lambda: persistently(send))
+
+    async def _upload(self, offset: int, size: int, chunks: AsyncIterator[memoryview], **more: str) -> dict[str, Any]:
+        body, number = _Body(chunks), offset // self._part_size + 1
         try:
-            return await self._bucket.request(operation, self._key, UploadId=self._id, **parameters)
+            response = await self._bucket.request_once(
+                "upload_part", self._key, UploadId=self._id, PartNumber=number, ContentLength=size, Body=body, **more
+            )
         except Missing as error:
-            raise Outage(f"s3://{self._bucket.name} no longer knows the upload of {self._key}") from error
+            raise self._forgotten() from error
+        except Exception as error:
+            raise body.error or error from None
+        return {"PartNumber": number, "ETag": response["ETag"]}
+
+    async def _complete(self, **parameters: Any) -> None:
+        request = partial(self._bucket.request, "complete_multipart_upload", self._key, UploadId=self._id, **parameters)
+        try:
+            await patiently(request)
+        except (Missing, Taken) as error:
+            with suppress(Missing):  # an earlier try may have worked, though its answer was an error or was lost
+                head = await self._bucket.request("head_object", self._key)
+                if self._attempt in head["Metadata"].values():
+                    return
+            raise (self._forgotten() if isinstance(error, Missing) else error) from None
+
+    def _forgotten(self) -> Outage:
+        return Outage(f"s3://{self._bucket.name} no longer knows a multipart upload")
 
 
 def _lasting(chunk: memoryview) -> memoryview:

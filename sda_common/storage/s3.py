@@ -1,13 +1,15 @@
 """Storage in an S3 bucket."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
-from sda_common.concurrency import checkpoint, result_of, run_aside, start_aside
+from sda_common.concurrency import checkpoint, result_of, run_aside, sleep, start_aside
+from sda_common.errors import Outage
 from sda_common.storage.base import (
     CHUNK_SIZE,
     OWN_FOLDER,
@@ -29,6 +31,7 @@ from sda_common.storage.settings import StorageSettings
 
 _RANGE_SIZE = 2 * CHUNK_SIZE
 _RANGES_AHEAD = 2
+_SECONDS_TO_APPEAR = 300
 
 
 class S3Storage(Storage):
@@ -64,10 +67,10 @@ class S3Storage(Storage):
                 for item in page.get("Contents", ())
                 if not item["Key"].endswith("/") and not item["Key"].startswith(own)
             ]
-            if not page["IsTruncated"] or len(listing.entries) >= enough:
+            if not page.get("IsTruncated") or len(listing.entries) >= enough:
                 self.check()  # a bucket that has been emptied or swapped must not pass for one whose objects are gone
                 return listing
-            query["ContinuationToken"] = page["NextContinuationToken"]
+            query = {"Prefix": query["Prefix"]} | self._rest_of(page)
 
     def stat(self, key: str) -> Entry:
         head = run_aside(self._bucket.request("head_object", key))
@@ -87,6 +90,7 @@ class S3Storage(Storage):
         else:
             body = b"".join(map(bytes, exactly(size, chunks)))
             run_aside(self._bucket.request("put_object", key, Body=body, **condition))
+        self._wait_until_shown(key)
 
     def delete(self, key: str, version: str | None = None) -> None:
         self.check()
@@ -106,9 +110,9 @@ class S3Storage(Storage):
                 for upload in page.get("Uploads", ())
                 if upload["Key"].startswith(self._bucket.prefix) and key in (None, self._key_of(upload))
             ]
-            if not page["IsTruncated"]:
+            if not (page.get("IsTruncated") and page.get("Uploads")):
                 return found
-            query |= {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
+            query |= {"KeyMarker": page["Uploads"][-1]["Key"], "UploadIdMarker": page["Uploads"][-1]["UploadId"]}
 
     def abort(self, partial: Partial) -> None:
         with suppress(Missing):
@@ -116,6 +120,21 @@ class S3Storage(Storage):
 
     def close(self) -> None:
         self._bucket.close()
+
+    def _rest_of(self, page: Any) -> dict[str, str]:
+        if token := page.get("NextContinuationToken"):
+            return {"ContinuationToken": token}
+        if page.get("Contents"):  # Ceph leaves the token out at times
+            return {"StartAfter": page["Contents"][-1]["Key"]}
+        raise Outage(f"{self.location} gave a part of a listing, and no way to get the rest")
+
+    def _wait_until_shown(self, key: str) -> None:
+        """Some stores show a new object late, and it must not count as missing then."""
+        deadline = time.monotonic() + _SECONDS_TO_APPEAR
+        while not self.exists(key):
+            if time.monotonic() > deadline:
+                raise Outage(f"{self.location} does not show an object {_SECONDS_TO_APPEAR} seconds after taking it")
+            sleep(0.2)
 
     def _key_of(self, item: Any) -> str:
         return str(item["Key"]).removeprefix(self._bucket.prefix)

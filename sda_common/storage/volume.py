@@ -33,6 +33,10 @@ class Volume:
                 if not os.access(self.root / OWN_FOLDER, os.W_OK):
                     raise Outage(f"{self.root} cannot be written to")
 
+    def room(self) -> int:
+        with self._reaching():
+            return max(shutil.disk_usage(self.root).free - self._reserve, 0)
+
     def require_room(self, size: int) -> None:
         if (free := shutil.disk_usage(self.root).free) < size + self._reserve:
             raise Outage(f"{self.root} is full: {size + self._reserve:,} bytes are needed and {free:,} are free")

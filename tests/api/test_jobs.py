@@ -6,8 +6,6 @@ from uuid import uuid4
 
 import pytest
 
-from sda.lists import submission_in
-from sda_common.operations.submissions import Submission
 from tests.api.test_api import call
 from tests.harness.journey import Upload
 from tests.harness.uploads import encrypt, key_pair
@@ -172,22 +170,3 @@ async def test_the_command_submits_watches_and_submits_the_failures_again(posix,
     shown = await posix.sda("jobs", "show", job_id, "--watch", **token)
     assert (shown.status, later.accession_id in shown.out) == (0, True)
     assert "in the clear" in (await posix.sda("jobs", "list", SDA_API_URL="http://node.invalid")).err
-
-
-SUM = "ab" * 32
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"{SUM}  a b.c4gh\nc.c4gh\n",
-        f"\ufeff{SUM.upper()} *a b.c4gh\r\n\r\nc.c4gh",
-        f"filepath,sha256\na b.c4gh,{SUM}\nc.c4gh,\n",
-        f'\ufeffRun 7;;\r\n;;\r\n SHA-256 ;File Path;Note\r\n{SUM};"a b.c4gh";x,y\r\n;;\r\n;c.c4gh\r\n',
-        f"FilePath\tsha256\na b.c4gh\t{SUM}\nc.c4gh",
-        json.dumps([{"filepath": "a b.c4gh", "sha256": SUM}, "c.c4gh"]),
-    ],
-)
-def test_a_list_means_the_same_however_it_was_saved(text):
-    files = Submission(**submission_in(text.encode())).files
-    assert [(file.filepath, file.sha256) for file in files] == [("a b.c4gh", SUM), ("c.c4gh", None)]

@@ -30,6 +30,7 @@ def offers(folder, text):
         f"note\tChecksum\tFILE_NAME\nx\t{SHA256.upper()}\ta, b.c4gh\n\tmd5:{MD5}\t./run/ø.c4gh\n",
         f' file name , CHECKSUM \r,\r"a, b.c4gh", {SHA256} \r\r,\rrun/ø.c4gh,{MD5}\r,\r',
         f"\ufeffsep=;\r\nDelivery, May;;\r\n;;\r\n;File Name;Checksum\r\n;a, b.c4gh;{SHA256}\r\n;run/ø.c4gh;{MD5}\r\n",
+        f'File name\tchecksum\r\n"a, b.c4gh"\t{SHA256}\r\nrun\\ø.c4gh\t{MD5}\r\n'.encode("utf-16"),
     ],
 )
 def test_a_table_gives_the_same_files_however_it_was_saved(tmp_path, text):
@@ -38,7 +39,13 @@ def test_a_table_gives_the_same_files_however_it_was_saved(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
-    [("File name,md5\na,1\n", "has the headings File name, checksum"), ("ø".encode("latin-1"), "not UTF-8")],
+    [
+        ("File name,md5\na,1\n", "has the headings File name, checksum"),
+        ("ø".encode("latin-1"), "not UTF-8"),
+        ("File name,checksum\n" + "a,\n" * 200_001, "limit of 200,000 files"),
+        ("File name,checksum\n" + "," * 2**16, "limit of 65,536 characters"),
+    ],
+    ids=range(4),
 )
 def test_a_table_that_cannot_be_read_says_why(tmp_path, text, complaint):
     with pytest.raises(SdaError, match=complaint):

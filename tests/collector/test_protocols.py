@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import sys
 from contextlib import closing
 from urllib.parse import quote_plus
@@ -11,6 +12,7 @@ import botocore.session
 import pytest
 
 from sda.local.supervisor import Program
+from sda_common.operations import sources
 from tests.collector.sources import arrives_at_ready, configured, delivery, outcome, run, secret
 from tests.collector.test_runs import scheduled
 from tests.harness.journey import read
@@ -59,6 +61,30 @@ async def test_sftp_resumes_a_transfer_that_is_cut(posix, user, name, sftp_sourc
         assert proxy.passed < 1.75 * LARGE
         assert outcome(await run(posix, name)) == {}
     await arrives_at_ready(large)
+
+
+async def test_sftp_works_for_a_user_whom_the_machine_does_not_know(posix, user, name, sftp_source, outgoing):
+    upload = delivery(posix, user, outgoing, "a.c4gh")
+    nameless = ["env", "-u", "HOME", "-u", "USER", "-u", "LOGNAME", "unshare", "--map-user=54321", sys.executable]
+    async with (
+        posix.changed("collector", command=[*nameless, "-m", "collector"]),
+        configured(posix, **{name: sftp_source[0]}),
+    ):
+        assert outcome(await run(posix, name)) == {upload.filepath: None}
+
+
+async def test_a_killed_collectors_partial_file_is_removed(either, user, name, sftp_source, outgoing):
+    source, proxy = sftp_source
+    upload = delivery(either, user, outgoing, "a.c4gh", LARGE)
+    proxy.hold_after(LARGE // 2)
+    async with configured(either, **{name: source}):
+        await sources.request_run(either.database, name, None, None, "test")
+        await eventually(lambda: either.inbox.partials(upload.key))
+        (outgoing / upload.filepath).unlink()  # so that no later fetch writes there
+        either.supervisor.send("collector", signal.SIGKILL)
+        proxy.release()
+        await eventually(lambda: not either.inbox.partials(upload.key))
+    await either.until_ready()
 
 
 async def test_sftp_with_another_host_key_gets_no_password_and_gives_no_file(posix, user, name, sftp_source, outgoing):

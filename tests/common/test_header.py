@@ -38,10 +38,16 @@ def test_any_bytes_give_a_header_or_a_clean_rejection(data):
     else:
         stream = io.BytesIO(data)
         data_keys, edits = reference.deconstruct(stream, [(0, PRIVATE, None)])
-        assert (opened.data_keys, opened.edit_list) == (tuple(data_keys), tuple(edits or ()))
+        assert (opened.data_keys, opened.edit_list) == (tuple(key[:32] for key in data_keys), tuple(edits or ()))
         assert header.raw == data[: stream.tell()]
         outcome = None
     assert outcome is None or isinstance(outcome, UploadProblem)
+
+
+def test_padding_after_a_packets_content_is_ignored():
+    padded = [packet + bytes(24) for packet in (uploads.key_packet(b"k" * 32), uploads.edit_packet(3, 4))]
+    opened = Keyring([PRIVATE]).open(Header.parse(uploads.make_header(padded, PUBLIC)))
+    assert (opened.data_keys, opened.edit_list) == ((b"k" * 32,), (3, 4))
 
 
 def test_every_cut_of_a_header_is_called_incomplete():

@@ -14,6 +14,11 @@ from sda_common.storage.layout import InboxLayout
         (InboxLayout(style="sda"), "alice", "alice_1.c4gh", "alice/alice_1.c4gh"),
         (InboxLayout(style="sda"), "alice", "alice", "alice/alice"),
         (InboxLayout(prefix="p11-"), "a@b.org", "/y", "p11-a@b.org/y"),
+        (InboxLayout(prefix="p11-"), "a@b.org", "/p11-a@b.org/files/y", "p11-a@b.org/files/y"),
+        (InboxLayout(prefix="p11-"), "a@b.org", "p11-a@b.org/p11-a@b.org/y", "p11-a@b.org/p11-a@b.org/y"),
+        (InboxLayout(style="sda-sftp"), "a@b.org", "a@b.org/y", "a@b.org/y"),
+        (InboxLayout(), "a", "A\u030asa/\u00e9", "a/\u00c5sa/\u00e9"),
+        (InboxLayout(), "a", "A\u030as\u00e9", "a/A\u030as\u00e9"),
     ],
 )
 def test_an_upload_is_found_in_its_users_folder_and_back(layout, user, filepath, path):

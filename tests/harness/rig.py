@@ -15,10 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sda.local import node as local
 from sda.local.rabbitmq import LINK_USER
-from sda.public_keys import read_public_key
 from sda.session import Session
 from sda_common.concurrency import in_thread
-from sda_common.crypt4gh.keys import id_of
+from sda_common.crypt4gh.keys import id_of, read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.messaging.queues import DAEMONS

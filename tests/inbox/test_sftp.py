@@ -166,7 +166,6 @@ async def test_a_user_cannot_read_list_or_write_anothers_files(posix, login, use
             client.mkdir(".sda-unfinished"),
             client.symlink("/", "new"),
             client.link("own", "new"),
-            client.statvfs("/"),
         ):
             with pytest.raises(asyncssh.SFTPError) as refusal:
                 await attempt

@@ -35,10 +35,10 @@ async def parked(rig, correlation_id):
     ],
     ids=range(12),
 )
-async def test_an_unreadable_message_is_parked_as_it_came(posix, body, reason):
+async def test_an_unreadable_message_is_parked(posix, body, reason):
     correlation_id = await posix.central.send(body)
     letter = await parked(posix, correlation_id)
-    assert (letter["body"], letter["error_code"]) == (body, "invalid_message")
+    assert letter["error_code"] == "invalid_message"
     assert reason in letter["reason"]
     query = "SELECT count(*) FROM outbox WHERE correlation_id = $1"
     assert await posix.database.fetchval(query, correlation_id) == 1
@@ -93,5 +93,29 @@ async def test_a_stray_message_in_an_inner_queue_is_parked(posix, user):
     assert "file_id: Field required" in (await parked(posix, user))["reason"]
 
 
-def test_a_run_of_spaces_does_not_stall_the_search_for_confidential_types():
-    assert redact(body := b'{"type":' + b" " * 2**20) == body
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ({"type": "ingest", "user": "a", "secret": "x"}, {"type": "ingest", "user": "a"}),
+        ({"type": "ingest", "user": {"secret": "x"}}, {"type": "ingest", "user": {"not kept": True}}),
+        (
+            {"type": "cancel", "encrypted_checksums": [SHA | {"secret": "x"}]},
+            {"type": "cancel", "encrypted_checksums": [SHA]},
+        ),
+        (
+            {"type": "mapping", "accession_ids": ["a", {"secret": "x"}]},
+            {"type": "mapping", "accession_ids": {"not kept": True}},
+        ),
+        ({"type": "a newer one", "user": "a"}, None),
+        ({"secret": "x"}, None),
+    ],
+)
+def test_only_known_fields_of_known_types_are_kept(message, kept):
+    assert json.loads(redact(json.dumps(message).encode()) or "null") == kept
+
+
+@pytest.mark.parametrize("etag", [f"{'a' * 32}-3", f'"{"A" * 32}-12"'])
+async def test_a_multipart_etag_is_no_checksum(posix, user, etag):
+    upload = await posix.upload(user)
+    await upload.send("ingest", encrypted_checksums=[{"type": "md5", "value": etag}])
+    await upload.expect("verified")

@@ -64,14 +64,26 @@ async def test_confidential_bodies_are_passed_on_and_kept_nowhere_else(posix):
     secret = uuid4().hex
     message = {"type": "password.updated", "user": "someone", "password_hash": secret}
     broken = [json.dumps(message)[:-1].encode(), {**message, "type": "password.reset"}, [message]]
+    broken += [json.dumps(json.dumps(message)).encode(), {"payload": message}, {"Type": "x", "hash": secret}]
     for variant in broken:
         assert (await journalled(posix, await posix.central.send(variant)))["body"] is None
+    await journalled(posix, await posix.central.send({**message, "type": "cancel", "filepath": "a"}))
     correlation_id = await posix.central.send(message)
 
     assert await take_from(posix, "download", correlation_id) == message
     assert (await journalled(posix, correlation_id))["type"] == "password.updated"
     for folder in ("logs", "servers/postgres"):
         assert files_holding(posix.node.path / folder, [secret.encode()]) == set()
+
+
+async def test_the_download_queue_drops_its_oldest_messages_at_its_limit(posix):
+    async with posix.channel() as channel:
+        for number in range(18):
+            message = aio_pika.Message(bytes(16_000_000), correlation_id=str(number))
+            await channel.default_exchange.publish(message, "download")
+        queue = await channel.get_queue("download")
+        assert (await queue.get(no_ack=True)).correlation_id == "2"  # sixteen fit in 256 MiB
+        await queue.purge()
 
 
 async def test_messages_that_arrive_together_keep_their_order_around_a_bad_one(posix, user):

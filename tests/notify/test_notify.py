@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 from aiosmtpd.smtp import SMTP
+from standardwebhooks import Webhook
 
 from notify.subscribers import NotifySettings
 from sda.local.certificates import Authority
@@ -42,6 +43,21 @@ async def subscribed(rig, folder, subscribers, **settings):
     async with rig.changed("notify", **file, **settings):
         await eventually(lambda: rig.database.fetch("SELECT FROM subscribers WHERE name = ANY ($1)", list(subscribers)))
         yield
+
+
+async def test_the_library_of_standard_webhooks_accepts_the_signature(posix, user, tmp_path):
+    secret, verified = f"whsec_{base64.b64encode(bytes(range(32))).decode()}", []
+    (tmp_path / "standard").write_text(f"{secret}\n")
+
+    async def answer(request):
+        verified.append(Webhook(secret).verify(await request.read(), dict(request.headers)))
+        return web.Response(status=204)
+
+    async with webhooks(answer) as url:
+        hook = {"webhook": f"{url}/standard", "secret_file": str(tmp_path / "standard"), "user": user}
+        async with subscribed(posix, tmp_path, {"standard": hook}):
+            await (await posix.upload(user, "å")).ready()
+            assert (await eventually(lambda: verified))[0]["filepath"] == "å"
 
 
 async def test_webhooks_are_signed_and_retried_and_one_that_hangs_delays_nothing(posix, user, tmp_path):

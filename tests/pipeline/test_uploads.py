@@ -1,9 +1,15 @@
 import asyncio
 import os
+from unicodedata import normalize
 from uuid import UUID
 
-from tests.harness.journey import Upload, read
+import pytest
+
+from sda_common.concurrency import in_thread
+from tests.harness.journey import Upload, read, stream
 from tests.harness.uploads import cases, checksums
+from tests.harness.waiting import eventually
+from tests.inbox.test_watching import caught_up, changes
 
 
 async def test_every_kind_of_upload_gets_the_right_answer(either, user):
@@ -84,3 +90,23 @@ async def test_a_posix_inbox_goes_with_an_s3_archive(s3, user, tmp_path):
     async with s3.changed("ingest", **inbox):
         await upload.ready()
     assert upload.content.endswith(await upload.body())
+
+
+@pytest.mark.parametrize(("stored", "sent"), [("NFD", "NFC"), ("NFC", "NFD"), ("NFD", "NFD")])
+async def test_an_accented_name_is_found_however_another_server_and_central_ega_spell_it(
+    either, user, dataset, stored, sent
+):
+    upload = either.new_upload(user, normalize(sent, "Malmö/Åsa.c4gh"))
+    key = f"{user}/{normalize(stored, upload.filepath)}"
+    await in_thread(either.inbox.storage.write, key, len(upload.content), stream(upload.content))
+
+    await upload.send("ingest")
+    await upload.expect("verified")
+    await upload.send("accession")
+    await upload.expect("completed")
+    await either.central.order("mapping", dataset, [upload])
+
+    await eventually(lambda: not either.inbox.storage.exists(key))
+    await caught_up(either)
+    assert [operation for operation, _ in changes(either, user) if operation != "upload"] == []
+    assert await either.database.fetchval("SELECT count(*) FROM files WHERE username = $1", user) == 1

@@ -127,12 +127,10 @@ async def test_a_wrong_storage_is_never_marked_written_to_or_believed(either, us
 async def test_a_bare_mount_point_is_not_marked_as_the_inbox_of_another_projects_server(posix, user, tmp_path):
     await ready(posix, user, "a")
     async with posix.without("inbox"):
-        saved = await posix.database.fetch("DELETE FROM inbox_entries RETURNING inbox_entries")
+        saved = await posix.database.fetch("DELETE FROM inbox_entries RETURNING *")
         await posix.database.execute("UPDATE storages SET marked_at = NULL WHERE name = 'inbox'")
         refused = await posix.sda("storage", "prepare", SDA_INBOX_LOCATION=str(tmp_path))
-        await posix.database.execute(
-            "INSERT INTO inbox_entries SELECT * FROM unnest($1::inbox_entries[])", [row[0] for row in saved]
-        )
+        await posix.database.run(lambda sql: sql.copy_records_to_table("inbox_entries", records=saved))
     assert (refused.status, "has none of them" in refused.err, list(tmp_path.iterdir())) == (2, True, [])
     assert (await posix.sda("storage", "prepare")).status == 0
 

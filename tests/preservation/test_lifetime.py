@@ -13,9 +13,8 @@ from uuid import uuid4
 import pytest
 from crypt4gh.keys import c4gh, get_private_key
 
-from sda.public_keys import read_public_key
 from sda_common.crypt4gh.header import Header
-from sda_common.crypt4gh.keys import Keyring
+from sda_common.crypt4gh.keys import Keyring, read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Rejection
 from sda_common.messaging.queues import DAEMONS

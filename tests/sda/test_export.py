@@ -35,7 +35,7 @@ async def test_only_the_recipient_can_decrypt_an_export(either, user, recipient,
 async def test_a_damaged_copy_is_not_exported_but_a_good_one_beside_it_is(posix, user, recipient, tmp_path):
     row = await (upload := await posix.upload(user)).ready()
     body = posix.node.path / "archive" / await upload.body_key()
-    body.write_bytes(uploads.flip(whole := body.read_bytes(), 50))
+    body.write_bytes(uploads.flip(body.read_bytes(), 50))
     result = await posix.sda(
         "export", row["id"], "--recipient", recipient, "-o", tmp_path / "out", SDA_BACKUP_LOCATION=""
     )
@@ -43,7 +43,7 @@ async def test_a_damaged_copy_is_not_exported_but_a_good_one_beside_it_is(posix,
     assert "differs from what ingest wrote" in result.err
 
     assert (await posix.sda("export", row["id"], "--recipient", recipient, "-o", tmp_path / "out")).status == 0
-    body.write_bytes(whole)
+    await upload.until_event("copy repaired")
     assert plaintext_of((tmp_path / "out").read_bytes(), recipient) == upload.plaintext
 
 

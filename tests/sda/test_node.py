@@ -22,13 +22,27 @@ async def node_up(folder, *options, stop=signal.SIGTERM):
     command = [Path(sys.executable).with_name("sda"), "node", "up", "--dir", folder, *options]
     process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     try:
-        assert (await asyncio.wait_for(process.stdout.readline(), 300)).startswith(b"ready")
+        first_line, addresses = asyncio.ensure_future(asyncio.wait_for(process.stdout.readline(), 300)), set()
+        while not first_line.done():
+            addresses |= bound_addresses(process.pid)
+            await asyncio.wait([first_line], timeout=0.2)
+        assert first_line.result().startswith(b"ready")
+        assert "127.0.0.1" in addresses <= {"127.0.0.1", "::1"}
         yield process, dict(line.split("=", 1) for line in shlex.split((folder / "env").read_text()))
         started = psutil.Process(process.pid).children(recursive=True)
     finally:
         process.send_signal(stop)
         await process.communicate()
     await eventually(lambda: not any(map(is_alive, started)))
+
+
+def bound_addresses(parent):
+    """Of every socket that a stranger could reach, by TCP or UDP."""
+    found = set()
+    for child in psutil.Process(parent).children():
+        with suppress(psutil.Error):
+            found |= {each.laddr.ip for each in child.net_connections() if not each.raddr and each.laddr}
+    return found
 
 
 def is_alive(process):
@@ -60,9 +74,7 @@ async def test_a_node_restarts_what_dies_keeps_its_data_and_leaves_nothing_runni
         assert not (folder / "pids/finalize").exists()
         assert [process_of(folder, name).name() for name in ("postgres", "rabbitmq")] == ["postgres", "beam.smp"]
         assert 0 not in [process_of(folder, name).uids().effective for name in ("postgres", "rabbitmq")]
-        children = psutil.Process(launcher.pid).children()
-        listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
-        assert "127.0.0.1" in listening <= {"127.0.0.1", "::1"}
+        assert bound_addresses(launcher.pid) <= {"127.0.0.1", "::1"}
         assert not any((folder / name).stat().st_mode & 0o077 for name in ("env", "token", "node.json", "archive.key"))
         assert "already running" in (await run("sda", "node", "up", "--dir", folder)).err
 

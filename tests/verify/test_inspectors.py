@@ -2,12 +2,16 @@ import gzip
 import os
 import random
 import re
+import struct
+import zlib
+from collections import Counter
 
+import psutil
 import pysam
 import pytest
 
 from sda_common.errors import SettingError
-from sda_common.findings import findings_in
+from sda_common.findings import Finding, findings_in
 from tests.harness.commands import ROOT
 from tests.harness.journey import Upload
 from tests.harness.uploads import encrypt, key_pair
@@ -42,10 +46,10 @@ def written(tmp_path_factory):
 
 
 def inspected(name, content, piece=1000, **settings):
-    inspection = Inspectors(InspectSettings(**settings)).begin(f"{name}.c4gh", [])
-    for at in range(0, len(content), piece):
-        inspection.feed(memoryview(content)[at : at + piece])
-    return {finding.code: finding.text if finding.level == "info" else finding.level for finding in inspection.end()}
+    with Inspectors(InspectSettings(**settings)).begin(f"{name}.c4gh", []) as inspection:
+        for at in range(0, len(content), piece):
+            inspection.feed(memoryview(content)[at : at + piece])
+        return {each.code: each.text if each.level == "info" else each.level for each in inspection.end()}
 
 
 FORMATS = {"a.bam": "BAM, BGZF", "a.vcf.gz": "VCF, BGZF", "a.bcf": "BCF, BGZF"}
@@ -55,10 +59,52 @@ FORMATS |= dict.fromkeys(["2.1.cram", "3.0.cram", "3.1.cram"], "CRAM")
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_whole_file_passes_and_a_cut_one_does_not(written, name):
     whole = written[name]
-    for piece in (13, 2**22):
+    for piece in (131, 2**22):
         assert inspected(name, whole, piece) == {"format": FORMATS[name]}
     for cut in (1, 28, 30, 38, len(whole) // 3):
         assert inspected(name, whole[:-cut]) == {"format": FORMATS[name], "end_marker_missing": "error"}
+
+
+def bgzf_block(content, level=6):
+    packed = zlib.compress(content, level, wbits=-15)
+    start = bytes.fromhex("1f8b08040000000000ff060042430200") + struct.pack("<H", len(packed) + 25)
+    return start + packed + struct.pack("<II", zlib.crc32(content), len(content))
+
+
+READS = b"".join(
+    b"@r%d\n%s\n+\n%s\n" % (n, bytes(random.Random(n).choices(b"ACGT", k=99)), b"F" * 99) for n in range(250)
+)
+BLOCK, END_BLOCK = bgzf_block(READS), bgzf_block(b"")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        BLOCK * 9,
+        BLOCK + END_BLOCK + BLOCK,
+        BLOCK + END_BLOCK + gzip.compress(READS),
+        BLOCK + gzip.compress(READS * 9, 0),
+        BLOCK + gzip.compress(b""),
+        bgzf_block(READS, 0) * 2 + bgzf_block(b"", 0),
+        BLOCK + END_BLOCK + bytes(512),
+    ],
+    ids=["bcl2fastq", "two of BGZF", "BGZF and gzip", "and long gzip", "and empty gzip", "stored", "padded"],
+)
+def test_reads_as_sequencers_write_and_people_join_them_pass(content):
+    assert inspected("a.fastq.gz", content) == {"format": "FASTQ, BGZF"}
+
+
+def test_any_cut_inside_the_last_block_is_found():
+    for kept in (*range(1, 40), len(BLOCK) // 2, len(BLOCK) - 1):
+        assert inspected("a.fastq.gz", BLOCK * 9 + BLOCK[:kept], 2**22)["end_marker_missing"] == "error"
+
+
+def test_an_uncompressed_bam_passes_only_with_its_stored_end_block(written):
+    plain = gzip.decompress(written["a.bam"])
+    blocks = b"".join(bgzf_block(plain[at : at + 65000], 0) for at in range(0, len(plain), 65000))
+    assert inspected("a.bam", blocks + bgzf_block(b"", 0)) == {"format": "BAM, BGZF"}
+    for ending in (b"", bytes(99), bytes(2**17)):  # a download that reserves its room leaves zeros
+        assert inspected("a.bam", blocks + ending)["end_marker_missing"] == "error"
 
 
 @pytest.mark.parametrize(
@@ -107,20 +153,51 @@ async def test_a_cut_file_is_rejected_and_a_misnamed_one_is_ready_with_a_warning
     assert SAMPLE not in shown
 
 
-async def test_a_plug_in_runs_for_the_submission_that_asks_and_a_crash_fails_nothing(posix, user, tmp_path):
+BAD_PLUG_INS = """
+import ctypes, os, time
+
+class Raising(LineEnds):
+    def feed(self, plaintext):
+        print(bytes(plaintext[:99]), flush=True)
+        raise SystemExit(bytes(plaintext[:99]))
+
+class Crashing(LineEnds):
+    def feed(self, plaintext):
+        ctypes.string_at(0)
+
+class Hanging(LineEnds):
+    def feed(self, plaintext):
+        time.sleep(10**6)
+
+class Endless(LineEnds):
+    def findings(self):
+        while True:
+            pass
+
+class Prying(LineEnds):
+    def findings(self):
+        yield Finding("settings", str([name for name in os.environ if name.startswith("SDA_")]), "info")
+"""
+
+
+async def test_a_plug_in_runs_for_the_submission_that_asks_and_a_crash_or_hang_fails_nothing(posix, user, tmp_path):
     guide = (ROOT / "docs/inspectors.md").read_text()
-    crashing = "class Crashing(LineEnds):\n    def feed(self, plaintext):\n        raise SystemExit(bytes(plaintext))\n"
-    (tmp_path / "my_inspectors.py").write_text(re.search("```python\n(.*?)```", guide, re.DOTALL)[1] + crashing)
+    (tmp_path / "my_inspectors.py").write_text(re.search("```python\n(.*?)```", guide, re.DOTALL)[1] + BAD_PLUG_INS)
     (installed := tmp_path / "my_inspectors-1.dist-info").mkdir()
     (installed / "METADATA").write_text("Name: my-inspectors\nVersion: 1\n")
-    points = "line_ends = my_inspectors:LineEnds\ncrashing = my_inspectors:Crashing\n"
+    failing = ["Raising", "Crashing", "Hanging", "Endless", "NoSuchClass"]
+    points = "".join(f"{name.lower()} = my_inspectors:{name}\n" for name in ["LineEnds", "Prying", *failing])
     (installed / "entry_points.txt").write_text(f"[fega_sda.inspectors]\n{points}")
-    text = f"{SAMPLE}\r\n".encode()
+    text = f"{SAMPLE}\r\n".encode() * 400_000
     asked, other = [await Upload(posix, user, name, encrypt(text, posix.public_key), text).put() for name in "ab"]
-    await submitted(posix, user, filepath="a", inspectors=["line_ends", "crashing", "absent"])
+    await submitted(posix, user, filepath="a", inspectors=["lineends", "prying", *map(str.lower, failing), "absent"])
 
-    async with posix.changed("verify", PYTHONPATH=f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"):
-        found = [{finding.code for finding in findings_in((await each.ready())["findings"])} for each in (asked, other)]
+    path = f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
+    async with posix.changed("verify", PYTHONPATH=path, SDA_INSPECT_TIMEOUT_SECONDS="8"):
+        found, none = [findings_in((await each.ready())["findings"]) for each in (asked, other)]
+        assert psutil.Process(int((posix.node.path / "pids/verify").read_text())).children() == []
 
-    assert found == [{"windows_line_ends", "inspector_failed", "inspector_unknown"}, set()]
+    codes = Counter(finding.code for finding in found)
+    assert codes == {"windows_line_ends": 1, "settings": 1, "inspector_failed": len(failing), "inspector_unknown": 1}
+    assert (Finding("settings", "[]", "info") in found, none) == (True, [])
     assert SAMPLE not in posix.supervisor.log_of("verify").read_text()

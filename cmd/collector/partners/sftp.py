@@ -86,6 +86,8 @@ class Connection(Partner):
             password=None if key else password,
             client_keys=[key] if key else None,
             config=None,  # nothing of this machine's own SSH settings, keys or tickets goes to a partner
+            x509_trusted_certs=None,
+            x509_trusted_cert_paths=None,
             agent_path=None,
             gss_host=None,
         )

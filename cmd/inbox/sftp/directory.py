@@ -8,13 +8,15 @@ import aiohttp
 import asyncssh
 import bcrypt
 from cachetools import TTLCache
-from pydantic import BaseModel, Field, SecretStr, ValidationError
+from passlib.context import CryptContext
+from pydantic import AliasChoices, BaseModel, Field, SecretStr, ValidationError
 from pydantic_settings import SettingsConfigDict
 
 from sda_common.errors import Outage
 from sda_common.settings import TlsSettings
 
 _BCRYPT_BYTES = 72
+_CRYPT = CryptContext(["md5_crypt", "sha256_crypt", "sha512_crypt"])
 
 
 class DirectorySettings(TlsSettings):
@@ -36,17 +38,19 @@ class DirectorySettings(TlsSettings):
 class Account(BaseModel):
     username: str
     password_hash: SecretStr | None = Field(None, alias="passwordHash")
-    public_keys: list[str] | None = Field(None, alias="sshPublicKeys")
+    public_keys: list[str] | str | None = Field(None, validation_alias=AliasChoices("sshPublicKeys", "sshPublicKey"))
 
     def has_password(self, password: str) -> bool:
-        """Blocks for as long as bcrypt is meant to."""
+        """Blocks for as long as the hash is meant to."""
+        hashed = self.password_hash.get_secret_value() if self.password_hash else ""
         with suppress(ValueError):  # a locked account has no valid hash
-            hashed = self.password_hash.get_secret_value() if self.password_hash else ""
+            if _CRYPT.identify(hashed):
+                return bool(_CRYPT.verify(password, hashed))
             return bcrypt.checkpw(password.encode()[:_BCRYPT_BYTES], hashed.encode())
         return False
 
     def has_key(self, key: asyncssh.SSHKey) -> bool:
-        for text in self.public_keys or ():
+        for text in self.public_keys.splitlines() if isinstance(self.public_keys, str) else self.public_keys or ():
             with suppress(ValueError):  # one broken key must not lock out the others
                 if asyncssh.import_public_key(text.strip()).public_data == key.public_data:
                     return True

@@ -17,6 +17,7 @@ from sda_common.messaging.messages import is_path
 from sda_common.storage.base import Entry, Missing
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.posix import entry_of
+from sda_common.storage.spellings import spellings
 from sda_common.storage.volume import Volume
 
 UNFINISHED = ".sda-unfinished"
@@ -38,6 +39,16 @@ class Folder:
         if UNFINISHED in filepath.split("/"):
             raise PermissionError(errno.EACCES, f"The name {UNFINISHED} is reserved.")
         return f"{self._root}/{filepath}".rstrip("/")
+
+    def as_spelt(self, key: str) -> str:
+        """The key, with each name spelt as it is on the disk if it is there already."""
+        spelt = ""
+        for name in key.split("/"):
+            candidates = [spelt + each for each in (name, *spellings(name))]
+            spelt = (
+                next((each for each in candidates if any(map(self._exists, self._versions(each)))), spelt + name) + "/"
+            )
+        return spelt.removesuffix("/")
 
     def create(self) -> None:
         with self._volume.folder_of(f"{self._root}/a", create=True):
@@ -95,6 +106,10 @@ class Folder:
             stack.pop_all()
             return file
 
+    def truncate(self, key: str, size: int) -> None:
+        """What is left is an unfinished upload."""
+        os.close(self.begin(key, size))
+
     def finish(self, key: str, file: int) -> Entry:
         try:
             os.fsync(file)
@@ -116,6 +131,10 @@ class Folder:
 
     def abandon(self, key: str) -> None:
         self._unlink(_hidden(key))
+
+    def abandon_if_empty(self, key: str) -> None:
+        if self._exists(_hidden(key)) and not self.stat(key).st_size:
+            self.abandon(key)
 
     def remove(self, key: str) -> None:
         self.stat(key)
@@ -147,14 +166,17 @@ class Folder:
             self._move(_hidden(old), _hidden(new))
             self._sweep(posixpath.dirname(old))
 
+    def room(self) -> int:
+        return self._volume.room()
+
     def require_room(self, size: int) -> None:
         self._volume.require_room(size)
 
     def _versions(self, key: str) -> list[str]:
-        return [key] if key == self._root else [_hidden(key), key]
+        return [key] if "/" not in key else [_hidden(key), key]
 
     def _require_inside(self, *keys: str) -> None:
-        if self._root in keys:
+        if any("/" not in key for key in keys):
             raise PermissionError(errno.EACCES, "Your own folder stays where it is.")
 
     def _require_same(self, key: str, file: int) -> None:

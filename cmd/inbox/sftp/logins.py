@@ -1,16 +1,22 @@
-"""Who may log in, and how often they may try."""
+"""Who may log in, how often they may try, and the record of it."""
 
 import asyncio
 from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Literal
 
 import asyncssh
 from cachetools import LRUCache, TTLCache
 
 from inbox.sftp.directory import Account, Directory
+from sda_common.database.connection import Database
 from sda_common.errors import SdaError
 from sda_common.messaging.messages import is_user
+from sda_common.operations import logins
+from sda_common.operations.logins import Login
 from sda_common.storage.layout import InboxLayout
 
+_MOST_UNRECORDED = 10_000
 _SECONDS_TO_FORGET = 300
 _SECONDS_TO_REFUSE = 1  # whatever the reason, so that the time does not tell whether a user exists
 
@@ -23,7 +29,9 @@ class Throttled(SdaError):
 class Logins:
     """A stranger's guesses can shut a user's password out for a while, but never their key."""
 
-    def __init__(self, directory: Directory, layout: InboxLayout) -> None:
+    def __init__(self, directory: Directory, layout: InboxLayout, database: Database) -> None:
+        self._database = database
+        self._unrecorded = asyncio.Queue[Login](_MOST_UNRECORDED)
         self._directory = directory
         self._layout = layout
         self._failures: TTLCache[tuple[str | None, str | None], int] = TTLCache(100_000, _SECONDS_TO_FORGET)
@@ -43,12 +51,23 @@ class Logins:
                 return account
             for who in limits:
                 self._failures[who] = self._failures.get(who, 0) + 1
+        self.note(account.username if account else None, address, "password", accepted=False)
         await asyncio.sleep(refusal_time - asyncio.get_running_loop().time())
         return None
 
     async def by_key(self, name: str, address: str, key: asyncssh.SSHKey) -> Account | None:
         account = await self._account_of(name, address)
         return account if account and account.has_key(key) else None
+
+    def note(self, user: str | None, address: str, method: Literal["password", "key"], *, accepted: bool) -> None:
+        """Uploading goes on while the database is away, so the record waits for it in memory."""
+        with suppress(asyncio.QueueFull):
+            login = Login(at=datetime.now(UTC), user=user, address=address, method=method, accepted=accepted)
+            self._unrecorded.put_nowait(login)
+
+    async def keep_recording(self) -> None:
+        while True:
+            await logins.record(self._database, await self._unrecorded.get())
 
     async def _account_of(self, name: str, address: str) -> Account | None:
         """An address that keeps trying unknown names gets the directory asked only for known ones."""

@@ -31,5 +31,10 @@ class Quota:
         self._used += count
         self._on_the_way += count
 
+    def space(self) -> tuple[int, int]:
+        """How many bytes the user has, and how many more fit. This blocks."""
+        used, room = self._folder.usage(), self._folder.room()
+        return used, room if self._limit is None else min(room, max(self._limit - used, 0))
+
     def written(self, count: int) -> None:
         self._on_the_way -= count

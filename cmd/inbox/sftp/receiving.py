@@ -36,6 +36,7 @@ class Receiver:
         """`size` is how much of the file is there already."""
         self.key, self.size = key, size
         self.modified: int | None = None
+        self._promised_size = 0
         self._folder, self._quota, self._appending = folder, quota, appending
         self._gate, self._sha256 = Gate(), hashlib.sha256()
         self._kept: int | None = None
@@ -47,6 +48,23 @@ class Receiver:
         self._syncing: asyncio.Future[None] | None = None
         self._failure: Exception | None = None
 
+    @property
+    def apparent_size(self) -> int:
+        """As the client expects it to be, whatever has reached the disk."""
+        return max(self.size, self._promised_size, *(offset + len(data) for offset, data in self._early.items()))
+
+    async def resize(self, size: int) -> None:
+        """Clients do this to cut a file before they write to it, or to reserve its room."""
+        if size < self.size:
+            if self._kept is not None:
+                raise OSError(errno.EINVAL, "What has been written cannot be changed. Upload the file again.")
+            await in_thread(self._folder.truncate, self.key, size)
+            self.size = size
+        self._promised_size = size
+
+    def fail(self, error: Exception) -> None:
+        self._failure = error
+
     async def write(self, offset: int, data: bytes) -> None:
         if self._failure:
             raise self._failure.with_traceback(None)
@@ -57,14 +75,18 @@ class Receiver:
             raise
 
     async def finish(self) -> Received | None:
-        """Give the file its place, unless anything has gone wrong. None if it was only opened."""
-        if self._kept is None and self.size and not self._failure:
+        """Give the file its place, unless anything has gone wrong. None if nothing was written."""
+        if not self._failure and not self.apparent_size:  # some clients create a file, and open it again to write
+            await in_thread(self._folder.truncate, self.key, 0)
+            return None
+        if not self._failure and self._kept is None:
             return None
         await self.write(self.size, b"")
-        if self._early:
+        if self.size < self.apparent_size:
             raise OSError(errno.EINVAL, "The upload has a gap. Send a file in order, over one connection.")
         if self._file is None:
-            raise Rejection(UploadProblem.NOT_CRYPT4GH if self.size else UploadProblem.EMPTY)
+            self._failure = Rejection(UploadProblem.NOT_CRYPT4GH)
+            raise self._failure
         if self.size > CHUNK_SIZE:  # the long wait for the disk comes while the file still looks incomplete
             await self._flush(hold_back=1)
             await self._wait_for_the_disk()
@@ -83,8 +105,8 @@ class Receiver:
                 if self._file is not None and self._batch:
                     await self._flush(hold_back=1)
                 await self._wait_for_the_disk()
-            if self._file is not None and isinstance(self._failure, Rejection):
-                await in_thread(self._folder.abandon, self.key)
+            if isinstance(self._failure, Rejection):
+                await in_thread(self._folder.abandon_if_empty if self._file is None else self._folder.abandon, self.key)
         finally:
             self._quota.written(self._batch_size)
             if self._file is not None:

@@ -1,11 +1,12 @@
 """The SSH side: one subsystem after a login, and nothing else."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Literal
 
 import asyncssh
 import structlog
+from asyncssh.packet import SSHPacket
 from asyncssh.sftp import SFTPServerHandler
 from asyncssh.stream import SSHServerStreamSession
 from prometheus_client import Counter
@@ -19,6 +20,7 @@ from inbox.sftp.session import Session
 from inbox.sftp.settings import SftpSettings
 from sda_common.errors import Outage, SettingError, describe
 from sda_common.runtime.listening import listen
+from sda_common.storage.inbox import Inbox
 from sda_common.storage.posix import PosixStorage
 
 log = structlog.get_logger()
@@ -34,10 +36,12 @@ _MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac
 
 class Server:
     def __init__(self, settings: SftpSettings, announcer: Announcer, memory_mib: int) -> None:
-        inbox = announcer.inbox
-        # In the other style of layout, two users can have one folder.
-        if not isinstance(inbox, PosixStorage) or announcer.layout.style != "localega":
-            raise SettingError(settings.variable("host_key"), "SFTP needs a POSIX inbox with the layout localega")
+        inbox = announcer.inbox.storage if isinstance(announcer.inbox, Inbox) else None
+        # In the layout `sda`, two users can have one folder.
+        if not isinstance(inbox, PosixStorage) or announcer.layout.style == "sda":
+            raise SettingError(
+                settings.variable("host_key"), "SFTP needs a POSIX inbox and the layout localega or sda-sftp"
+            )
         try:
             self._host_key = asyncssh.read_private_key(settings.host_key or "")
         except (OSError, ValueError) as error:
@@ -49,7 +53,7 @@ class Server:
         self._most_sessions = max((memory_mib - _MIB_BESIDE_SESSIONS) // _MIB_PER_SESSION, _SESSIONS_PER_USER)
         self._sessions: dict[_OnlySftp, str] = {}
         self._quotas: dict[str, Quota] = {}
-        self.logins = Logins(Directory(DirectorySettings.load()), announcer.layout)
+        self.logins = Logins(Directory(DirectorySettings.load()), announcer.layout, announcer.database)
 
     async def run(self) -> None:
         async with asyncssh.listen(
@@ -70,7 +74,7 @@ class Server:
             window=2**22,
             max_pktsize=2**18,
         ):
-            await asyncio.Event().wait()
+            await self.logins.keep_recording()
 
     def open_session(self, user: str) -> "_OnlySftp":
         users = list(self._sessions.values())
@@ -89,6 +93,7 @@ class _Connection(asyncssh.SSHServer):
 
     def __init__(self, server: Server) -> None:
         self._server = server
+        self._method: Literal["password", "key"] = "password"
         self._users: dict[str, str] = {}
         """As the directory spells them, by the name that was typed."""
 
@@ -107,19 +112,20 @@ class _Connection(asyncssh.SSHServer):
         return True
 
     async def validate_password(self, username: str, password: str) -> bool:
+        self._method = "password"
         accepted = await self._ask(username, self._server.logins.by_password(username, self._address, password))
         if not accepted:
             LOGINS.labels("refused").inc()
-            log.info("login refused", address=self._address)  # without the name, which may be a mistyped password
         return accepted
 
     async def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        self._method = "key"
         return await self._ask(username, self._server.logins.by_key(username, self._address, key))
 
     def auth_completed(self) -> None:
         self._user = self._users[self._connection.get_extra_info("username")]
         LOGINS.labels("accepted").inc()
-        log.info("logged in", user=self._user, address=self._address)
+        self._server.logins.note(self._user, self._address, self._method, accepted=True)
 
     def session_requested(self) -> "_OnlySftp":
         return self._server.open_session(self._user)
@@ -173,6 +179,11 @@ class _Handler(SFTPServerHandler):
         if not exc and not self._server.channel.is_closing():
             self._server.channel.exit(0)  # or scp reports a failure
         await super()._cleanup(exc)
+
+    async def _process_packet(self, pkttype: int, pktid: int, packet: SSHPacket) -> None:
+        """OpenSSH ignores bytes after a request's last field, and rclone 1.60 sends some with a file's last write."""
+        packet.check_end = lambda: None  # type: ignore[method-assign]
+        await super()._process_packet(pkttype, pktid, packet)
 
     async def _tell_limits(self, _: object) -> asyncssh.SFTPLimits:
         """Those of OpenSSH's server, whose older clients fail on the 4 MiB that asyncssh would offer."""

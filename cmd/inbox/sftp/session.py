@@ -1,29 +1,32 @@
 """One user's SFTP requests."""
 
 import asyncio
+import dataclasses
 import errno
 import functools
 import os
 import stat
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import asyncssh
 import structlog
-from asyncssh import SFTPAttrs, SFTPName
+from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 from cachetools import LRUCache
 
 from inbox.announcing import Announcer
+from inbox.sftp.attributes import attributes_of, space_of
 from inbox.sftp.folder import Folder, absolute
+from inbox.sftp.open_uploads import OpenUploads
 from inbox.sftp.quota import Quota
 from inbox.sftp.receiving import Receiver
 from sda_common.concurrency import in_thread
-from sda_common.errors import Outage, Rejection, describe, printable
+from sda_common.errors import Outage, Rejection, printable
 from sda_common.storage.base import Changed, Entry, Missing
 from sda_common.storage.layout import is_temporary
 from sda_common.storage.posix import entry_of
+from sda_common.storage.spellings import composed
 
 log = structlog.get_logger()
 
@@ -34,7 +37,7 @@ _MOST_OPEN_FILES = 32
 _SECONDS_TO_ANNOUNCE = 5
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Download:
     file: int
 
@@ -58,6 +61,7 @@ class Session(asyncssh.SFTPServer):
         self.has_ended = False
         self._folder, self._quota, self._announcer = folder, quota, announcer
         self._open_files = 0
+        self._uploads = OpenUploads()
         self._last_complaint = ""
         self._hashed: LRUCache[str | None, str] = LRUCache(100)
         """The latest uploads, by their identity, which a rename keeps."""
@@ -82,7 +86,8 @@ class Session(asyncssh.SFTPServer):
 
     @_explained
     async def stat(self, path: bytes) -> SFTPAttrs:
-        return _attributes(await in_thread(self._folder.stat, self._folder.key_of(path)))
+        key = await self._key_of(path)
+        return attributes_of(self._uploads.at(key) or await in_thread(self._folder.stat, key))
 
     lstat = stat
 
@@ -91,28 +96,35 @@ class Session(asyncssh.SFTPServer):
             self._count_open()
         try:
             with self.explaining():
-                found = await in_thread(self._folder.listing, self._folder.key_of(path))
-            for name, status in found.items():
-                yield SFTPName(os.fsencode(name), attrs=_attributes(status))
+                key = await self._key_of(path)
+                found = await in_thread(self._folder.listing, key) | self._uploads.in_folder(key)
+            for name, each in found.items():
+                yield SFTPName(os.fsencode(name), attrs=attributes_of(each))
         finally:
             self._open_files -= 1
 
     @_explained
     async def mkdir(self, path: bytes, attrs: SFTPAttrs) -> None:
-        await in_thread(self._folder.make_folder, self._folder.key_of(path))
+        await in_thread(self._folder.make_folder, await self._key_of(path))
 
     @_explained
     async def rmdir(self, path: bytes) -> None:
-        await in_thread(self._folder.remove_folder, self._folder.key_of(path))
+        await in_thread(self._folder.remove_folder, await self._key_of(path))
 
     @_explained
     async def remove(self, path: bytes) -> None:
-        await in_thread(self._folder.remove, self._folder.key_of(path))
+        if upload := self._uploads.at(key := await self._key_of(path)):
+            upload.fail(FileNotFoundError(errno.ENOENT, "The file was removed while it was written."))
+            self._uploads.discard(upload)
+        with suppress(Missing) if upload else nullcontext():
+            await in_thread(self._folder.remove, key)
 
     @_explained
     async def rename(self, oldpath: bytes, newpath: bytes, *, replace: bool = False) -> None:
-        old, new = self._folder.key_of(oldpath), self._folder.key_of(newpath)
-        await in_thread(functools.partial(self._folder.rename, old, new, replace=replace))
+        old, new = await self._key_of(oldpath), await self._key_of(newpath)
+        with suppress(Missing) if self._uploads.at(old) else nullcontext():
+            await in_thread(functools.partial(self._folder.rename, old, new, replace=replace))
+        self._uploads.rename(old, new)
         with suppress(Missing):
             entry = entry_of(new, await in_thread(self._folder.stat, new))
             if is_temporary(old) and (sha256 := self._hashed.get(entry.identity)):
@@ -124,10 +136,16 @@ class Session(asyncssh.SFTPServer):
     @_explained
     async def setstat(self, path: bytes, attrs: SFTPAttrs) -> None:
         """Modes are let pass without effect, since clients set them unasked. Those that synchronise need the time."""
-        _require_same_size(attrs, (await self.stat(path)).size)
-        if attrs.mtime is not None:
+        if upload := self._uploads.at(key := await self._key_of(path)):
+            return await self.fsetstat(upload, attrs)
+        size = (await in_thread(self._folder.stat, key)).st_size
+        if attrs.size is not None and attrs.size != size:
+            if attrs.size > size:
+                raise OSError(errno.EINVAL, "A file can be made longer only by writing to it.")
+            await in_thread(self._folder.truncate, key, attrs.size)
+        elif attrs.mtime is not None:
             with suppress(Missing):  # a folder, or an unfinished upload
-                before, after = await in_thread(self._folder.touch, self._folder.key_of(path), attrs.mtime)
+                before, after = await in_thread(self._folder.touch, key, attrs.mtime)
                 if sha256 := self._hashed.get(before.identity):  # so that the watcher does not read it all again
                     await self._announce(after, sha256)
 
@@ -135,13 +153,26 @@ class Session(asyncssh.SFTPServer):
 
     @_explained
     async def fsetstat(self, file_obj: object, attrs: SFTPAttrs) -> None:
-        _require_same_size(attrs, (await self.fstat(file_obj)).size)
-        if isinstance(file_obj, Receiver) and attrs.mtime is not None:
+        if not isinstance(file_obj, Receiver):
+            if attrs.size is not None:
+                raise PermissionError(errno.EACCES, "The file is open for reading.")
+            return
+        if attrs.size is not None:
+            await file_obj.resize(attrs.size)
+        if attrs.mtime is not None:
             file_obj.modified = attrs.mtime
 
     @_explained
+    async def statvfs(self, _: object) -> SFTPVFSAttrs:
+        """File managers ask for the free space before they copy."""
+        return space_of(*await in_thread(self._quota.space))
+
+    async def fstatvfs(self, file_obj: object) -> SFTPVFSAttrs:
+        return await self.statvfs(file_obj)
+
+    @_explained
     async def open(self, path: bytes, pflags: int, attrs: SFTPAttrs) -> object:
-        key = self._folder.key_of(path)
+        key = await self._key_of(path)
         writing = pflags & asyncssh.FXF_WRITE
         self._count_open()
         try:
@@ -153,9 +184,9 @@ class Session(asyncssh.SFTPServer):
     @_explained
     async def fstat(self, file_obj: object) -> SFTPAttrs:
         if isinstance(file_obj, Receiver):
-            return SFTPAttrs(size=file_obj.size, permissions=stat.S_IFREG | 0o600)
+            return attributes_of(file_obj)
         assert isinstance(file_obj, _Download)
-        return _attributes(await in_thread(os.fstat, file_obj.file))
+        return attributes_of(await in_thread(os.fstat, file_obj.file))
 
     @_explained
     async def read(self, file_obj: object, offset: int, size: int) -> bytes:
@@ -179,6 +210,7 @@ class Session(asyncssh.SFTPServer):
         if isinstance(file_obj, _Download):
             return await in_thread(os.close, file_obj.file)
         assert isinstance(file_obj, Receiver)
+        self._uploads.discard(file_obj)
         try:
             received = None if self.has_ended else await file_obj.finish()
         finally:
@@ -199,9 +231,7 @@ class Session(asyncssh.SFTPServer):
             if isinstance(error, Rejection) or (isinstance(error, OSError) and error.strerror):
                 complaint = printable(getattr(error, "strerror", str(error)))
             else:
-                (log.warning if isinstance(error, Outage) else log.exception)(
-                    "a request failed", reason=describe(error)
-                )
+                log.warning("a request failed", error=error, exc_info=not isinstance(error, Outage))
                 complaint = "The inbox cannot be used just now. Try again later, and resume the upload."
             if self.has_ended:  # nobody is left to tell
                 return
@@ -215,6 +245,10 @@ class Session(asyncssh.SFTPServer):
                 else asyncssh.SFTPFailure
             )
             raise refusal(complaint) from None
+
+    async def _key_of(self, path: bytes) -> str:
+        key = self._folder.key_of(path)
+        return key if key.isascii() else await in_thread(self._folder.as_spelt, key)
 
     def _count_open(self) -> None:
         if self._open_files >= _MOST_OPEN_FILES:
@@ -231,21 +265,13 @@ class Session(asyncssh.SFTPServer):
         except Missing:
             if not flags & asyncssh.FXF_CREAT:
                 raise
-        return Receiver(self._folder, self._quota, key, size, appending=bool(flags & asyncssh.FXF_APPEND))
+        upload = Receiver(self._folder, self._quota, key, size, appending=bool(flags & asyncssh.FXF_APPEND))
+        self._uploads.add(upload)
+        return upload
 
     async def _announce(self, entry: Entry, sha256: str) -> None:
         self._hashed[entry.identity] = sha256
+        entry = dataclasses.replace(entry, key=composed(entry.key))
         if not is_temporary(entry.key) and (name := self._announcer.name_of(entry.key)):
             with suppress(TimeoutError, Changed, Missing):  # the watcher finds whatever is there
                 await asyncio.wait_for(self._announcer.upload(entry, name, sha256), _SECONDS_TO_ANNOUNCE)
-
-
-def _attributes(status: os.stat_result) -> SFTPAttrs:
-    mode = stat.S_IFDIR | 0o700 if stat.S_ISDIR(status.st_mode) else stat.S_IFREG | 0o600
-    seconds = min(max(int(status.st_mtime), 0), 2**32 - 1)
-    return SFTPAttrs(size=status.st_size, permissions=mode, nlink=1, atime=seconds, mtime=seconds)
-
-
-def _require_same_size(attrs: SFTPAttrs, size: int | None) -> None:
-    if attrs.size not in (None, size):
-        raise OSError(errno.EINVAL, "A file's size cannot be set. Upload the file again.")

@@ -27,8 +27,7 @@ def export(
     from contextlib import redirect_stdout
 
     from sda import exporting, output, session
-    from sda.public_keys import read_public_key
-    from sda_common.crypt4gh.keys import Keyring
+    from sda_common.crypt4gh.keys import Keyring, read_public_key
     from sda_common.operations import lookup
 
     is_piped = str(out) == "-"

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from sda.commands.options import Json
+from sda.commands.options import Json, Limit, Offset, page_size
 
 app = typer.Typer(name="inbox", help="The inbox.")
 
@@ -19,8 +19,9 @@ def put(
     from pydantic import ValidationError
 
     from sda import output, session, uploading
-    from sda.public_keys import PublicKeySettings, read_public_key
+    from sda.public_keys import PublicKeySettings
     from sda_common.concurrency import in_thread
+    from sda_common.crypt4gh.keys import read_public_key
     from sda_common.errors import SdaError, complaint
     from sda_common.messaging.messages import AboutUpload
 
@@ -37,3 +38,19 @@ def put(
 
     session.run(drop)
     output.report({"user": user, "filepath": filepath}, json, lambda _: output.say(f"{user}/{filepath}"))
+
+
+@app.command()
+def logins(
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    limit: Limit = None,
+    offset: Offset = 0,
+    json: Json = False,
+) -> None:
+    """List the SFTP logins and wrong passwords of the last 90 days, newest first."""
+    from sda import output, session, views
+    from sda_common.operations.logins import list_logins
+
+    limit = page_size(limit, json)
+    found = session.with_database(lambda database: list_logins(database, user, limit, offset))
+    output.report(found, json, views.print_records, page=(limit, offset))

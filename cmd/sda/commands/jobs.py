@@ -25,7 +25,7 @@ def submit(
     listed: Annotated[
         typer.FileBinaryRead | None,
         typer.Option(
-            "--list", help="Paths, the output of sha256sum, a table with a column filepath, or JSON. - reads."
+            "--list", help="Paths, a checksum tool's output, a table with a column filepath, or JSON. - reads."
         ),
     ] = None,
     user: Annotated[str | None, typer.Option(help="Whose files they are, if your token is an operator's.")] = None,

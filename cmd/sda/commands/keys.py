@@ -35,8 +35,7 @@ def rotate(
     not be opened.
     """
     from sda import archive_views, output, rotating, session
-    from sda.public_keys import read_public_key
-    from sda_common.crypt4gh.keys import Keyring, id_of
+    from sda_common.crypt4gh.keys import Keyring, id_of, read_public_key
     from sda_common.database.connection import Database
 
     async def run(database: Database) -> rotating.Rotation:
@@ -60,8 +59,7 @@ def retire(
     import os
 
     from sda import output, rotating, session
-    from sda.public_keys import read_public_key
-    from sda_common.crypt4gh.keys import id_of
+    from sda_common.crypt4gh.keys import id_of, read_public_key
 
     key_id = id_of(read_public_key(Path(key))) if os.path.isfile(key) else key.strip()
     session.with_database(lambda database: rotating.retire(database, key_id, session.actor(), force=force))

@@ -5,10 +5,10 @@ from contextlib import suppress
 import asyncpg
 
 from sda.doctor.findings import Flaw, Skipped, database_or_skip
-from sda.public_keys import PublicKeySettings, read_public_key
+from sda.public_keys import PublicKeySettings
 from sda.session import Session
 from sda_common.crypt4gh.header import DATA_KEY_SIZE, OpenHeader
-from sda_common.crypt4gh.keys import Keyring
+from sda_common.crypt4gh.keys import Keyring, read_public_key
 from sda_common.errors import Failure, SdaError
 from sda_common.operations import status, workers
 from sda_common.operations.diagnosis import DiagnosisSettings

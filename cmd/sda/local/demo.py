@@ -16,10 +16,9 @@ from sda import exporting, uploading, views
 from sda.local import node
 from sda.local.sftp import DEMO_USER as USER
 from sda.output import console, say
-from sda.public_keys import read_public_key
 from sda.session import Session, actor
 from sda_common.concurrency import in_thread
-from sda_common.crypt4gh.keys import KEY_SIZE, Keyring
+from sda_common.crypt4gh.keys import KEY_SIZE, Keyring, read_public_key
 from sda_common.database.files import File
 from sda_common.errors import SdaError, printable
 from sda_common.operations import lookup

@@ -21,6 +21,7 @@ _PLUGINS = "rabbitmq_federation, rabbitmq_federation_management, rabbitmq_manage
 _MASKING_PASSWORDS = ("bash", "-c", r"""exec "$@" > >(exec sed -uE 's#(://[^:/]*:)[^@/]*@#\1***@#g') 2>&1""", "bash")
 _ERLANG_OPTIONS = (
     "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} "
+    "-syslog protocol {rfc3164,udp,[{ip,{127,0,0,1}}]} "  # it opens a socket at boot, though it is not used
     "+sbwt none +sbwtdcpu none +sbwtdio none"  # idle schedulers sleep rather than spin, and leave the cores to us
 )
 

@@ -9,6 +9,7 @@ from importlib import resources
 
 import asyncpg
 
+from sda.provisioning import scrub
 from sda_common.database.connection import Database, Sql
 from sda_common.database.locks import Lock
 from sda_common.database.schema import MIGRATIONS
@@ -37,6 +38,8 @@ async def migrate(database: Database) -> list[int]:
         missing = sorted(MIGRATIONS.keys() - applied)
         for version in missing:
             await sql.execute(MIGRATIONS[version].read_text(), timeout=_NO_TIME_LIMIT)
+            if version == scrub.VERSION:
+                await scrub.scrub_messages(sql)
             await sql.execute("INSERT INTO schema_versions (version) VALUES ($1)", version)
         await grant(sql)
         return missing

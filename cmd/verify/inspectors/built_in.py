@@ -2,7 +2,7 @@ import posixpath
 from collections.abc import Iterator
 
 from sda_common.findings import Finding
-from verify.inspectors.content import Ends
+from verify.inspectors.content import Head
 
 _CLAIMS = {
     ".bam": "BAM",
@@ -15,14 +15,8 @@ _CLAIMS = {
 }
 _TEXT_FORMATS = ("VCF", "SAM", "FASTQ")
 
-_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_CRAM_ENDS = {
-    2: bytes.fromhex("0b000000ffffffff0fe0454f460000000001000001000606010001000100"),
-    3: bytes.fromhex("0f000000ffffffff0fe0454f4600000000010005bdd94f0001000606010001000100ee63014b"),
-}
 
-
-class Format(Ends):
+class Format(Head):
     """Names the format, and warns if the file's name says otherwise."""
 
     def findings(self) -> Iterator[Finding]:
@@ -42,27 +36,7 @@ class Format(Ends):
             yield Finding("name_mismatch", f"The name says {said}, but the content is {named or 'something else'}.")
 
 
-class EndMarker(Ends):
-    def findings(self) -> Iterator[Finding]:
-        kind = None
-        if self.compression == "BGZF" and not self.tail.endswith(_BGZF_END):
-            kind = "BGZF"
-        elif self.head.startswith(b"CRAM") and not self._has_cram_end():
-            kind = "CRAM"
-        if kind:
-            text = f"The {kind} end marker is missing, so it was cut short before it was encrypted. Copy it again."
-            yield Finding("end_marker_missing", text, "error")
-
-    def _has_cram_end(self) -> bool:
-        version = tuple(self.head[4:6])
-        if not (2, 1) <= version < (4, 0):  # earlier versions have no marker, and later ones are not settled
-            return True
-        marker = _CRAM_ENDS[version[0]]
-        # Early Java writers set spare bits in the marker's ninth byte.
-        return self.tail.endswith((marker, marker[:8] + b"\xff" + marker[9:]))
-
-
-class DoubleEncryption(Ends):
+class DoubleEncryption(Head):
     def findings(self) -> Iterator[Finding]:
         if self.format == "Crypt4GH":
             text = "It was encrypted twice. Encrypt the original file once, and upload that."

@@ -4,7 +4,7 @@ import re
 import zlib
 from contextlib import suppress
 
-_HEAD_SIZE, _TAIL_SIZE = 2**16, 64
+_HEAD_SIZE = 2**16
 
 _FORMATS = {
     "Crypt4GH": re.compile(rb"crypt4gh\x01\0\0\0"),
@@ -15,24 +15,24 @@ _FORMATS = {
     "SAM": re.compile(rb"@(HD|SQ|RG|PG|CO)\t"),
     "FASTQ": re.compile(rb"@[^\n]*\n[A-Za-z0-9.=*\r\n-]*(\n\+|\Z)"),  # a long read may fill all that we look at
 }
-_GZIP = b"\x1f\x8b\x08"
-_BGZF = re.compile(rb"\x1f\x8b\x08\x04.{8}BC\x02\0", re.DOTALL)
+GZIP_START = b"\x1f\x8b\x08"
+BGZF_START = re.compile(rb"\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0(..)", re.DOTALL)
+"""A block's header. Its last two bytes are the block's size, less one."""
 
 
-class Ends:
-    """A base for inspectors that need only the first and the last bytes."""
+class Head:
+    """A base for inspectors that need the first bytes."""
 
     def __init__(self, filepath: str) -> None:
         self.filepath = filepath
-        self.head = self.tail = b""
+        self.head = b""
 
     def feed(self, plaintext: memoryview) -> None:
         self.head += plaintext[: _HEAD_SIZE - len(self.head)]
-        self.tail = (self.tail + plaintext[-_TAIL_SIZE:])[-_TAIL_SIZE:]
 
     @property
     def compression(self) -> str | None:
-        return "BGZF" if _BGZF.match(self.head) else "gzip" if self.head.startswith(_GZIP) else None
+        return "BGZF" if BGZF_START.match(self.head) else "gzip" if self.head.startswith(GZIP_START) else None
 
     @property
     def format(self) -> str | None:

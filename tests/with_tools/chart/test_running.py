@@ -25,8 +25,8 @@ from sda.local.minio import Minio
 from sda.local.postgres import Postgres
 from sda.local.rabbitmq import OWNER, RabbitMq
 from sda.local.supervisor import Supervisor
-from sda.public_keys import read_public_key
 from sda_common.concurrency import in_thread
+from sda_common.crypt4gh.keys import read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage
 from sda_common.messaging.queues import DAEMONS

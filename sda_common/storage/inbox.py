@@ -1,0 +1,93 @@
+"""The inbox, whose objects go by their composed names however their uploaders spelt them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from sda_common.storage.base import CHUNK_SIZE, Chunks, Entry, Listing, Missing, Partial, Reader, Replay, Storage
+from sda_common.storage.spellings import composed, spellings
+
+
+class Inbox(Storage):
+    """If one name is there in two spellings, the later upload counts, as if it had replaced the other."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.location = storage.location
+        self.buffer_mib = storage.buffer_mib
+
+    def scan(self, prefix: str = "", enough: float = math.inf) -> Listing:
+        listing = self.storage.scan(prefix, enough)
+        accented = sorted((entry for entry in listing.entries if not entry.key.isascii()), key=_age)
+        latest = {composed(entry.key): entry for entry in accented}
+        entries = [entry for entry in listing.entries if entry.key.isascii()]
+        entries += [replace(entry, key=key) for key, entry in latest.items()]
+        return Listing(entries, {composed(folder): why for folder, why in listing.unreadable.items()})
+
+    def stat(self, key: str) -> Entry:
+        return replace(self.storage.stat(self._stored_key(key)), key=key)
+
+    @contextmanager
+    def open(self, key: str) -> Iterator[Reader]:
+        with self.storage.open(self._stored_key(key)) as reader:
+            yield reader if reader.entry.key == key else _Renamed(reader, replace(reader.entry, key=key))
+
+    def write(
+        self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
+    ) -> None:
+        self.storage.write(self._stored_key(key), size, chunks, replay, exclusive=exclusive)
+
+    def delete(self, key: str, version: str | None = None) -> None:
+        self.storage.delete(self._stored_key(key), version)
+
+    def recover(self, key: str) -> None:
+        for each in spellings(key):
+            self.storage.recover(each)
+
+    def expect(self, identity: str) -> None:
+        self.storage.expect(identity)
+
+    def read_mark(self, name: str) -> str | None:
+        return self.storage.read_mark(name)
+
+    def write_mark(self, name: str, text: str) -> None:
+        self.storage.write_mark(name, text)
+
+    def check(self, *, writing: bool = False) -> None:
+        self.storage.check(writing=writing)
+
+    def partials(self, key: str | None = None) -> list[Partial]:
+        return self.storage.partials(key)
+
+    def abort(self, partial: Partial) -> None:
+        self.storage.abort(partial)
+
+    def close(self) -> None:
+        self.storage.close()
+
+    def _stored_key(self, key: str) -> str:
+        if len(candidates := spellings(key)) == 1:
+            return key
+        found = []
+        for candidate in candidates:
+            with suppress(Missing):
+                found.append(self.storage.stat(candidate))
+        return max(found, key=_age).key if found else key
+
+
+def _age(entry: Entry) -> tuple[int, str]:
+    """In whole seconds, since a bucket tells finer times in a listing than for one object."""
+    return int(entry.modified), entry.key
+
+
+@dataclass
+class _Renamed:
+    reader: Reader
+    entry: Entry
+
+    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
+        return self.reader.chunks(begin, end, size)
+
+    def uncache(self) -> None:
+        self.reader.uncache()
