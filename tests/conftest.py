@@ -63,7 +63,8 @@ def lines_that_name_a_user(folder):
     logs = [log for name in DAEMONS for log in (folder / "logs").glob(f"{name}*.log")]
     lines = [json.loads(line) for log in logs for line in log.read_text().splitlines() if line.startswith("{")]
     assert lines
-    return [line for line in lines if re.search("(@|%40)example", json.dumps(line | {"private": None}))]
+    left_out = {"private": None, "correlation_id": None}  # some tests make their correlation IDs from their users
+    return [line for line in lines if re.search("(@|%40)example", json.dumps(line | left_out))]
 
 
 async def _node(request, folder, settings=IMPATIENT, **options):

@@ -1,6 +1,7 @@
 """The part of the JSON API that a submitter may use. To a submitter, nothing of any other user exists."""
 
 import asyncio
+import io
 from contextlib import nullcontext
 from typing import Annotated
 from uuid import UUID
@@ -13,7 +14,7 @@ from api.node import TheNode
 from api.routes import Limit, Offset
 from sda_common.operations import diagnosis, jobs, sources
 from sda_common.operations.lookup import FileView, Filter
-from sda_common.operations.submissions import Submission, Submitted
+from sda_common.operations.submissions import Submission
 from sda_common.operations.tokens import Token
 
 router = APIRouter(prefix="/api")
@@ -25,8 +26,7 @@ JOBS = "/api/jobs"
 _LARGE_SUBMISSION, _SECONDS_TO_SEND = 2**18, 300
 _one_large_submission = asyncio.Lock()  # two at once could take more memory than the pod has
 _SCHEMA = Submission.model_json_schema()
-_SCHEMA["properties"]["files"]["items"] = Submitted.model_json_schema()
-del _SCHEMA["$defs"]
+_SCHEMA["properties"]["files"]["items"] = _SCHEMA.pop("$defs")["Submitted"]
 
 
 @router.get("/files")
@@ -56,19 +56,29 @@ async def submit(
     is_large = int(request.headers.get("content-length", 0)) > _LARGE_SUBMISSION
     async with _one_large_submission if is_large else nullcontext():
         body = await _body_of(request)
-        submission = await asyncio.to_thread(Submission.parse_new, body)
-        if not (user := submission.user or token.user):
+        named_user, size, inspectors = await asyncio.to_thread(_essentials_of, body)
+        if not (user := named_user or token.user):
             raise HTTPException(422, "An operator's submission has to name its user.")
         if token.user not in (None, user):
             raise HTTPException(403, f"This token can submit only for {token.user}.")
-        job = await jobs.submit(node.database, user, body, submission, idempotency_key, token.actor)
+        job = await jobs.submit(node.database, user, body, size, inspectors, idempotency_key, token.actor)
     response.headers["Location"] = f"{JOBS}/{job.id}"
     return job
 
 
+def _essentials_of(body: bytes) -> tuple[str | None, int, list[str]]:
+    """Its user, number of files and inspectors. The parsed files need not stay in memory while it is stored."""
+    submission = Submission.parse_new(body)
+    return submission.user, len(submission.files), submission.inspectors
+
+
 async def _body_of(request: Request) -> bytes:
     try:
-        return await asyncio.wait_for(request.body(), _SECONDS_TO_SEND)
+        body = io.BytesIO()
+        async with asyncio.timeout(_SECONDS_TO_SEND):
+            async for chunk in request.stream():  # request.body() would hold it twice
+                body.write(chunk)
+        return body.getvalue()
     except TimeoutError:
         raise HTTPException(408, f"The submission has not arrived within {_SECONDS_TO_SEND} seconds.") from None
 

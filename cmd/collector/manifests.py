@@ -23,6 +23,7 @@ from sda_common.sources import Manifest
 from sda_common.storage.base import Missing
 
 _LARGEST, _MOST_PAGES, _MOST_FILES = 64 * 2**20, 10_000, 200_000
+_MOST_VALUES = 1_500_000
 _CHECKSUM = re.compile(r"(?:sha-?256:)?(?P<sha256>[0-9a-f]{64})|(?:md5:)?(?P<md5>[0-9a-f]{32})")
 _SIZE = re.compile(r"(\d{1,3}(?:[.,'\s]\d{3}){1,5}|\d{1,18})(?:[.,]00?)?")
 
@@ -93,7 +94,7 @@ class Pages:
             raise SdaError("The manifest's signature is not that of signed_by.") from None
 
     def _rows_in_json(self, page: Page) -> Iterator[Mapping[str, str]]:
-        require_within_limits(page.body)
+        require_within_limits(page.body, _MOST_VALUES, most_mib_with_emoji=12)
         document, files = json.loads(page.body), self._manifest.files or ""
         # The list itself, as in $.files, may be empty. Nothing at all means that the partner's format has changed.
         if not _found(files.removesuffix("[*]"), document):

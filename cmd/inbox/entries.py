@@ -1,12 +1,13 @@
 """The entries of jobs, as the database has them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
 from sda_common.database import files
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import Rejection, describe
+from sda_common.operations.submissions import Submitted
 from sda_common.storage.base import Entry
 
 _ROWS_AT_ONCE = 5000
@@ -71,13 +72,15 @@ class Entries:
         """Its ID, user and submission."""
         return next(((job, user, body) for job, user, body in await self.database.fetch(_NEW_JOB)), None)
 
-    async def fan_out(self, job_id: UUID, rows: Sequence[tuple[str, str | None, str | None, str | None]]) -> None:
-        """Each row has a filepath, an inbox path, a SHA-256 and an MD5."""
+    async def fan_out(self, job_id: UUID, submitted: Sequence[Submitted], place: Callable[[str], str | None]) -> None:
+        """`place` gives a filepath's key in the inbox."""
 
         async def write(sql: Sql) -> None:
             if await sql.fetchval(_FAN_OUT, job_id):
-                for start in range(0, len(rows), _ROWS_AT_ONCE):
-                    await sql.execute(_ADD, job_id, *zip(*rows[start : start + _ROWS_AT_ONCE], strict=True))
+                for start in range(0, len(submitted), _ROWS_AT_ONCE):
+                    batch = submitted[start : start + _ROWS_AT_ONCE]
+                    rows = [(file.filepath, place(file.filepath), file.sha256, file.md5) for file in batch]
+                    await sql.execute(_ADD, job_id, *zip(*rows, strict=True))
 
         await self.database.transact(write)
 

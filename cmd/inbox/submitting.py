@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
+from uuid import UUID
 
 import structlog
 
@@ -47,13 +49,13 @@ class Submissions:
                 await asyncio.wait(awaited, timeout=_SECONDS_WHILE_IDLE, return_when=asyncio.FIRST_COMPLETED)
 
     async def _fan_out_new_jobs(self) -> None:
-        def rows(user: str, body: bytes) -> list[tuple[str, str | None, str | None, str | None]]:
-            place = self.announcer.layout.path_or_none
-            return [(f.filepath, place(user, f.filepath), f.sha256, f.md5) for f in Submission.parse(body).files]
+        async def fan_out(job_id: UUID, user: str, body: bytes) -> None:
+            submission = await in_thread(Submission.parse, body)
+            await self.entries.fan_out(job_id, submission.files, partial(self.announcer.layout.path_or_none, user))
 
         while True:
             while job := await self.entries.new_job():
-                await self.entries.fan_out(job[0], await in_thread(rows, *job[1:]))
+                await fan_out(*job)
             await asyncio.sleep(_SECONDS_WHILE_IDLE)
 
     async def _settle(self, entry: Pending) -> None:

@@ -56,7 +56,7 @@ class Interceptor:
             entries = await sql.fetchval(_JOURNAL_AND_SEND, *zip(*starmap(_columns, batch), strict=True))
             for entry, (envelope, reading) in zip(entries, batch, strict=True):
                 if reading.complaint:
-                    parked = replace(envelope, id=uuid4(), journal_id=entry)
+                    parked = replace(envelope, id=uuid4(), journal_id=entry, body=reading.kept or b"")
                     await dead_letters.bury(sql, parked, Refusal(NodeProblem.INVALID_MESSAGE, reading.complaint))
 
         is_one_statement = not any(reading.complaint for _, reading in batch)

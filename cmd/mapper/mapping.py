@@ -93,6 +93,8 @@ async def _map(sql: Sql, order: DatasetOrder, envelope: Envelope) -> None:
 
 
 async def _require_ready(sql: Sql, query: str, wanted: set[str]) -> None:
-    if awaited := sorted(wanted - {accession_id for (accession_id,) in await sql.fetch(query, wanted)}):
-        named = ", ".join(awaited[:_NAMED]) + ", ..." * (len(awaited) > _NAMED)
-        raise Postponed(f"{len(awaited):,} of its {len(wanted):,} files are not ready: {named}", code="mapping_waits")
+    ready = await sql.fetchval(f"SELECT count(DISTINCT accession_id) FROM ({query}) AS ready", wanted)
+    if awaited := len(wanted) - ready:
+        first = await sql.fetch(f"SELECT unnest($1::text[]) EXCEPT {_PRESERVED} ORDER BY 1 LIMIT {_NAMED}", wanted)
+        named = ", ".join(accession_id for (accession_id,) in first) + ", ..." * (awaited > _NAMED)
+        raise Postponed(f"{awaited:,} of its {len(wanted):,} files are not ready: {named}", code="mapping_waits")

@@ -53,7 +53,7 @@ def by_kind(checksum: str, said_kind: str | None) -> Listed:
     """`said_kind` is what the list calls it, which may be just `hash` or `checksum`."""
     kind = _KIND_BY_LENGTH.get(len(checksum))
     said = tables.heading(said_kind or "hash").replace("sha2256", "sha256")
-    if not kind or said not in (kind, "hash", "checksum"):
+    if not kind or said not in (kind, f"{kind}sum", "hash", "checksum"):
         raise ValueError(f"{checksum} is not a SHA-256 or an MD5. Make the list with sha256sum.")
     return {kind: checksum}
 

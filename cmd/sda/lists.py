@@ -43,7 +43,7 @@ def _in_row(row: dict[str, str], path_column: str) -> Listed:
     file = {"filepath": tables.with_slashes(row.get(path_column, ""))}
     for column in _SUM_COLUMNS:
         if row.get(column):
-            file |= checksum_lists.by_kind(row[column], row.get("algorithm") or column.removesuffix("sum"))
+            file |= checksum_lists.by_kind(row[column], row.get("algorithm") or column)
     return file
 
 

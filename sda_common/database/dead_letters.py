@@ -14,6 +14,8 @@ _BURY = "UPDATE outbox SET status = 'dead', due_at = now(), error_code = $2, rea
 
 async def adopt(sql: Sql, envelope: Envelope) -> None:
     """Give a message an outbox row, if it came from elsewhere or its row has been pruned."""
+    if await sql.fetchval("SELECT true FROM outbox WHERE id = $1", envelope.id):
+        return
     body = redact(envelope.body)
     await sql.execute(_ADOPT, envelope.id, envelope.routing_key, body, envelope.correlation_id, envelope.journal_id)
 

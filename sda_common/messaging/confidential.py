@@ -5,7 +5,10 @@ Central EGA's messages for a download service hold password hashes, and so may a
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+
+from pydantic_core import to_json
 
 from sda_common.json_limits import require_within_limits
 
@@ -67,4 +70,6 @@ def known_part(fields: Any) -> bytes | None:
     if not (isinstance(fields, dict) and isinstance(kind := fields.get("type"), str | None)):
         return None
     kept = {name: keep(fields[name]) for name, keep in _FIELDS.get(kind, {}).items() if name in fields}
-    return json.dumps(kept, separators=(",", ":")).encode() if kept else None
+    with suppress(ValueError):  # a text that is not valid Unicode
+        return to_json(kept) if kept else None
+    return None

@@ -1,6 +1,7 @@
 """Jobs: submissions that the node has taken, and how far their files have come."""
 
 import asyncio
+import hashlib
 from datetime import datetime
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from sda_common.database.connection import Database
 from sda_common.errors import SdaError
 from sda_common.findings import Finding, findings_in
+from sda_common.messaging.messages import is_path
 from sda_common.operations.lookup import NotFound, hiding_node_problems
 from sda_common.operations.submissions import Submission, Submitted
 
@@ -28,7 +30,9 @@ _CREATE = """
     INSERT INTO jobs (username, actor, idempotency_key, body, size, inspectors) VALUES ($1, $2, $3, $4, $5, $6)
     ON CONFLICT DO NOTHING RETURNING id
 """
-_EARLIER = "SELECT id, body FROM jobs WHERE username = $1 AND idempotency_key = $2"
+_EARLIER = (
+    "SELECT id, CASE WHEN sha256(body) <> $3 THEN body END FROM jobs WHERE username = $1 AND idempotency_key = $2"
+)
 _SELECT = """
     SELECT id, created_at, username AS user, actor, inspectors, size, fanned_out, (
         SELECT to_jsonb(runs)
@@ -105,15 +109,24 @@ class JobReport(Job):
 
 
 async def submit(
-    database: Database, user: str, body: bytes, submission: Submission, key: str | None, actor: str
+    database: Database, user: str, body: bytes, size: int, inspectors: list[str], key: str | None, actor: str
 ) -> Job:
-    """Store a submission for the inbox daemon to fan out. With a key that has been used, return that job."""
-    job_id = await database.fetchval(_CREATE, user, actor, key, body, len(submission.files), submission.inspectors)
+    """Store a submission of `size` files for the inbox daemon to fan out. With a key that was used, return that job."""
+    job_id = await database.fetchval(_CREATE, user, actor, key, body, size, inspectors)
     if not job_id:
-        [(job_id, earlier)] = await database.fetch(_EARLIER, user, key)
-        if earlier != body and await asyncio.to_thread(Submission.parse, earlier) != submission:
+        [(job_id, earlier)] = await database.fetch(_EARLIER, user, key, hashlib.sha256(body).digest())
+        if earlier and await asyncio.to_thread(lambda: _digest_of(earlier) != _digest_of(body)):
             raise KeyReused(f"The idempotency key has been used for another submission, the job {job_id}.")
     return await get(database, job_id, user)
+
+
+def _digest_of(body: bytes) -> bytes:
+    """Of what a submission says, however it is spelt. Two large ones do not fit in memory together."""
+    submission = Submission.parse(body)
+    digest = hashlib.sha256(repr((submission.user, submission.inspectors)).encode())
+    for file in submission.files:
+        digest.update(repr(file).encode())
+    return digest.digest()
 
 
 async def get(database: Database, job_id: UUID, user: str | None) -> Job:
@@ -150,7 +163,7 @@ async def entries(
 async def failed(database: Database, job_id: UUID, user: str | None) -> Submission:
     """The failed entries, as a submission. Its list may be empty."""
     job = await get(database, job_id, user)
-    files = [Submitted.model_construct(**row) for row in await database.fetch(_FAILED, job_id)]
+    files = [Submitted(**row) for row in await database.fetch(_FAILED, job_id) if is_path(row["filepath"])]
     return Submission.model_construct(user=job.user, files=files, inspectors=job.inspectors)
 
 

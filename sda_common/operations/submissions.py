@@ -1,9 +1,11 @@
 """What a submitter sends."""
 
 import codecs
+from collections.abc import Collection
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.dataclasses import dataclass
 from pydantic_core import from_json
 
 from sda_common.errors import SdaError, complaint
@@ -12,15 +14,15 @@ from sda_common.messaging.messages import FilePath, User
 
 MAX_FILES = 100_000
 MAX_BYTES = 32 * 2**20
-_MOST_VALUES = 7 * MAX_FILES
+_MOST_VALUES = 9 * MAX_FILES
+_FIELDS_OF_A_FILE = ("filepath", "sha256", "md5")
 
 _lowered = BeforeValidator(lambda text: text.strip().lower() or None if isinstance(text, str) else text)
 
 
-class Submitted(BaseModel):
+@dataclass(slots=True, config=ConfigDict(extra="forbid"))  # a model would take ten times the memory
+class Submitted:
     """A file in the inbox, or a zip or tar of such files. The checksums are of what was uploaded."""
-
-    model_config = ConfigDict(extra="forbid")
 
     filepath: FilePath
     sha256: Annotated[Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None, _lowered] = None
@@ -29,7 +31,7 @@ class Submitted(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, given: Any) -> Any:
-        return {"filepath": given} if isinstance(given, str) else _with_known_fields(cls, given)
+        return {"filepath": given} if isinstance(given, str) else _with_known_fields(_FIELDS_OF_A_FILE, given)
 
 
 class Submission(BaseModel):
@@ -47,9 +49,9 @@ class Submission(BaseModel):
     @classmethod
     def _from_one_file(cls, given: Any) -> Any:
         if isinstance(given, dict) and "filepath" in given and "files" not in given:
-            file = {name: value for name, value in given.items() if name in Submitted.model_fields}
+            file = {name: value for name, value in given.items() if name in _FIELDS_OF_A_FILE}
             given = {name: value for name, value in given.items() if name not in file} | {"files": [file]}
-        return _with_known_fields(cls, given)
+        return _with_known_fields(cls.model_fields, given)
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -58,23 +60,23 @@ class Submission(BaseModel):
         except ValidationError as error:
             raise InvalidSubmission(complaint(error)) from None
         except ValueError as error:
-            raise InvalidSubmission(f"it is not JSON: {error}") from None
+            raise InvalidSubmission(f"Invalid JSON: {error}") from None
 
     @classmethod
     def parse_new(cls, body: bytes) -> Self:
         """One that is stored already is not held to the limits of today."""
         try:
-            require_within_limits(body, _MOST_VALUES)
+            require_within_limits(body, _MOST_VALUES, most_mib_with_emoji=12)
         except ValueError as error:
-            raise InvalidSubmission(f"{error}, and may have {MAX_FILES:,} files") from None
+            raise InvalidSubmission(f"{error}. Submit at most {MAX_FILES:,} files at a time.") from None
         return cls.parse(body)
 
 
-def _with_known_fields(model: type[BaseModel], given: Any) -> Any:
+def _with_known_fields(known: Collection[str], given: Any) -> Any:
     """Left to itself, pydantic would build an error for each unknown key."""
     for name in given if isinstance(given, dict) else ():
-        if name not in model.model_fields:
-            raise ValueError(f"{name[:100]} is not one of the fields {', '.join(model.model_fields)}")
+        if name not in known:
+            raise ValueError(f"{name[:100]} is not one of the fields {', '.join(known)}")
     return given
 
 

@@ -1,5 +1,6 @@
 """What other S3 stores do and MinIO does not. A proxy in front of MinIO adds each fault."""
 
+import io
 import os
 import re
 from collections import Counter
@@ -40,7 +41,9 @@ async def store(rig, quirk, **bucket):
         async def forward():
             url = URL(f"http://127.0.0.1:{rig.node.home.port('minio')}{request.raw_path}", encoded=True)
             headers = {name: value for name, value in request.headers.items() if name != "Expect"}
-            async with http.request(request.method, url, data=body, headers=headers) as answer:
+            async with http.request(
+                request.method, url, data=io.BytesIO(body) if body else None, headers=headers
+            ) as answer:
                 kept = {name: value for name, value in answer.headers.items() if name != "Transfer-Encoding"}
                 if request.method != "HEAD":
                     kept.pop("Content-Length", None)

@@ -20,7 +20,8 @@ A, B = b"crypt4gh" + os.urandom(2000), b"crypt4gh" + os.urandom(2000)
 async def submitted(rig, user, **fields):
     """The job's report, once nothing in it is pending."""
     body = json.dumps(fields).encode()
-    job = await jobs.submit(rig.database, user, body, Submission.parse(body), None, "test")
+    submission = Submission.parse(body)
+    job = await jobs.submit(rig.database, user, body, len(submission.files), submission.inspectors, None, "test")
 
     async def settled():
         report = await jobs.report(rig.database, job.id, user, 100, 0)

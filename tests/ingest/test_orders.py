@@ -112,12 +112,12 @@ async def test_the_order_that_central_ega_sent_last_wins(posix, user):
 
 async def test_the_order_survives_interceptors_that_die(posix, user):
     async def send(number):  # not through federation, which promises no order
-        body = json.dumps({"type": "heartbeat", "n": number}).encode()
+        body = json.dumps({"type": "cancel", "user": user, "filepath": str(number)}).encode()
         await channel.default_exchange.publish(aio_pika.Message(body, correlation_id=user), "from_cega")
 
     async def journalled(last):
         rows = await posix.database.fetch("SELECT body FROM journal WHERE correlation_id = $1 ORDER BY id", user)
-        numbers = [json.loads(row["body"])["n"] for row in rows]
+        numbers = [int(json.loads(row["body"])["filepath"]) for row in rows]
         return last in numbers and numbers
 
     async with posix.replica("interceptor-2"), posix.channel() as channel:

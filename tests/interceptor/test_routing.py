@@ -25,10 +25,10 @@ async def take_from(rig, queue, correlation_id):
                 return json.loads(delivery.envelope.body)
 
 
-async def test_a_message_is_journalled_byte_for_byte(posix, user):
+async def test_a_message_is_journalled_without_its_unknown_fields(posix, user):
     body = b'\xef\xbb\xbf{ "user":"%s",\r\n"type" : "cancel", "filepath":"x", "extra": "\\u0000"}' % user.encode()
     entry = await journalled(posix, await posix.central.send(body))
-    assert (entry["body"], entry["type"]) == (body, "cancel")
+    assert json.loads(entry["body"]) == {"type": "cancel", "user": user, "filepath": "x"}
 
 
 async def test_bare_properties_extra_fields_and_upper_case_are_accepted(posix, user):

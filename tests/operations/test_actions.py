@@ -98,7 +98,7 @@ async def test_an_unclear_request_changes_nothing(posix, arguments):
 
 
 async def test_a_parked_message_is_replayed_through_the_interceptor_or_discarded(posix, user):
-    await posix.central.send({"type": "unheard of \x1b[2J"}, user)
+    await posix.central.send({"type": "release", "dataset_id": "unheard of \x1b[2J"}, user)
     first = await parked(posix, user)
     await posix.sda("dead-letters", "replay", first["id"])
     query = "SELECT id FROM outbox WHERE correlation_id = $1 AND status = 'dead' AND id <> $2"

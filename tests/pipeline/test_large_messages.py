@@ -15,6 +15,13 @@ SUMS = {"sha256": "a" * 64, "md5": "b" * 32}
 EMOJI = "\N{DNA DOUBLE HELIX}"
 
 
+@pytest.fixture(scope="module", autouse=True)
+async def fresh_daemons(posix):
+    """So that the peaks are those of these tests."""
+    async with posix.changed("interceptor", "mapper", "api", "inbox"):
+        yield
+
+
 def peak_mib(rig, daemon):
     status = Path(f"/proc/{(rig.node.path / 'pids' / daemon).read_text().strip()}/status").read_text()
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
@@ -27,9 +34,10 @@ def compact(value):
 MESSAGES = {
     "numbers": (lambda: {"accession_ids": list(range(400_000))}, "accession_ids.0: "),
     "lists": (lambda: {"accession_ids": [[]] * 5_000_000}, "limit of 1,000,000 values"),
-    "keys": (lambda: {f"{n}": f"{n}" for n in range(900_000)}, "needs accession_ids"),
-    "objects": (lambda: {"accession_ids": [{"a": {"b": {}}}] * 140_000}, "accession_ids.0: "),
-    "one text": (lambda: {"accession_ids": [EMOJI + "a" * 16_000_000]}, "accession_ids.0: "),
+    "keys": (lambda: {f"{n}": f"{n}" for n in range(499_000)}, "needs accession_ids"),
+    "objects": (lambda: {"accession_ids": [{"a": {"b": {}}}] * 110_000}, "accession_ids.0: "),
+    "one text": (lambda: {"accession_ids": ["ł" + "a" * 16_000_000]}, "accession_ids.0: "),
+    "emoji": (lambda: {"accession_ids": [EMOJI + "a" * 16_000_000]}, "may then have 4 MiB"),
 }
 
 
@@ -53,7 +61,7 @@ async def test_the_largest_mapping_is_taken(posix, dataset):
 
 SUBMISSIONS = {
     "unknown keys": (lambda: {f"{n}": 0 for n in range(500_000)}, 422),
-    "unknown keys in a file": (lambda: {"files": [{f"{n}": f"{n}" * 4 for n in range(690_000)}]}, 422),
+    "unknown keys in a file": (lambda: {"files": [{f"{n}": f"{n}" * 4 for n in range(449_000)}]}, 422),
     "numbers": (lambda: {"files": ["a"], "inspectors": list(range(600_000))}, 422),
     "lists": (lambda: {"files": [[]] * 10**7}, 422),
     "one text": (lambda: {"filepath": EMOJI + "a" * 33_000_000}, 422),
@@ -71,4 +79,5 @@ async def test_a_large_submission_is_answered(posix, user, name):
     if status == 202:
         await eventually(lambda: posix.database.fetchval("SELECT fanned_out FROM jobs WHERE username = $1", user))
         await posix.database.execute("DELETE FROM jobs WHERE username = $1", user)
-    assert max(peak_mib(posix, daemon) for daemon in ("api", "inbox")) < 300
+    assert peak_mib(posix, "api") < 300
+    assert peak_mib(posix, "inbox") < 300
