@@ -37,16 +37,14 @@ _LONGEST_ECHO = 2**20
 @dataclass(frozen=True)
 class Reading:
     type: str | None = None
-    message: Message | None = None
-    """What to pass on, or for an invalid message what to answer."""
+    routing_key: str | None = None
+    outgoing: bytes | None = None
+    """What to pass on, or for an invalid message what to answer. A large one takes less memory encoded."""
     inbox_path: str | None = None
+    dataset_id: str | None = None
     complaint: str | None = None
     kept: bytes | None = None
     """What may be stored of it."""
-
-    @property
-    def dataset_id(self) -> str | None:
-        return self.message.dataset_id if isinstance(self.message, DatasetOrder) else None
 
 
 def read(body: bytes, layout: InboxLayout) -> Reading:
@@ -79,7 +77,8 @@ def _reading_of(fields: dict[str, Any], layout: InboxLayout) -> Reading:
         return _invalid(fields, complaint(error))
     except ValueError as error:
         return _invalid(fields, str(error))
-    return Reading(kind, message, path)
+    dataset_id = message.dataset_id if isinstance(message, DatasetOrder) else None
+    return Reading(kind, message.routing_key, message.encode(), path, dataset_id)
 
 
 def _invalid(fields: dict[str, Any], why: str) -> Reading:
@@ -87,5 +86,5 @@ def _invalid(fields: dict[str, Any], why: str) -> Reading:
         reason = str(Rejection(UploadProblem.BAD_REQUEST, why))
         answer = Error(user=fields["user"], filepath=fields["filepath"], reason=reason)
         if answer.user and answer.filepath and len(answer.encode()) <= _LONGEST_ECHO:
-            return Reading(message=answer, complaint=why)
+            return Reading(routing_key=answer.routing_key, outgoing=answer.encode(), complaint=why)
     return Reading(complaint=why)

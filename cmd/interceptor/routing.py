@@ -8,7 +8,7 @@ import structlog
 from prometheus_client import Counter
 
 from interceptor.reading import Reading, read
-from sda_common.database import dead_letters, outbox
+from sda_common.database import dead_letters
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import NodeProblem, Outage, Refusal, describe
 from sda_common.messaging import confidential, queues
@@ -80,4 +80,4 @@ class Interceptor:
 
 def _columns(envelope: Envelope, reading: Reading) -> tuple[object, ...]:
     about = reading.type, reading.inbox_path, reading.dataset_id
-    return reading.kept, envelope.correlation_id, *about, *outbox.columns_of(reading.message)[:2]
+    return reading.kept, envelope.correlation_id, *about, reading.routing_key, reading.outgoing

@@ -15,10 +15,16 @@ SUMS = {"sha256": "a" * 64, "md5": "b" * 32}
 EMOJI = "\N{DNA DOUBLE HELIX}"
 
 
-@pytest.fixture(scope="module", autouse=True)
-async def fresh_daemons(posix):
-    """So that the peaks are those of these tests."""
-    async with posix.changed("interceptor", "mapper", "api", "inbox"):
+@pytest.fixture
+async def fresh_broker_side(posix):
+    """So that the peaks are those of this test."""
+    async with posix.changed("interceptor", "mapper"):
+        yield
+
+
+@pytest.fixture
+async def fresh_api_side(posix):
+    async with posix.changed("api", "inbox"):
         yield
 
 
@@ -42,7 +48,7 @@ MESSAGES = {
 
 
 @pytest.mark.parametrize("name", MESSAGES)
-async def test_a_wasteful_message_is_parked(posix, dataset, name):
+async def test_a_wasteful_message_is_parked(posix, fresh_broker_side, dataset, name):
     fields, reason = MESSAGES[name]
     sent = await posix.central.send(compact({"type": "mapping", "dataset_id": dataset} | fields()))
     letter = await parked(posix, sent)
@@ -51,7 +57,7 @@ async def test_a_wasteful_message_is_parked(posix, dataset, name):
     assert peak_mib(posix, "interceptor") < 300
 
 
-async def test_the_largest_mapping_is_taken(posix, dataset):
+async def test_the_largest_mapping_is_taken(posix, fresh_broker_side, dataset):
     message = {"type": "mapping", "dataset_id": dataset, "accession_ids": [f"EGAF9{n:010}" for n in range(930_000)]}
     await posix.central.send(compact(message))
     await eventually(lambda: posix.database.fetch("SELECT FROM outbox WHERE reason LIKE '930,000 of its%'"))
@@ -70,7 +76,7 @@ SUBMISSIONS = {
 
 
 @pytest.mark.parametrize("name", SUBMISSIONS)
-async def test_a_large_submission_is_answered(posix, user, name):
+async def test_a_large_submission_is_answered(posix, fresh_api_side, user, name):
     fields, status = SUBMISSIONS[name]
     headers = {"Authorization": f"Bearer {(posix.node.path / 'token').read_text().strip()}"}
     url, body = f"{posix.node.env['SDA_API_URL']}/api/jobs", io.BytesIO(compact({"user": user} | fields()))
