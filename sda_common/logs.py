@@ -5,6 +5,7 @@ A file's name often holds a patient's ID, so no line names a user or a path. Wha
 """
 
 import logging
+import re
 import sys
 import traceback
 from functools import partial
@@ -36,16 +37,15 @@ def configure(level: str) -> None:
 
     # Below WARNING, libraries log message bodies and credentials, so our level does not apply to them.
     libraries = logging.StreamHandler()
-    libraries.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=common, processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render]
-        )
-    )
+    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(foreign_pre_chain=common, processors=render))
     logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
 
 
 def _without_names(_: object, __: str, line: EventDict, *, is_debugging: bool) -> EventDict:
     private = {"path": line.pop("path")} if "path" in line else {}
+    if (record := line.pop("_record", None)) and record.name == "asyncio":  # it quotes tasks and their arguments
+        line["event"], private["event"] = re.split(r"[\n(<]", line["event"])[0], line["event"]
+    line.pop("_from_structlog", None)
     if isinstance(error := line.get("error"), BaseException):
         line["error"], private["error"] = _summary(error), describe(error)
     if error := _exception_in(line.pop("exc_info", None)):

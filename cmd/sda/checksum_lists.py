@@ -24,13 +24,21 @@ _LONG_FORMS = [
     re.compile(form, re.IGNORECASE | re.MULTILINE)
     for form in (
         rf"^{_KIND} hash of (?:file )?(?P<path>.+):\n(?P<hex>[0-9a-f ]+)$",  # certutil -hashfile
-        rf"^Algorithm +: {_KIND}\nHash +: {_HEX}\nPath +: (?P<path>.+)$",  # Get-FileHash | Format-List
+        rf"^Algorithm +: {_KIND}\nHash +: {_HEX}\nPath +: (?P<path>.+(\n {{12}}\S.*)*)",  # Get-FileHash | Format-List
     )
 ]
 _NO_FILE = re.compile(r"[\s,;-]*|CertUtil: -hashfile .*|Algorithm\s+Hash\s+Path|sep=.")
-_COMMENT = re.compile(r"[#;].*")
+_COMMENT = re.compile(r"[#;]+(\s.*)?")
 _LOOKS_LIKE_A_CHECKSUM = re.compile(
-    rf"(^|[\s,;:=|\"])[0-9a-f]{{20,}}($|[\s,;:|\"])|^{_KIND} ?\(.*\) ?=|^\d{{5,10}} \d+ \S|^%%%% ", re.IGNORECASE
+    rf"""
+      (^|[\s,;:=|"]) [0-9a-f]{{20,}} ($|[\s,;:|"])   # a word of hex digits
+    | ^{_KIND} \ ? \(.*\) \ ? =                      # a tag, with Base64
+    | ^([0-9a-f]{{8,}} | [\w+/-]{{22,}}=+) \ [ *]    # xxhsum, or Base64
+    | ^\d{{9,10}} \ \d{{3,}} \ \S                    # cksum
+    | \.\w+ \ [0-9a-f]{{8}} $                        # SFV
+    | ^%%%%\                                        # hashdeep
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 _ESCAPES = {"\\": "\\", "n": "\n", "r": "\r"}
 
@@ -50,16 +58,16 @@ def files_in(text: str) -> Iterator[Listed]:
 
 
 def by_kind(checksum: str, said_kind: str | None) -> Listed:
-    """`said_kind` is what the list calls it, which may be just `hash` or `checksum`."""
+    """`said_kind` is what the list calls it, if it does."""
     kind = _KIND_BY_LENGTH.get(len(checksum))
-    said = tables.heading(said_kind or "hash").replace("sha2256", "sha256")
-    if not kind or said not in (kind, f"{kind}sum", "hash", "checksum"):
+    if not kind or tables.heading(said_kind or kind).replace("sha2256", "sha256") != kind:
         raise ValueError(f"{checksum} is not a SHA-256 or an MD5. Make the list with sha256sum.")
     return {kind: checksum}
 
 
 def _as_one_line(found: re.Match[str]) -> str:
-    return f"{found['kind']} ({found['path']}) = {found['hex'].replace(' ', '')}" + "\n" * found[0].count("\n")
+    path = re.sub(r"\n +", "", found["path"])  # PowerShell wraps a long one
+    return f"{found['kind']} ({path}) = {found['hex'].replace(' ', '')}" + "\n" * found[0].count("\n")
 
 
 def _unquoted(line: str) -> str:

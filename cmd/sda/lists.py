@@ -24,7 +24,8 @@ def submission_in(data: bytes) -> dict[str, Any]:
         if re.match(r'\s*(\{|\[\s*["{\]])', text):
             given = json.loads(text)
             return given if isinstance(given, dict) else {"files": given}
-        files = _in_table(data) or list(checksum_lists.files_in(text))
+        in_table = [] if "\0" in text else _in_table(data)  # sha256sum --zero writes one long line
+        files = in_table or list(checksum_lists.files_in(text))
     except UnicodeError:
         raise SdaError("The list is not UTF-8. Save it as UTF-8.") from None
     except (ValueError, RecursionError, csv.Error) as error:
@@ -41,9 +42,11 @@ def _in_table(data: bytes) -> list[Listed]:
 
 def _in_row(row: dict[str, str], path_column: str) -> Listed:
     file = {"filepath": tables.with_slashes(row.get(path_column, ""))}
-    for column in _SUM_COLUMNS:
-        if row.get(column):
-            file |= checksum_lists.by_kind(row[column], row.get("algorithm") or column)
+    for kind in ("sha256", "md5"):
+        if checksum := row.get(kind) or row.get(f"{kind}sum"):
+            file[kind] = checksum
+    if len(file) == 1 and (checksum := row.get("checksum") or row.get("hash")):
+        file |= checksum_lists.by_kind(checksum, row.get("algorithm"))
     return file
 
 

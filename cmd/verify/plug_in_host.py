@@ -41,6 +41,7 @@ def _inspect(name: str, seconds: float) -> list[dict[str, Any]]:
 
 def main() -> None:
     answer = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.register_at_fork(after_in_child=answer.close)  # or verify would wait for the plug-in's children too
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a plug-in prints is no part of the answer
     try:
         answer.write(json.dumps({"findings": _inspect(sys.argv[1], float(sys.argv[2]))}))

@@ -13,6 +13,8 @@ from pydantic import BaseModel
 from sda_common.errors import SdaError
 from sda_common.findings import Finding
 
+_CALLS_PER_WAIT = 3  # its start, a feed and its findings. The process itself holds each call to its limit.
+
 
 class PlugInFailed(SdaError):
     pass
@@ -28,7 +30,7 @@ class PlugIn:
         """Each call may take `seconds`. The process gets none of the node's settings, and none of its keys."""
         self._seconds = seconds
         self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(seconds)
+        self._socket.settimeout(_CALLS_PER_WAIT * seconds)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "verify.plug_in_host", class_name, str(seconds)],
@@ -57,11 +59,10 @@ class PlugIn:
     def close(self) -> None:
         self._socket.close()
         with self._process, suppress(ProcessLookupError):
-            if self._process.returncode is None:
-                os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self._process.pid, signal.SIGKILL)  # with whatever it has started
 
     def _answer(self) -> list[Finding]:
-        said, _ = self._process.communicate(timeout=self._seconds)
+        said, _ = self._process.communicate(timeout=_CALLS_PER_WAIT * self._seconds)
         if not said:
             raise PlugInFailed(f"it ended with the status {self._process.returncode}")
         answer = _Answer.model_validate_json(said)

@@ -120,7 +120,7 @@ class Storage(ABC):
     ) -> None:
         """Store `size` bytes durably, all at once or not at all: if `chunks` raises, nothing appears.
 
-        Clears what earlier writes to the key have left. With `replay`, a write survives a short outage.
+        Clears what earlier writes to the key have left. With `replay`, any write survives a short outage.
         An `exclusive` one raises Taken rather than replace an object.
         """
 

@@ -7,8 +7,9 @@ import asyncio
 import base64
 import hashlib
 import os
+import secrets
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import aiohttp
@@ -83,7 +84,8 @@ class Bucket:
 
     async def read_mark(self, name: str) -> str | None:
         try:
-            mark = await self._send("get_object", Key=f"{self.prefix}{OWN_FOLDER}/{name}", Range="bytes=0-1023")
+            key = f"{self.prefix}{OWN_FOLDER}/{name}"
+            mark = await persistently(lambda: self._send("get_object", Key=key, Range="bytes=0-1023"))
         except (sdk.ClientError, sdk.ParamValidationError, sdk.NoCredentialsError) as error:
             await self._check_access()
             if isinstance(error, sdk.ClientError) and status_of(error) == 404:
@@ -93,7 +95,7 @@ class Bucket:
 
     async def _check_access(self) -> None:
         try:
-            await self._send("list_objects_v2", Prefix=self.prefix, MaxKeys=1)
+            await persistently(lambda: self._send("list_objects_v2", Prefix=self.prefix, MaxKeys=1))
         except sdk.ClientError as error:
             setting = {403: "s3_access_key", 404: "location"}.get(status_of(error))
             if setting:
@@ -172,6 +174,19 @@ class Bucket:
             detail = os.strerror(number) if number and number > 1 else type(error).__name__
             server = self._settings.s3_endpoint or "AWS"
             raise Outage(f"s3://{self.name} at {server}: {detail}") from error
+
+
+class Attempt:
+    """A label on a write. If a repeated request fails, it shows whether an earlier one had worked after all."""
+
+    def __init__(self, bucket: Bucket, key: str) -> None:
+        self._bucket, self._key, self._label = bucket, key, secrets.token_hex(8)
+        self.metadata = {"sda-attempt": self._label}
+
+    async def has_worked(self) -> bool:
+        with suppress(Missing):
+            return self._label in (await self._bucket.request("head_object", self._key))["Metadata"].values()
+        return False
 
 
 def status_of(error: sdk.ClientError) -> int:

@@ -1,7 +1,6 @@
 """A multipart upload whose memory does not depend on the size of its parts."""
 
 import asyncio
-import secrets
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
@@ -10,13 +9,12 @@ from functools import partial
 from typing import Any
 
 from sda_common.concurrency import in_thread, result_of, run_aside, start_aside
-from sda_common.errors import Outage, SdaError
+from sda_common.errors import Outage
 from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Replay, Taken
-from sda_common.storage.bucket import Bucket, content_md5, is_worth_repeating, patiently, persistently
+from sda_common.storage.bucket import Attempt, Bucket, content_md5, is_worth_repeating, patiently, persistently
 
 MIN_PART_SIZE = 16 * 2**20
 MAX_PARTS = 10_000
-_ATTEMPT = "sda-attempt"
 _WRITE_SIZE = 2**19  # TLS holds two more copies of what is written in one go
 
 
@@ -35,10 +33,10 @@ class MultipartUpload:
         # Up to 24 MiB of a part wait for a slow server, and all of them must fit in the storage's `buffer_mib`.
         self._parts_at_once = 3 if self._part_size == MIN_PART_SIZE else 2
         self._replay = replay
-        self._attempt = secrets.token_hex(8)
+        self._attempt = Attempt(bucket, key)
 
     def run(self, chunks: Chunks, condition: dict[str, str]) -> None:
-        creation = self._bucket.request("create_multipart_upload", self._key, Metadata={_ATTEMPT: self._attempt})
+        creation = self._bucket.request("create_multipart_upload", self._key, Metadata=self._attempt.metadata)
         self._id = run_aside(creation)["UploadId"]
         try:
             run_aside(self._complete(MultipartUpload={"Parts": self._send_parts(chunks)}, **condition))
@@ -71,13 +69,12 @@ class MultipartUpload:
 
     async def _send_part(self, offset: int, feed: "_Feed") -> dict[str, Any]:
         try:
-            if not self._bucket.needs_checksums:
-                return await self._upload(offset, feed.size, feed.chunks())
-            if feed.size <= MIN_PART_SIZE:  # its checksum goes ahead of it, and it fits in memory
+            # A part that cannot be read again, or whose checksum goes ahead of it, is held in memory if it fits.
+            if feed.size <= MIN_PART_SIZE and (self._replay is None or self._bucket.needs_checksums):
                 pieces = [piece async for piece in feed.chunks()]
                 return await self._send_with_repeats(offset, feed.size, lambda: iter(pieces))
-            if self._replay is None:
-                raise SdaError("The bucket needs checksums, which cannot be made for a file as large as this.")
+            if self._replay is None or not self._bucket.needs_checksums:
+                return await self._upload(offset, feed.size, feed.chunks())
         except Exception as error:
             if self._replay is None or not (isinstance(error, Outage) or is_worth_repeating(error)):
                 raise
@@ -109,11 +106,8 @@ class MultipartUpload:
         try:
             await patiently(request)
         except (Missing, Taken) as error:
-            with suppress(Missing):  # an earlier try may have worked, though its answer was an error or was lost
-                head = await self._bucket.request("head_object", self._key)
-                if self._attempt in head["Metadata"].values():
-                    return
-            raise (self._forgotten() if isinstance(error, Missing) else error) from None
+            if not await self._attempt.has_worked():
+                raise (self._forgotten() if isinstance(error, Missing) else error) from None
 
     def _forgotten(self) -> Outage:
         return Outage(f"s3://{self._bucket.name} no longer knows a multipart upload")

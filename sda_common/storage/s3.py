@@ -22,9 +22,10 @@ from sda_common.storage.base import (
     Reader,
     Replay,
     Storage,
+    Taken,
     exactly,
 )
-from sda_common.storage.bucket import Bucket, patiently
+from sda_common.storage.bucket import Attempt, Bucket, patiently
 from sda_common.storage.bucket_deletes import BucketDeletes
 from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
 from sda_common.storage.settings import StorageSettings
@@ -89,7 +90,12 @@ class S3Storage(Storage):
             MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks), condition)
         else:
             body = b"".join(map(bytes, exactly(size, chunks)))
-            run_aside(self._bucket.request("put_object", key, Body=body, **condition))
+            attempt = Attempt(self._bucket, key)
+            try:
+                run_aside(self._bucket.request("put_object", key, Body=body, Metadata=attempt.metadata, **condition))
+            except Taken:
+                if not run_aside(attempt.has_worked()):
+                    raise
         self._wait_until_shown(key)
 
     def delete(self, key: str, version: str | None = None) -> None:
@@ -131,10 +137,15 @@ class S3Storage(Storage):
     def _wait_until_shown(self, key: str) -> None:
         """Some stores show a new object late, and it must not count as missing then."""
         deadline = time.monotonic() + _SECONDS_TO_APPEAR
-        while not self.exists(key):
+        while not self._is_shown(key):
             if time.monotonic() > deadline:
                 raise Outage(f"{self.location} does not show an object {_SECONDS_TO_APPEAR} seconds after taking it")
             sleep(0.2)
+
+    def _is_shown(self, key: str) -> bool:
+        with suppress(Missing):
+            return bool(run_aside(patiently(lambda: self._bucket.request("head_object", key))))
+        return False
 
     def _key_of(self, item: Any) -> str:
         return str(item["Key"]).removeprefix(self._bucket.prefix)

@@ -18,7 +18,7 @@ try:
         raise ExceptionGroup(path, [ValueError(path)]) from error
 except Exception:
     structlog.get_logger().exception("two")
-    logging.getLogger("library").exception("three")
+    logging.getLogger("asyncio").exception(f"Task exception was never retrieved\\nfuture: <Task {path}>")
 """
 
 

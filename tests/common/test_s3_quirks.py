@@ -92,6 +92,21 @@ async def test_a_request_that_the_server_stumbles_over_is_repeated(s3, answer, h
     assert seen["PUT", "partNumber", "uploadId"] == 4  # three parts, and one of them twice
 
 
+@pytest.mark.parametrize("size", [1, len(LARGE)])
+async def test_an_exclusive_write_from_a_stream_survives_errors_that_come_after_the_work(s3, size):
+    seen = Counter()
+
+    async def stumble_afterwards(request, forward):
+        seen[kind := kind_of(request)] += 1
+        answer = await forward()
+        is_hit = seen[kind] == (2 if request.method == "HEAD" else 1)  # the first HEAD asks who wrote the object
+        return error(503 if request.method == "HEAD" else 500, "InternalError") if is_hit else answer
+
+    async with store(s3, stumble_afterwards) as storage:
+        await in_thread(lambda: storage.write("a", size, stream(LARGE[:size]), exclusive=True))
+        assert await in_thread(read, storage, "a") == LARGE[:size]
+
+
 async def test_an_error_inside_an_answer_of_200_is_no_success(s3):
     completions = []
 

@@ -40,6 +40,16 @@ async def test_an_open_upload_answers_to_its_name_before_anything_is_on_the_disk
     assert ((await client.stat("c")).mtime, on_disk(posix, user)) == (1000, {"c": ENCRYPTED})
 
 
+async def test_an_open_upload_is_not_renamed_over_another_file(posix, client, user):
+    await sftp.put(client, "kept", ENCRYPTED)
+    async with client.open("new", "wb") as file:
+        for old, new in (("new", "kept"), ("kept", "new")):
+            with pytest.raises(asyncssh.SFTPFailure):
+                await client.rename(old, new)
+        await file.write(ENCRYPTED[:99])
+    assert on_disk(posix, user) == {"kept": ENCRYPTED, "new": ENCRYPTED[:99]}
+
+
 async def test_an_upload_that_is_removed_or_stays_short_of_its_size_is_not_announced(posix, client, user):
     removed, short = await client.open("removed", "wb"), await client.open("short", "wb")
     await client.remove("removed")

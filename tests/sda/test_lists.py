@@ -54,7 +54,8 @@ def test_a_name_that_sha256sum_escapes_is_kept(tmp_path):
         ("\nAlgorithm  Hash    Path\n---------  ----    ----\n", "SHA256     {SUM}    C:\\Users\\me\\{windows}  "),
         ("", "\nAlgorithm : SHA256\nHash      : {SUM}\nPath      : D:\\{windows}"),
         ('#TYPE FileHash\n"Algorithm","Hash","Path"\n', '"SHA256","{SUM}","C:\\data\\{windows}"'),
-        ("filepath,sha256\n", "{path},{sum}"),
+        ("", "Algorithm : SHA256\nHash      : {SUM}\nPath      : D:\\a long\n            name\\{windows}"),
+        ("filepath,sha256,algorithm,hash\n", "{path},{sum},bwa," + SUM),
         ("sep=;\nRun 7;;\n;;\n SHA-256 ;File Path;Note\n", '{SUM};"{path}";x,y\n;;'),
         ("File name\tChecksum\n", "{windows}\t{sum}"),
     ],
@@ -68,8 +69,12 @@ def test_a_list_means_the_same_however_it_was_saved(start, line, encoding):
     assert listed(saved) == [(name, value, None) for name, value in SHA256.items()]
 
 
+def test_a_long_list_with_nul_between_its_entries_is_read():
+    assert len(listed("".join(f"{SUM}  {number}\0" for number in range(2000)).encode())) == 2000
+
+
 def test_paths_stay_paths():
-    paths = ["c.c4gh", f"{SUM}.c4gh", f"{SUM}/a", "2024 run 7.c4gh", "#1.c4gh", "file", "sha (1).c4gh"]
+    paths = ["c.c4gh", f"{SUM}.c4gh", f"{SUM}/a", "2024 run 7.c4gh", "#1.c4gh", "file", "sha (1).c4gh", "20240101 1 a"]
     for text in ("\n".join(paths), json.dumps(paths)):
         assert listed(text.encode()) == [(path, None, None) for path in paths]
 
@@ -85,7 +90,10 @@ def test_paths_stay_paths():
         f"a,{SUM}",
         f"SHA3-256 (a) = {SUM}",
         "SHA256 (a) = q6urq6urq6urq6urq6urq6urq6urq6urq6urq6urq6s=",
-        "1220704766 12 a",
+        "1220704766 1234 a",
+        "q6urq6urq6urq6urq6urq6urq6urq6urq6urq6urq6s=  a",
+        "ef46db3751d8e999  a",
+        "a.c4gh 1A2B3C4D",
         f"SHA256   {SUM}   C:\\Users\\me\\a-long-na...",
     ],
 )

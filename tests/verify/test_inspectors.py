@@ -99,6 +99,11 @@ def test_any_cut_inside_the_last_block_is_found():
         assert inspected("a.fastq.gz", BLOCK * 9 + BLOCK[:kept], 2**22)["end_marker_missing"] == "error"
 
 
+@pytest.mark.parametrize("zeros", [999, 5000, 200_000])
+def test_a_cut_that_is_followed_by_zeros_is_found(zeros):
+    assert inspected("a.fastq.gz", BLOCK * 2 + BLOCK[:-999] + bytes(zeros), 2**22)["end_marker_missing"] == "error"
+
+
 def test_an_uncompressed_bam_passes_only_with_its_stored_end_block(written):
     plain = gzip.decompress(written["a.bam"])
     blocks = b"".join(bgzf_block(plain[at : at + 65000], 0) for at in range(0, len(plain), 65000))

@@ -39,7 +39,7 @@ async def test_a_file_goes_all_the_way_with_session_pooling(posix, user, dataset
         await (upload := await posix.announced(user)).ready()
         await posix.central.order("mapping", dataset, [upload])
         await upload.until_event("inbox copy removed")
-        assert "login attempt: db=sda user=sda_mapper" in posix.supervisor.log_of("pgbouncer").read_text()
+        assert "/sda_mapper@127.0.0.1" in posix.supervisor.log_of("pgbouncer").read_text()
 
 
 async def test_with_transaction_pooling_a_daemon_says_what_it_needs(posix):

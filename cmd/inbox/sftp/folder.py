@@ -154,11 +154,11 @@ class Folder:
 
     def rename(self, old: str, new: str, *, replace: bool) -> None:
         self._require_inside(old, new)
+        if not replace and old != new and any(map(self._exists, self._versions(new))):
+            raise FileExistsError(errno.EEXIST, "The new name is taken.")
         self.stat(old)
         if old == new:
             return
-        if not replace and any(map(self._exists, self._versions(new))):
-            raise FileExistsError(errno.EEXIST, "The new name is taken.")
         if self._exists(old):
             self._move(old, new)
             self.abandon(new)

@@ -35,6 +35,7 @@ class Logins:
         self._directory = directory
         self._layout = layout
         self._failures: TTLCache[tuple[str | None, str | None], int] = TTLCache(100_000, _SECONDS_TO_FORGET)
+        self._noted_addresses: TTLCache[str, bool] = TTLCache(100_000, 60)
         self._real_names: LRUCache[str, bool] = LRUCache(100_000)
         self._hashing = asyncio.Semaphore(2)
 
@@ -45,6 +46,7 @@ class Logins:
         limits = {(user, address): 5, (user, None): 50, (None, address): 50}
         async with self._hashing:  # inside it, so that guesses which come all at once are counted too
             if any(self._failures.get(who, 0) >= limit for who, limit in limits.items()):
+                self._note_throttled(account.username if account else None, address)
                 raise Throttled
             if account is not None and await asyncio.to_thread(account.has_password, password):
                 self._failures.pop((user, address), None)
@@ -64,6 +66,12 @@ class Logins:
         with suppress(asyncio.QueueFull):
             login = Login(at=datetime.now(UTC), user=user, address=address, method=method, accepted=accepted)
             self._unrecorded.put_nowait(login)
+
+    def _note_throttled(self, user: str | None, address: str) -> None:
+        """These cost their sender nothing, so one a minute from each address is recorded."""
+        if address not in self._noted_addresses:
+            self._noted_addresses[address] = True
+            self.note(user, address, "password", accepted=False)
 
     async def keep_recording(self) -> None:
         while True:

@@ -14,7 +14,7 @@ from inbox.sftp.gate import LOOK_BACK, Gate
 from inbox.sftp.quota import Quota
 from sda_common.concurrency import abandon, in_thread
 from sda_common.errors import Rejection, UploadProblem
-from sda_common.storage.base import CHUNK_SIZE, Entry
+from sda_common.storage.base import CHUNK_SIZE, Entry, Missing
 
 RECEIVED = Counter("sda_sftp_received_bytes", "Bytes of uploads that have been written.")
 
@@ -76,10 +76,14 @@ class Receiver:
 
     async def finish(self) -> Received | None:
         """Give the file its place, unless anything has gone wrong. None if nothing was written."""
-        if not self._failure and not self.apparent_size:  # some clients create a file, and open it again to write
+        if not self._failure and not self.size and not self._early:
+            # Some clients create a file, close it, and open it again to write.
             await in_thread(self._folder.truncate, self.key, 0)
             return None
         if not self._failure and self._kept is None:
+            if self.modified is not None:
+                with suppress(Missing):  # an unfinished upload
+                    await in_thread(self._folder.touch, self.key, self.modified)
             return None
         await self.write(self.size, b"")
         if self.size < self.apparent_size:

@@ -122,6 +122,8 @@ class Session(asyncssh.SFTPServer):
     @_explained
     async def rename(self, oldpath: bytes, newpath: bytes, *, replace: bool = False) -> None:
         old, new = await self._key_of(oldpath), await self._key_of(newpath)
+        if old != new and self._uploads.at(new):
+            raise OSError(errno.EBUSY, "A file of the new name is being written.")
         with suppress(Missing) if self._uploads.at(old) else nullcontext():
             await in_thread(functools.partial(self._folder.rename, old, new, replace=replace))
         self._uploads.rename(old, new)

@@ -16,7 +16,7 @@ _STORED = {
 async def scrub_messages(sql: Sql) -> None:
     for table, condition in _STORED.items():
         query = f"SELECT id, body FROM {table} WHERE body IS NOT NULL AND ({condition})"
-        async for row_id, body in sql.cursor(query, prefetch=100):
+        async for row_id, body in sql.cursor(query, prefetch=10):
             kept = redact(body)
             if kept is None or json.loads(kept) != json.loads(body):
                 await sql.execute(f"UPDATE {table} SET body = $2 WHERE id = $1", row_id, kept)

@@ -7,7 +7,8 @@ from verify.inspectors.content import BGZF_START, GZIP_START, Head
 
 _BGZF_HEADER_SIZE = 18
 _TAIL_SIZE = 2**16 + _BGZF_HEADER_SIZE  # the largest block, and what may be left of the next one's header
-_NO_CONTENT = bytes(4)
+_NO_CONTENT = bytes(4)  # a block ends with the size of its content
+_LONGEST_EMPTY_BLOCK = 40  # it has 28 bytes when deflated, and 31 when stored
 
 _CRAM_ENDS = {
     2: bytes.fromhex("0b000000ffffffff0fe0454f460000000001000001000606010001000100"),
@@ -32,15 +33,21 @@ class EndMarker(Head):
 
     def _is_cut_bgzf(self) -> bool:
         """BAM, BCF and VCF writers end with an empty block. Illumina's bcl2fastq does not, nor does `cat` of gzip."""
-        size = len(self.tail)
-        ends = [found.start() + int.from_bytes(found[1], "little") + 1 for found in BGZF_START.finditer(self.tail)]
-        if size in ends:
-            return self.format in ("BAM", "BCF", "VCF") and not self.tail.endswith(_NO_CONTENT)
-        if ends:
-            rest = self.tail[ends[-1] :]  # this is empty if the last block states more bytes than the file has
-            if len(rest) < _BGZF_HEADER_SIZE and GZIP_START.startswith(rest[: len(GZIP_START)]):
-                return True
-        return self.format in ("BAM", "BCF")  # any other may end with a plain gzip member
+        starts = BGZF_START.finditer(self.tail)
+        blocks = [(found.start(), found.start() + int.from_bytes(found[1], "little") + 1) for found in starts]
+        if not blocks:  # an interrupted copy that had reserved its room leaves zeros
+            return self.format in ("BAM", "BCF") or not any(self.tail)
+
+        # A block that is stored may hold what looks like other blocks, so one that ends the file counts first.
+        start, end = next((block for block in blocks if block[1] == len(self.tail)), blocks[-1])
+        if end > len(self.tail):
+            return True
+        last, rest = self.tail[start:end], self.tail[end:]
+        if rest.startswith(GZIP_START):
+            return len(rest) < _BGZF_HEADER_SIZE or self.format in ("BAM", "BCF")
+        if last.endswith(_NO_CONTENT):
+            return len(last) > _LONGEST_EMPTY_BLOCK or (bool(rest) and GZIP_START.startswith(rest))
+        return bool(rest) or self.format in ("BAM", "BCF", "VCF")
 
     def _has_cram_end(self) -> bool:
         version = tuple(self.head[4:6])

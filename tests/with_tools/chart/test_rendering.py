@@ -33,6 +33,25 @@ def test_only_ingest_and_verify_mount_the_private_key(releases, example):
     assert sorted(holders) == ["ingest", "verify"]
 
 
+def test_the_shell_can_write_to_the_storages_only_on_request(helm):
+    def is_read_only(values):
+        [shell] = containers(helm.render("posix", {"shell": values}).pods["shell"])
+        return next(mount.get("readOnly", False) for mount in shell["volumeMounts"] if "archive" in mount["mountPath"])
+
+    assert (is_read_only({}), is_read_only({"withWriteAccess": True})) == (True, False)
+
+
+def test_without_daemons_the_install_job_leaves_the_storages_alone(helm):
+    def prepares(values):
+        return "storage prepare" in " ".join(
+            " ".join(each.get("command", []) + each.get("args", []))
+            for pod in helm.render("posix", values).pods.values()
+            for each in containers(pod)
+        )
+
+    assert (prepares({}), prepares({"defaults": {"enabled": False}})) == (True, False)
+
+
 def test_the_shell_is_stopped_and_has_the_key_only_on_request(helm):
     release = helm.render("posix", {"shell": {"withKey": True}})
     assert release.of_kind("Deployment")["shell"]["spec"]["replicas"] == 0
