@@ -24,8 +24,8 @@ def submission_in(data: bytes) -> dict[str, Any]:
         if re.match(r'\s*(\{|\[\s*["{\]])', text):
             given = json.loads(text)
             return given if isinstance(given, dict) else {"files": given}
-        in_table = [] if "\0" in text else _in_table(data)  # sha256sum --zero writes one long line
-        files = in_table or list(checksum_lists.files_in(text))
+        in_table = None if "\0" in text else _in_table(data)  # sha256sum --zero writes one long line
+        files = list(checksum_lists.files_in(text)) if in_table is None else in_table
     except UnicodeError:
         raise SdaError("The list is not UTF-8. Save it as UTF-8.") from None
     except (ValueError, RecursionError, csv.Error) as error:
@@ -33,11 +33,11 @@ def submission_in(data: bytes) -> dict[str, Any]:
     return {"files": _without_drives(files)}
 
 
-def _in_table(data: bytes) -> list[Listed]:
+def _in_table(data: bytes) -> list[Listed] | None:
     for columns in _COLUMNS:
         if (rows := tables.rows_of(data, *columns)) is not None:
             return [_in_row(row, columns[0]) for row in rows]
-    return []
+    return None
 
 
 def _in_row(row: dict[str, str], path_column: str) -> Listed:

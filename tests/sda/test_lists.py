@@ -73,6 +73,10 @@ def test_a_long_list_with_nul_between_its_entries_is_read():
     assert len(listed("".join(f"{SUM}  {number}\0" for number in range(2000)).encode())) == 2000
 
 
+def test_a_table_with_no_rows_lists_no_file():
+    assert submission_in(b"filepath,sha256\n") == {"files": []}
+
+
 def test_paths_stay_paths():
     paths = ["c.c4gh", f"{SUM}.c4gh", f"{SUM}/a", "2024 run 7.c4gh", "#1.c4gh", "file", "sha (1).c4gh", "20240101 1 a"]
     for text in ("\n".join(paths), json.dumps(paths)):
