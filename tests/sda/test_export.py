@@ -41,6 +41,7 @@ async def test_a_damaged_copy_is_not_exported_but_a_good_one_beside_it_is(posix,
     )
     assert (result.status, list(tmp_path.iterdir())) == (2, [])
     assert "differs from what ingest wrote" in result.err
+    assert ("found a bad copy" in result.err, result.out) == (True, "")
 
     assert (await posix.sda("export", row["id"], "--recipient", recipient, "-o", tmp_path / "out")).status == 0
     await upload.until_event("copy repaired")

@@ -27,6 +27,7 @@ def export(
     from contextlib import redirect_stdout
 
     from sda import exporting, output, session
+    from sda_common import logs
     from sda_common.crypt4gh.keys import Keyring, read_public_key
     from sda_common.operations import lookup
 
@@ -44,6 +45,7 @@ def export(
         await (job.to_stream(sys.stdout.buffer) if is_piped else job.to_file(out))
         return lookup.FileView.of(file)
 
+    logs.configure("warning")  # so that a bad copy is reported on standard error, and not among the bytes
     file = session.run(write)
     done = f"Wrote {'the file' if is_piped else out}. Its plaintext has the SHA-256 {file.decrypted_sha256}."
     with redirect_stdout(sys.stderr if is_piped else sys.stdout):
