@@ -1,5 +1,7 @@
 -- Each daemon's role, and all that it may do. `sda db migrate` runs this after the numbered files, every time.
 
+REVOKE CREATE ON SCHEMA public FROM PUBLIC;  -- PostgreSQL 14 lets every role create tables there
+
 DO $$
 DECLARE
     role text;
