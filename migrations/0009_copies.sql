@@ -67,9 +67,10 @@ CREATE INDEX copies_to_delete ON copies (storage) WHERE unwanted OR condition = 
 -- counting and finding files. Nothing is deleted on their word.
 CREATE FUNCTION best_condition(file uuid, wanted storage_role) RETURNS copy_condition LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    -- With a join and no statistics, as in a restore, PostgreSQL may read all of a storage's copies for each file.
     RETURN (
-        SELECT min(condition) FROM copies JOIN storages ON name = storage
-        WHERE file_id = file AND role = wanted AND condition <> 'pending' AND NOT unwanted
+        SELECT min(condition) FROM copies WHERE file_id = file AND condition <> 'pending' AND NOT unwanted
+        AND (SELECT role FROM storages WHERE name = storage) = wanted
     );
 END $$;
 

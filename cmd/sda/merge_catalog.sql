@@ -52,6 +52,8 @@ INSERT INTO copies (storage, key, file_id, condition, created_at, checked_at)
 SELECT storage, key, file_id, condition, created_at, checked_at FROM catalog_copies JOIN taken ON id = file_id
 ON CONFLICT DO NOTHING;
 
+ANALYZE files, copies;
+
 -- A file that is otherwise the same may have been backed up or repaired since.
 INSERT INTO copies (storage, key, file_id, condition, created_at, checked_at)
 SELECT storage, key, file_id, condition, theirs.created_at, theirs.checked_at
