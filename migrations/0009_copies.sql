@@ -40,7 +40,8 @@ CREATE TABLE copies (
     unwanted   boolean NOT NULL DEFAULT false,  -- it has been replaced, or its file is not to be kept
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     checked_at timestamptz,  -- when it was finished or last read
-    PRIMARY KEY (storage, key)
+    -- With the storage first and no statistics yet, PostgreSQL may read all of a storage's copies to find one file's.
+    PRIMARY KEY (key, storage)
 );
 
 ALTER TABLE files
@@ -67,10 +68,9 @@ CREATE INDEX copies_to_delete ON copies (storage) WHERE unwanted OR condition = 
 -- counting and finding files. Nothing is deleted on their word.
 CREATE FUNCTION best_condition(file uuid, wanted storage_role) RETURNS copy_condition LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    -- With a join and no statistics, as in a restore, PostgreSQL may read all of a storage's copies for each file.
     RETURN (
-        SELECT min(condition) FROM copies WHERE file_id = file AND condition <> 'pending' AND NOT unwanted
-        AND (SELECT role FROM storages WHERE name = storage) = wanted
+        SELECT min(condition) FROM copies JOIN storages ON name = storage
+        WHERE file_id = file AND role = wanted AND condition <> 'pending' AND NOT unwanted
     );
 END $$;
 

@@ -110,10 +110,8 @@ class Pages:
         return ({name: row.get(tables.heading(where), "") for name, where in self._where.items()} for row in rows)
 
     def _offer(self, row: Mapping[str, str], number: int, page: Page) -> Offer:
-        path, size = (
-            posixpath.normpath(tables.with_slashes(row["path"])).lstrip("/"),
-            _SIZE.fullmatch(row.get("size", "")),
-        )
+        path = posixpath.normpath(tables.with_slashes(row["path"])).lstrip("/")
+        size = _SIZE.fullmatch(row.get("size", ""))
         if not row["path"]:
             return Offer("", "", flaw=f"entry {number} of the manifest has no path")
         checksum = _CHECKSUM.fullmatch(row.get("checksum", "").lower())

@@ -13,8 +13,6 @@ from sda_common.preservation import copies, deletion
 from sda_common.preservation.storages import Storages
 from sda_common.states import State
 
-_DROP_HEADER = "DELETE FROM headers WHERE file_id = $1"
-
 
 @dataclass(frozen=True)
 class Discarder:
@@ -36,6 +34,6 @@ class Discarder:
 
 async def _forget_body(sql: Sql, file: File) -> None:
     if file.body_sha256:
-        await sql.execute(_DROP_HEADER, file.id)
+        await files.drop_header(sql, file)
         await files.update(sql, file, body_size=None, body_sha256=None, body_seal=None)
         await files.note(sql, file.id, "body removed", None, None)

@@ -25,7 +25,6 @@ _STORAGES_WITHOUT_A_COPY = """
     SELECT name FROM storages WHERE role IN ('archive', 'backup') AND marked_at IS NOT NULL
     AND name NOT IN (SELECT storage FROM copies WHERE file_id = $1)
 """
-_DROP_HEADER = "DELETE FROM headers WHERE file_id = $1"
 _REMAINING = "SELECT count(*) FROM copies WHERE file_id = ANY($1)"
 
 
@@ -83,7 +82,7 @@ async def _erase_one(sql: Sql, file: File, reason: str, actor: str) -> None:
     if file.state != State.CANCELLED:
         await files.cancel(sql, file, files.BY_AN_OPERATOR, file.correlation_id)
     await sql.execute(_MARK, file.id)
-    await sql.execute(_DROP_HEADER, file.id)
+    await files.drop_header(sql, file)
     for (name,) in await sql.fetch(_STORAGES_WITHOUT_A_COPY, file.id):  # this makes the janitor look there too
         await copies.record_as_unwanted(sql, Copy(file.id, name, body_prefix(file.id)))
     erased = await files.get(sql, file.id)

@@ -13,7 +13,7 @@ from uuid import UUID
 import asyncpg
 
 from sda import catalog_reader
-from sda.provisioning.database import migrate
+from sda.provisioning.database import NO_TIME_LIMIT, migrate
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import Outage, SdaError, describe
@@ -24,7 +24,6 @@ from sda_common.storage import has_storage, load_storage
 from sda_common.storage.spellings import composed
 
 _BATCH = 1000
-_NO_TIME_LIMIT = 7 * 24 * 3600
 
 _FILE_COLUMNS = list(FileRow.model_fields)
 _TABLES = f"""
@@ -83,9 +82,9 @@ async def restore(database: Database, environment: Mapping[str, str], path: Path
 
 async def _merge(sql: Sql, path: Path, actor: str) -> Restoration:
     summary = await _load(sql, path, actor)
-    if await sql.fetchval(_IS_OF_ANOTHER_NODE, timeout=_NO_TIME_LIMIT):
+    if await sql.fetchval(_IS_OF_ANOTHER_NODE, timeout=NO_TIME_LIMIT):
         raise SdaError(f"{path} is the catalog of another node: it has no storage and no file in common with this one.")
-    await sql.execute(_MERGE, timeout=_NO_TIME_LIMIT)
+    await sql.execute(_MERGE, timeout=NO_TIME_LIMIT)
     await protect_files_on_their_way(sql)
     await action_log.record(sql, actor, "restore catalog", path.name)
     [(taken, conflicts)] = await sql.fetch(_OUTCOME)

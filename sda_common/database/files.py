@@ -247,6 +247,10 @@ async def header_of(sql: Sql, file: File) -> bytes | None:
     return header
 
 
+async def drop_header(sql: Sql, file: File) -> None:
+    await sql.execute("DELETE FROM headers WHERE file_id = $1", file.id)
+
+
 async def datasets_of(sql: Sql, file: File) -> list[str]:
     query = "SELECT dataset_id FROM dataset_files WHERE accession_id = $1 ORDER BY dataset_id"
     return [dataset_id for (dataset_id,) in await sql.fetch(query, file.accession_id)]

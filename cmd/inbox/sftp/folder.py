@@ -45,9 +45,8 @@ class Folder:
         spelt = ""
         for name in key.split("/"):
             candidates = [spelt + each for each in (name, *spellings(name))]
-            spelt = (
-                next((each for each in candidates if any(map(self._exists, self._versions(each)))), spelt + name) + "/"
-            )
+            existing = (each for each in candidates if any(map(self._exists, self._versions(each))))
+            spelt = next(existing, spelt + name) + "/"
         return spelt.removesuffix("/")
 
     def create(self) -> None:

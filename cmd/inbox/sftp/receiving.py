@@ -20,6 +20,7 @@ RECEIVED = Counter("sda_sftp_received_bytes", "Bytes of uploads that have been w
 
 _MOST_OUT_OF_ORDER = 4 * CHUNK_SIZE
 _BYTES_PER_SYNC = 16 * CHUNK_SIZE
+_CANNOT_BE_CHANGED = "What has been written cannot be changed. Upload the file again."
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Receiver:
         """Clients do this to cut a file before they write to it, or to reserve its room."""
         if size < self.size:
             if self._kept is not None:
-                raise OSError(errno.EINVAL, "What has been written cannot be changed. Upload the file again.")
+                raise OSError(errno.EINVAL, _CANNOT_BE_CHANGED)
             await in_thread(self._folder.truncate, self.key, size)
             self.size = size
         self._promised_size = size
@@ -122,7 +123,7 @@ class Receiver:
             if self._kept:
                 self._gate.resume(*await in_thread(self._ends_of_what_is_kept))
         if (offset := self.size if self._appending else offset) < self.size:
-            raise OSError(errno.EINVAL, "What has been written cannot be changed. Upload the file again.")
+            raise OSError(errno.EINVAL, _CANNOT_BE_CHANGED)
         self._early[offset] = data
         while (piece := self._early.pop(self.size, None)) is not None:
             self._gate.admit(piece)

@@ -16,11 +16,11 @@ from sda_common.runtime.settings import DaemonSettings
 from sda_common.settings import unknown_settings
 from sda_common.storage.layout import InboxLayout
 
-_OLDEST_AND_NEWEST = """
+OLDEST_AND_NEWEST = """
     (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
     UNION (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since DESC LIMIT 1)
 """
-_THEIR_HEADERS = f"SELECT file_id, header FROM headers WHERE file_id IN ({_OLDEST_AND_NEWEST})"
+_THEIR_HEADERS = f"SELECT file_id, header FROM headers WHERE file_id IN ({OLDEST_AND_NEWEST})"
 
 
 async def settings(session: Session) -> list[Flaw]:

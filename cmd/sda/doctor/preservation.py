@@ -5,16 +5,15 @@ from contextlib import suppress
 import asyncpg
 
 from sda.doctor.findings import Flaw, Skipped, database_or_skip
+from sda.doctor.node import OLDEST_AND_NEWEST
 from sda.session import Session
 from sda_common.concurrency import in_thread
 from sda_common.operations.causes import Cause
 from sda_common.storage import OPTIONAL
 
-_SOME_BODIES = """
-    SELECT file_id, key FROM copies WHERE storage = 'archive' AND NOT unwanted AND condition = 'good' AND file_id IN (
-        (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
-        UNION (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since DESC LIMIT 1)
-    )
+_SOME_BODIES = f"""
+    SELECT file_id, key FROM copies
+    WHERE storage = 'archive' AND NOT unwanted AND condition = 'good' AND file_id IN ({OLDEST_AND_NEWEST})
 """
 _UNCATALOGUED = """
     SELECT count(*), min(mapped_at) < now() - '1 hour'::interval,
@@ -48,10 +47,8 @@ async def database_age(session: Session) -> list[Flaw]:
 async def mapped_uploads(session: Session) -> list[Flaw]:
     database = await database_or_skip(session)
     try:
-        [(waiting, is_overdue, has_had_a_place)], kept = (
-            await database.fetch(_UNCATALOGUED),
-            await database.fetch(_KEPT),
-        )
+        [(waiting, is_overdue, has_had_a_place)] = await database.fetch(_UNCATALOGUED)
+        kept = await database.fetch(_KEPT)
     except asyncpg.InsufficientPrivilegeError:
         raise Skipped("this login cannot see them") from None
 

@@ -24,20 +24,20 @@ _BEGIN = f"""
 """
 _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
 _SCRAM_ROUNDS = 4096
-_NO_TIME_LIMIT = 7 * 24 * 3600
+NO_TIME_LIMIT = 7 * 24 * 3600
 
 
 async def migrate(database: Database) -> list[int]:
     """Apply the missing migrations, all or none, and return their numbers. Safe to run twice, or twice at once."""
 
     async def apply(sql: Sql) -> list[int]:
-        await sql.execute(_BEGIN, timeout=_NO_TIME_LIMIT)
+        await sql.execute(_BEGIN, timeout=NO_TIME_LIMIT)
         applied = {row["version"] for row in await sql.fetch("SELECT version FROM schema_versions")}
         if applied - MIGRATIONS.keys():
             return []  # after a rollback. The newer release's rights stay too
         missing = sorted(MIGRATIONS.keys() - applied)
         for version in missing:
-            await sql.execute(MIGRATIONS[version].read_text(), timeout=_NO_TIME_LIMIT)
+            await sql.execute(MIGRATIONS[version].read_text(), timeout=NO_TIME_LIMIT)
             if version == scrub.VERSION:
                 await scrub.scrub_messages(sql)
             await sql.execute("INSERT INTO schema_versions (version) VALUES ($1)", version)
