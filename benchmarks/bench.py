@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from sda.local.central import answer_to
+from sda.local.node import LocalNode
 from tests.harness.rig import rigged
 
 # The listing interval is the daemon's default, not the local node's. Settling comes before any trigger, so it is
@@ -24,7 +25,7 @@ async def node(storage="posix", **options):
     """A node whose Central EGA answers files.verified at once."""
     with tempfile.TemporaryDirectory(prefix="sda-bench-") as folder:
         kinds = {"inbox": storage, "archive": storage}
-        async with rigged(Path(folder), storage=kinds, settings=SETTINGS, **options) as rig:
+        async with rigged(Path(folder), LocalNode, storage=kinds, settings=SETTINGS, **options) as rig:
 
             def answer(message):
                 if message.key == "files.verified":

@@ -12,7 +12,7 @@ import botocore.session
 
 from benchmarks.bench import awaiting, cpu_seconds, hash_rate, node, peak_megabytes, trigger
 from benchmarks.figures import Figure
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from sda_common.storage.layout import body_prefix
 from tests.harness.journey import stream
 from tests.harness.proxy import delaying

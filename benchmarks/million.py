@@ -85,7 +85,7 @@ async def with_a_million_files(bench):
 
 async def look(bench, rig, circumstance, at_most=None):
     async def command(words):
-        assert (await rig.sda(*words)).status < 2
+        assert (await run("sda", *words, env=rig.node.env)).status < 2
 
     async def page(path):
         async with http.get(path, raise_for_status=True) as response:

@@ -5,7 +5,7 @@ import time
 
 from benchmarks.bench import cpu_seconds, node
 from benchmarks.figures import Figure
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 
 IDLE_SECONDS = 10
 

@@ -1,9 +1,8 @@
 -- Stopping the first release's daemons -------------------------------------------------------------------------------
 
--- They compute where a body lies and delete by rules that no longer hold. Every statement by which they take or change
--- a file names this column, and they cannot write or remove a catalog without this table. grants.sql also hides the
--- schema's version from them, so that they report not ready and start no more work.
-ALTER TABLE files RENAME claim_token TO claim_id;
+-- They compute where a body lies and delete by rules that no longer hold. They cannot write or remove a catalog without
+-- this table, nor take a file without the columns that 0011 drops. grants.sql also hides the schema's version from
+-- them, so that they report not ready and start no more work.
 ALTER TABLE catalogs RENAME TO stored_catalogs;
 
 CREATE VIEW schema_version AS SELECT max(version) AS version FROM schema_versions;
@@ -36,7 +35,7 @@ CREATE TABLE copies (
     key        text,
     file_id    uuid NOT NULL REFERENCES files,
     condition  copy_condition NOT NULL DEFAULT 'pending',
-    claim_id   uuid,  -- the claim that it was written under. No other can finish it
+    lease      uuid,  -- of the task that began it. No other can finish it
     unwanted   boolean NOT NULL DEFAULT false,  -- it has been replaced, or its file is not to be kept
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     checked_at timestamptz,  -- when it was finished or last read
@@ -80,8 +79,9 @@ DECLARE
     archive copy_condition := coalesce(best_condition(NEW.file_id, 'archive'), 'missing');
     backup  copy_condition := best_condition(NEW.file_id, 'backup');
 BEGIN
-    UPDATE files SET archive_copy = archive, backup_copy = backup
-    WHERE id = NEW.file_id AND (archive_copy, backup_copy) IS DISTINCT FROM (archive, backup);
+    IF (SELECT (archive_copy, backup_copy) IS DISTINCT FROM (archive, backup) FROM files WHERE id = NEW.file_id) THEN
+        UPDATE files SET archive_copy = archive, backup_copy = backup WHERE id = NEW.file_id;
+    END IF;
     RETURN NULL;
 END $$;
 
@@ -130,10 +130,6 @@ END $$;
 
 CREATE TRIGGER guard_header BEFORE DELETE ON headers FOR EACH ROW EXECUTE FUNCTION guard_header();
 
--- The timers that were to remove the bodies of cancelled files.
-UPDATE outbox SET status = 'handled' FROM files
-WHERE files.id = file_id AND accession_id IS NOT NULL AND routing_key = 'discard' AND status <> 'handled';
-
 -- A cancelled file that keeps its body is checked like a ready one.
 DROP INDEX files_by_check, files_with_damage, files_unchecked, files_without_backup, files_with_spare_backup;
 
@@ -150,19 +146,8 @@ CREATE INDEX files_unchecked ON files (check_failed_at)
 
 -- The inbox ----------------------------------------------------------------------------------------------------------
 
--- Mapped files whose uploads are still in the inbox. The janitor has each removed once a later catalog holds its header.
-CREATE TABLE uploads_to_clear (
-    file_id   uuid PRIMARY KEY REFERENCES files,
-    mapped_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    due_at    timestamptz DEFAULT now(),  -- NULL while the mapper has a message for it
-    reason    text                        -- why the mapper has left it, if it has
-);
-
-CREATE INDEX uploads_to_clear_due ON uploads_to_clear (due_at) WHERE due_at IS NOT NULL;
-
-INSERT INTO uploads_to_clear (file_id)
-SELECT id FROM files
-WHERE state = 'ready' AND NOT inbox_cleared AND accession_id IN (SELECT accession_id FROM dataset_files);
+-- The digests that ingest would otherwise compute. They are NULL unless the upload starts with a header.
+ALTER TABLE inbox_entries ADD header_sha256 text, ADD body_sha256 text, ADD body_seal text;
 
 -- What the inbox daemon could not read at its last try. A folder has a slash at its end.
 CREATE TABLE unreadable_uploads (
@@ -192,17 +177,3 @@ BEGIN
 END $$;
 
 CREATE TRIGGER require_key AFTER INSERT OR UPDATE OF key_id ON headers FOR EACH ROW EXECUTE FUNCTION require_key();
-
--- Ingest looks at the waiting uploads once more, to learn which key each is for.
-INSERT INTO outbox (sender, routing_key, body, correlation_id, file_id)
-SELECT 'ingest', 'precheck', convert_to(json_build_object('file_id', id)::text, 'UTF8'), correlation_id, id
-FROM files WHERE state IN ('uploaded', 'submitted', 'failed') AND body_sha256 IS NULL;
-
--- The broker ---------------------------------------------------------------------------------------------------------
-
--- One row, once the janitor has seen the canary: the time up to which Central EGA's messages are known to be journalled.
-CREATE TABLE broker_watch (
-    only_row         boolean PRIMARY KEY DEFAULT true CHECK (only_row),
-    journalled_until timestamptz NOT NULL,
-    lost_since       timestamptz  -- if the broker has lost its data, until an operator has seen to that
-);

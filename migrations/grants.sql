@@ -16,18 +16,32 @@ BEGIN
         EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA public FROM %I', role);
         EXECUTE format('GRANT SELECT ON schema_version, storages TO %I', role);
         EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON workers TO %I', role);
-        EXECUTE format('GRANT SELECT, INSERT ON outbox TO %I', role);
-        EXECUTE format('GRANT UPDATE (sender, status, due_at, sent_at, attempts, error_code, reason) ON outbox TO %I', role);
+        EXECUTE format('GRANT SELECT (id, state) ON files TO %I', role);
+        EXECUTE format('GRANT SELECT, INSERT, UPDATE (
+            file_id, size, status, due_at, starts, attempts, error_code, reason, ended_at,
+            lease, lease_expires, worker, started_at, renewed_at, progress, progressed_at
+        ) ON tasks TO %I', role);
     END LOOP;
 END $$;
 
-GRANT SELECT, INSERT, UPDATE, DELETE ON suspects TO sda_interceptor, sda_ingest, sda_verify, sda_finalize, sda_mapper;
+-- The two daemons that talk to outsiders can neither read Central EGA's messages nor have any sent.
+-- This locks the table, so it is done only once.
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_policies WHERE tablename = 'tasks') THEN
+        ALTER TABLE tasks ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY everybody ON tasks USING (true);
+        CREATE POLICY outward_facing ON tasks AS RESTRICTIVE TO sda_notify, sda_collector
+            USING (kind IN ('hold', 'job_entry'));
+    END IF;
+END $$;
+
+GRANT DELETE ON tasks TO sda_inbox, sda_janitor, sda_notify, sda_collector;
 GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_api;
 GRANT INSERT (file_id, event, detail, correlation_id) ON events
     TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
-GRANT UPDATE (claim_id, claim_worker, claim_started, claim_expires, claim_renewed, claim_progress, claim_progressed)
-    ON files TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
+GRANT UPDATE (cancelled_by) ON files TO sda_ingest, sda_mapper, sda_api;
 GRANT SELECT ON inbox_entries, subscribers, notifications TO sda_janitor, sda_api;
 GRANT SELECT ON datasets, dataset_files TO sda_ingest, sda_janitor, sda_api;
 GRANT UPDATE (found_stamp) ON storages
@@ -36,10 +50,7 @@ GRANT SELECT, UPDATE (condition, checked_at) ON copies TO sda_ingest, sda_verify
 GRANT INSERT ON copies TO sda_ingest, sda_finalize, sda_janitor;
 GRANT UPDATE (unwanted) ON copies TO sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api;
 GRANT DELETE ON copies TO sda_ingest, sda_janitor;
-GRANT SELECT, UPDATE (due_at) ON uploads_to_clear TO sda_ingest, sda_janitor;
 GRANT SELECT ON keys TO sda_ingest, sda_verify, sda_janitor;
-GRANT SELECT, UPDATE (daemon, error), DELETE ON wanted_checks TO sda_verify, sda_janitor;
-GRANT SELECT, INSERT, UPDATE, DELETE ON leases TO sda_inbox, sda_janitor, sda_notify, sda_collector;
 
 GRANT INSERT (id, body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
 GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
@@ -54,7 +65,7 @@ GRANT INSERT, UPDATE (
     size, encrypted_sha256, body_size, body_sha256, body_seal, upload_key_id
 ) ON files TO sda_ingest;
 GRANT SELECT (file_id), INSERT, DELETE ON headers TO sda_ingest;
-GRANT UPDATE (applied, file_id) ON journal TO sda_ingest;
+GRANT SELECT ON inbox_entries TO sda_ingest;
 GRANT SELECT ON rotations TO sda_ingest;
 GRANT INSERT (id) ON keys TO sda_ingest;
 
@@ -64,12 +75,10 @@ GRANT SELECT (id, inspectors) ON jobs TO sda_verify;
 
 GRANT UPDATE (username, filepath, accession_id, repairs) ON files TO sda_finalize;
 GRANT SELECT, INSERT ON accessions TO sda_finalize;
-GRANT UPDATE (file_id) ON journal TO sda_finalize;
 
 GRANT SELECT, INSERT, UPDATE ON datasets TO sda_mapper;
 GRANT SELECT, INSERT, DELETE ON dataset_files TO sda_mapper;
 GRANT UPDATE (state, reason, correlation_id, inbox_cleared) ON files TO sda_mapper;
-GRANT SELECT, INSERT, UPDATE, DELETE ON uploads_to_clear TO sda_mapper;
 GRANT SELECT ON stored_catalogs TO sda_mapper;
 GRANT UPDATE (stamp) ON storages TO sda_mapper, sda_janitor;
 GRANT SELECT, INSERT, UPDATE (cleared, version) ON inbox_entries TO sda_mapper;
@@ -77,18 +86,16 @@ GRANT SELECT, INSERT, UPDATE (cleared, version) ON inbox_entries TO sda_mapper;
 GRANT UPDATE (checked_at, check_failed_at) ON files TO sda_janitor;
 GRANT SELECT ON headers, rotations, sources, runs, unreadable_uploads TO sda_janitor;
 GRANT SELECT (id) ON events TO sda_janitor;
-GRANT SELECT, INSERT, UPDATE ON broker_watch TO sda_janitor;
+GRANT SELECT, UPDATE ON broker_watch TO sda_janitor;
 GRANT SELECT, INSERT, DELETE ON stored_catalogs, tallies TO sda_janitor;
-GRANT DELETE ON journal, outbox TO sda_janitor;
-GRANT SELECT, DELETE ON suspects, logins TO sda_janitor;
+GRANT DELETE ON journal TO sda_janitor;
+GRANT SELECT, DELETE ON logins TO sda_janitor;
 
 GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
 GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
-GRANT UPDATE (applied) ON journal TO sda_api;
 GRANT SELECT, INSERT ON actions, jobs, runs TO sda_api;
 GRANT SELECT ON sources, manifests, run_manifests TO sda_api;
-GRANT SELECT ON tokens, stored_catalogs, job_entries, tallies, copies, uploads_to_clear, unreadable_uploads, broker_watch
-    TO sda_api;
+GRANT SELECT ON tokens, stored_catalogs, job_entries, tallies, copies, unreadable_uploads, broker_watch TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;
@@ -101,4 +108,3 @@ GRANT SELECT, INSERT, UPDATE ON runs, collected TO sda_collector;
 GRANT SELECT, INSERT, UPDATE, DELETE ON sources TO sda_collector;
 GRANT SELECT, INSERT, UPDATE (sha256), DELETE ON manifests TO sda_collector;
 
-REVOKE ALL ON outbox FROM sda_notify, sda_collector;

@@ -14,7 +14,13 @@ from typing import Any, Generic, Self, TypeVar, TypeVarTuple
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_cancelled: ContextVar[threading.Event] = ContextVar("cancelled")
+
+class _Caller:
+    is_cancelled = False
+
+
+_caller: ContextVar[_Caller] = ContextVar("caller")
+_threads: ContextVar[futures.Executor | None] = ContextVar("threads", default=None)
 _starting = threading.Lock()
 
 
@@ -22,23 +28,28 @@ class Interrupted(BaseException):
     """Ends the blocking code of a task that was cancelled."""
 
 
+def use_threads(threads: futures.Executor | None) -> None:
+    """Have `in_thread` use these threads for the rest of this asyncio task."""
+    _threads.set(threads)
+
+
 async def in_thread(call: Callable[[*Args], T], *args: *Args) -> T:
     """Like asyncio.to_thread, but cancelling stops the call at its next checkpoint and lets it clean up."""
-    context, cancelled = copy_context(), threading.Event()
-    context.run(_cancelled.set, cancelled)
-    running = asyncio.get_running_loop().run_in_executor(None, lambda: context.run(call, *args))
+    context, caller = copy_context(), _Caller()
+    context.run(_caller.set, caller)
+    context.run(_threads.set, None)  # or the call could wait for a thread that it occupies itself
+    running = asyncio.get_running_loop().run_in_executor(_threads.get(), context.run, call, *args)
     try:
-        await asyncio.wait([running])
+        return await asyncio.shield(running)
     except asyncio.CancelledError:
-        cancelled.set()
+        caller.is_cancelled = True
         await asyncio.wait([running])
         abandon(running)
         raise
-    return running.result()
 
 
 def checkpoint() -> None:
-    if (cancelled := _cancelled.get(None)) and cancelled.is_set():
+    if (caller := _caller.get(None)) and caller.is_cancelled:
         raise Interrupted
 
 
@@ -82,14 +93,14 @@ def abandon(future: asyncio.Future[Any]) -> None:
         future.exception()  # marks it as seen
 
 
-class Lane(Generic[T]):
+class HelperThread(Generic[T]):
     """A second thread that works through items in order. The block ends when it has done them all."""
 
     BACKLOG = 3
 
     def __init__(self, work: Callable[[T], object]) -> None:
         self._work = work
-        self._thread = futures.ThreadPoolExecutor(max_workers=1)
+        self._thread: futures.ThreadPoolExecutor | None = None
         self._queued: deque[futures.Future[object]] = deque()
         self._first = True
 
@@ -97,7 +108,8 @@ class Lane(Generic[T]):
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        self._thread.shutdown(cancel_futures=bool(error_type))
+        if self._thread:
+            self._thread.shutdown(cancel_futures=bool(error_type))
         if not error_type:
             for call in self._queued:
                 call.result()
@@ -108,6 +120,7 @@ class Lane(Generic[T]):
             self._first = False
             self._work(item)
             return
+        self._thread = self._thread or futures.ThreadPoolExecutor(max_workers=1)
         self._queued.append(self._thread.submit(self._work, item))
         if len(self._queued) > self.BACKLOG:
             self._queued.popleft().result()

@@ -156,15 +156,15 @@ class Fault(SdaError):
         self.problem = problem
 
 
-class Rejection(Fault):
+class BadUpload(Fault):
     """The upload is bad: the file is rejected and the uploader is told."""
 
 
-class Failure(Fault):
-    """The node cannot go on with this file: it is failed and the message becomes a dead letter."""
+class NodeFault(Fault):
+    """The node cannot go on with this file: it is failed and the task becomes a dead letter."""
 
 
-class Refusal(Fault):
+class BadMessage(Fault):
     """The message is wrong: it becomes a dead letter and the file stays as it is."""
 
 
@@ -177,13 +177,16 @@ class Misconfigured(Outage, SettingError):
 
 
 class Postponed(SdaError):
-    """The message came too early. It is delivered again later, and no attempt is used up."""
+    """The task cannot be done yet. It falls due again later, and no attempt is used up."""
 
-    def __init__(self, reason: str, at_most_seconds: float = 60, code: str | None = None) -> None:
-        """With a `code`, the wait shows in `sda stuck` under that cause."""
+    def __init__(
+        self, reason: str, at_most_seconds: float = 60, code: str | None = None, at_least_seconds: float = 0.25
+    ) -> None:
+        """The wait grows with the task's age, between the two limits. `sda stuck` shows some codes as causes."""
         super().__init__(reason)
         self.code = code
         self.at_most_seconds = at_most_seconds
+        self.at_least_seconds = at_least_seconds
 
 
 class DatabaseIsOlder(Postponed):
@@ -194,8 +197,8 @@ class DatabaseIsOlder(Postponed):
         super().__init__(reason, at_most_seconds=3600, code="database_older")
 
 
-class Obsolete(SdaError):
-    """The file has moved on, so the message needs no work."""
+class LeaseLost(SdaError):
+    """Another worker has taken the task over, or its file has been moved on. This worker may change nothing more."""
 
 
 def describe(error: BaseException) -> str:

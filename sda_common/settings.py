@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Self, get_args
+from typing import Self, TypeVar, get_args
 from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, PrivateAttr, SecretStr, ValidationError
@@ -75,6 +75,9 @@ class Settings(BaseSettings):
                 except (OSError, UnicodeError) as error:
                     raise SettingError(f"{variable}_FILE", describe(error)) from None
         return secrets
+
+
+S = TypeVar("S", bound=Settings)
 
 
 def _given(environment: Mapping[str, str]) -> dict[str, str]:

@@ -16,9 +16,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_settings import SettingsConfigDict
 from yarl import URL
 
+from sda_common.central.messages import User, is_path
 from sda_common.documents import read_document
 from sda_common.errors import SdaError, complaint
-from sda_common.messaging.messages import User, is_path
 from sda_common.settings import Settings, is_private, read_secret
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}

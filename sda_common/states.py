@@ -19,6 +19,13 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Canceller(StrEnum):
+    """Who has cancelled a file."""
+
+    CENTRAL = "central"
+    OPERATOR = "operator"
+
+
 class Role(StrEnum):
     """What a token allows."""
 

@@ -12,8 +12,9 @@ from uuid import uuid4
 import pytest
 from hypothesis import HealthCheck, settings
 
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from tests.harness.rig import rigged
+from tests.harness.workbench import Workbench, with_a_template
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
@@ -47,7 +48,9 @@ def _group_of(item):
     used = {*item.fixturenames, parameters.get("either"), parameters.get("storage")}
     if used & {"s3", "bucket"}:
         return "s3"
-    return f"posix {1 + (item.path.parent.name in ON_THE_SECOND_NODE)}" if "posix" in used else item.path.stem
+    if "posix" in used:
+        return f"posix {1 + (item.path.parent.name in ON_THE_SECOND_NODE)}"
+    return "workbench" if "postgres" in used else item.path.stem
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -91,6 +94,23 @@ async def s3(request, tmp_path_factory):
         tls=True,
     ):
         yield rig
+
+
+@pytest.fixture(scope="session")
+async def postgres(tmp_path_factory):
+    async with with_a_template(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture
+async def workbench(postgres, tmp_path):
+    async with Workbench.of(postgres, tmp_path) as bench:
+        yield bench
+
+
+@pytest.fixture
+def database(workbench):
+    return workbench.database
 
 
 @pytest.fixture(params=["posix", "s3"])

@@ -1,7 +1,7 @@
 import re
 
 from docs import generate
-from sda_common.runtime.listening import ListenSettings
+from sda_common.daemon.sockets import ListenSettings
 from sda_common.settings import Settings, TlsSettings
 from tests.harness.commands import ROOT
 

@@ -20,7 +20,7 @@ MAY = {
     ("sda_common/storage/bucket.py", "check_writing"): "Its own probe.",
     ("sda_common/storage/posix.py", "abort"): "An unfinished write.",
     ("sda_common/storage/posix.py", "_place"): "An unfinished write.",
-    ("cmd/collector/running.py", "_drain_queue"): "A message in a partner's queue.",
+    ("cmd/collector/run.py", "_drain_queue"): "A message in a partner's queue.",
     ("cmd/inbox/sftp/folder.py", "_unlink"): "An uploader's own `rm`, and their unfinished uploads.",
 }
 

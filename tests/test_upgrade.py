@@ -32,9 +32,17 @@ FIRST_RELEASE = "11af66e"
 RELEASED, WAITING = "EGAD00000000001", "EGAD00000000002"
 SECRET, DECOMPOSED = "a password's hash", "A\u030asa"
 _HAVE_THE_SECRET = """
-    SELECT count(*) FROM (SELECT body FROM journal UNION ALL SELECT body FROM outbox) AS messages
+    SELECT count(*) FROM (SELECT body FROM journal UNION ALL SELECT body FROM {}) AS messages
     WHERE position(convert_to($1, 'UTF8') IN body) > 0
 """
+# The first release's timer for the cancelled file's body runs out, and an announcement is left as if by a crash.
+_LEAVE_UNSENT = """
+    UPDATE outbox SET status = 'unsent', due_at = now(), sender = 'a daemon that has stopped'
+    WHERE routing_key = 'discard' AND status = 'unsent'
+    OR routing_key = 'files.inbox' AND file_id IN (SELECT id FROM files WHERE filepath = 'unsent')
+"""
+# Files whose work waits in a queue or in the outbox at the upgrade, with the state that each has then.
+PENDING = {"triggered": "uploaded", "accessioned": "verified", "withdrawn": "verified", "unsent": "uploaded"}
 LEFT_OUT = ["notify", "collector"]
 OLD_SETTINGS = {name: value for name, value in IMPATIENT.items() if name != "SDA_JANITOR_CATALOG_PAUSE_SECONDS"} | {
     "SDA_JANITOR_CATALOG_HOURS": "0.0001",  # a catalog at every round, which deletes the one before it
@@ -98,15 +106,25 @@ def frozen(node, *daemons):
             os.kill(process, signal.SIGCONT)
 
 
+async def in_the_outbox(upload, routing_key, status, attempts=0):
+    query = """
+        SELECT outbox.id FROM outbox
+        LEFT JOIN journal ON journal.id = journal_id LEFT JOIN files ON files.id = outbox.file_id
+        WHERE $1 IN (journal.inbox_path, files.inbox_path) AND (routing_key, status, attempts) = ($2, $3, $4)
+    """
+    return await eventually(partial(upload.rig.database.fetchval, query, upload.key, routing_key, status, attempts))
+
+
 async def fill(node):
     """Files in every state that needs no daemon to stand still, each named for it."""
-    names = ["mapped", "ready", "cancelled", "verified", "uploaded", "failed", "archived"]
+    names = ["mapped", "ready", "cancelled", "verified", "uploaded", "failed", "archived", *PENDING]
     files = {name: await Rig.new_upload(node, "old", name).announced() for name in names}
     files["submitted"] = Rig.new_upload(node, "old", "submitted.part")
     files["rejected"] = await Upload(node, "old", "rejected", b"plain").announced()
     for name in ("mapped", "ready", "cancelled"):
         await files[name].ready()
-    await files["verified"].verified()
+    for name in ("verified", "accessioned", "withdrawn"):
+        await files[name].verified()
     await files["cancelled"].send("cancel")
     await node.central.order("mapping", RELEASED, [files["mapped"]])
     await node.central.order("release", RELEASED)
@@ -115,12 +133,12 @@ async def fill(node):
     for name in ("rejected", "submitted"):
         await files[name].send("ingest")
         await files[name].in_state("rejected")
-        await eventually(partial(files[name].messages, "discard", "handled"))
+        await in_the_outbox(files[name], "discard", "handled")
 
     await node.database.execute("REVOKE INSERT ON headers FROM sda_ingest")
     await files["failed"].send("ingest")
-    [retry] = await eventually(partial(files["failed"].messages, "ingest", "unsent", attempts=1))
-    await node.database.execute("UPDATE outbox SET due_at = now() WHERE id = $1", retry["id"])
+    retry = await in_the_outbox(files["failed"], "ingest", "unsent", attempts=1)
+    await node.database.execute("UPDATE outbox SET due_at = now() WHERE id = $1", retry)
     await files["failed"].in_state("failed")
     await node.database.execute("GRANT INSERT ON headers TO sda_ingest")
     await files["cancelled"].in_state("cancelled")
@@ -133,21 +151,19 @@ def contents(node):
 
 
 async def upgrade_under_the_old_daemons(node, files):
-    """They are given every reason to delete: a timer that has run out, an upload to clear and catalogs to prune."""
+    """They have work in every queue, and every reason to delete: a timer that has run out, and catalogs to prune."""
     with frozen(node, "verify"):
         await files["archived"].send("ingest")
-        await eventually(partial(files["archived"].messages, "archived", "sent"))
-        with frozen(node, "ingest"):
+        await in_the_outbox(files["archived"], "archived", "sent")
+        with frozen(node, "ingest", "finalize", "mapper"):
             await files["submitted"].put()
             assert (await node.sda("files", "retry", files["submitted"].key)).status == 0
+            await node.central.order("deprecate", WAITING)
+            for name, kind in {"triggered": "ingest", "accessioned": "accession", "withdrawn": "cancel"}.items():
+                await files[name].send(kind)
+                await in_the_outbox(files[name], kind, "sent")
+            await node.database.execute(_LEAVE_UNSENT)
             assert (await run("sda", "db", "migrate", env=node.env)).status == 0
-            tempting = """
-                WITH timer AS (UPDATE outbox SET status = 'unsent', due_at = now() WHERE routing_key = 'discard')
-                INSERT INTO outbox (sender, routing_key, body, file_id)
-                SELECT 'mapper', 'clear', convert_to(json_build_object('file_id', id)::text, 'UTF8'), id FROM files
-                WHERE filepath = 'ready'
-            """
-            await node.database.execute(tempting)
     before = contents(node)
     prepared = await run("sda", "storage", "prepare", "--json", env=node.env)
     assert prepared.json == {"marked": list(NAMES)}
@@ -171,16 +187,15 @@ async def test_a_node_of_the_first_release_goes_on_with_nothing_lost(old_code, t
         await accented.expect("inbox")
         await accented.send("ingest")
         await accented.expect("verified")
-        assert await node.database.fetchval(_HAVE_THE_SECRET, SECRET) == 2
+        assert await node.database.fetchval(_HAVE_THE_SECRET.format("outbox"), SECRET) == 2
         before = await upgrade_under_the_old_daemons(node, files)
         for name, upload in files.items():
-            assert (await upload.rows())[0]["state"] == name.replace("mapped", "ready")
-        await node.database.execute("UPDATE outbox SET due_at = now() WHERE status = 'unsent'")
+            assert (await upload.rows())[0]["state"] == (PENDING | {"mapped": "ready"}).get(name, name)
 
     async with rigged(tmp_path / "node", settings=IMPATIENT, without=LEFT_OUT) as rig:
         for upload in (*files.values(), accented):
             upload.rig = rig
-        assert await rig.database.fetchval(_HAVE_THE_SECRET, SECRET) == 0
+        assert await rig.database.fetchval(_HAVE_THE_SECRET.format("tasks"), SECRET) == 0
         await accented.send("accession")
         await accented.expect("completed")
         assert {each["id"] for each in (await rig.sda("dead-letters", "list", "--json")).json} == letters
@@ -188,25 +203,29 @@ async def test_a_node_of_the_first_release_goes_on_with_nothing_lost(old_code, t
         assert (await rig.sda("jobs", "list", SDA_API_TOKEN=token, SDA_API_TOKEN_FILE="")).status == 0
         await go_on(rig, files)
         assert await rig.database.fetchval("SELECT count(*) FROM files WHERE inbox_path LIKE '%sa'") == 1
+        [withdrawn] = await files["withdrawn"].rows()
         for name, key in before:  # the body of the failed file was never recorded, and stays all the same
-            assert name in ("inbox", "catalog") or rig.storage(name).exists(key)
+            assert name in ("inbox", "catalog") or str(withdrawn["id"]) in key or rig.storage(name).exists(key)
         await restore_the_old_catalog(rig, files, tmp_path / "catalog")
 
 
 async def go_on(rig, files):
     await files["uploaded"].send("ingest")
     assert (await rig.sda("files", "retry", files["failed"].key)).status == 0
-    for name in ("uploaded", "submitted", "archived", "failed"):
+    for name in ("uploaded", "submitted", "archived", "failed", "triggered"):
         await files[name].completed()
+    await files["accessioned"].expect("completed")
+    await files["withdrawn"].in_state("cancelled")
+    await files["unsent"].expect("inbox")
     await files["verified"].send("accession")
     await rig.central.order("mapping", RELEASED, [files["mapped"], files["cancelled"]])
     for name in ("ready", "verified", "cancelled"):
         await files[name].until_event("inbox copy removed")
 
-    assert await state_of(rig, WAITING) == ("registered", ["ready", "verified"])
+    assert await state_of(rig, WAITING) == ("deprecated", ["ready", "verified"])
     assert await state_of(rig, RELEASED) == ("released", ["cancelled", "mapped"])
-    for upload in files.values():
-        if upload.plaintext:
+    for name, upload in files.items():
+        if name in ("mapped", "cancelled", "uploaded", "submitted", "archived", "failed", "triggered", "accessioned"):
             assert await exported_plaintext(rig, upload.accession_id) == upload.plaintext
     assert (await rig.sda("fixity", "check", "--all", "--json")).json["repaired"] == []
     assert [each for each in (await rig.sda("doctor", "--json")).json if each["result"] == "fault"] == []
@@ -222,6 +241,7 @@ async def restore_the_old_catalog(rig, files, catalog):
 
     listed = (await rig.sda("files", "list", "--json", **anew)).json
     states = {"mapped": "ready", "ready": "ready", "cancelled": "cancelled", "verified": "verified"}
+    states |= {"accessioned": "verified", "withdrawn": "verified"}
     assert {file["filepath"]: file["state"] for file in listed} == states
     exported = await rig.sda(
         "export", files["mapped"].key, "--recipient", rig.node.path / "archive.pub", "-o", "-", **anew

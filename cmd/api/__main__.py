@@ -4,10 +4,10 @@ import uvicorn
 
 from api.application import ApiSettings, application
 from api.node import Node
+from sda_common.daemon.lifecycle import Daemon, run
+from sda_common.daemon.sockets import listen
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.operations.diagnosis import DiagnosisSettings
-from sda_common.runtime.daemon import Daemon, run
-from sda_common.runtime.listening import listen
+from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.storage.layout import InboxLayout
 
 
@@ -17,12 +17,12 @@ class _Server(uvicorn.Server):
 
 
 def build(daemon: Daemon) -> None:
-    settings = ApiSettings.load()
+    settings = daemon.load(ApiSettings)
     node = Node(
-        Database(DatabaseSettings.load(), "api", patient=False),  # a request gets a 503 rather than a long wait
+        Database(daemon.load(DatabaseSettings), "api", patient=False),  # a request gets a 503 rather than a long wait
         daemon.broker,
-        InboxLayout.load(),
-        DiagnosisSettings.load().patience,
+        daemon.load(InboxLayout),
+        daemon.load(DiagnosisSettings).patience,
     )
     listener = listen(settings)
     config = uvicorn.Config(

@@ -11,9 +11,9 @@ from fastapi import Depends, Form, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from api.node import TheNode
+from sda_common.actions import tokens
+from sda_common.actions.tokens import Token, digest
 from sda_common.database.connection import Database
-from sda_common.operations import tokens
-from sda_common.operations.tokens import Token, digest
 from sda_common.states import Role
 
 COOKIE = "sda_session"

@@ -14,14 +14,15 @@ from starlette.exceptions import HTTPException
 
 from api import access, dashboard, routes, uploaders
 from api.node import Node
-from api.rendering import page
+from api.pages import page
+from sda_common import submissions
+from sda_common.actions.submit import KeyReused
+from sda_common.daemon.sockets import ListenSettings
 from sda_common.errors import Outage, SdaError, describe, printable
-from sda_common.operations import jobs, submissions
-from sda_common.operations.lookup import NotFound
-from sda_common.runtime.listening import ListenSettings
+from sda_common.reports.lookup import NotFound
 
-_MAX_BODY_BYTES = 2**16
-_STATUS_OF: dict[type, int] = {NotFound: 404, jobs.KeyReused: 409, submissions.InvalidSubmission: 422}
+_MAX_BODY_BYTES = 2**20
+_STATUS_OF: dict[type, int] = {NotFound: 404, KeyReused: 409, submissions.InvalidSubmission: 422}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",

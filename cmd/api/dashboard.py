@@ -14,11 +14,12 @@ from fastapi.responses import RedirectResponse
 
 from api import access
 from api.node import TheNode
-from api.rendering import page
+from api.pages import page
 from api.routes import Offset
-from sda_common.operations import actions, datasets, dead_letters, diagnosis, health, jobs, lookup, sources, status
-from sda_common.operations.survey import survey
-from sda_common.operations.tokens import Token
+from sda_common.actions import file_actions, letter_actions
+from sda_common.actions.tokens import Token
+from sda_common.reports import datasets, dead_letters, diagnosis, health, jobs, lookup, sources, status
+from sda_common.reports.survey import survey
 from sda_common.settings import LOOPBACK
 from sda_common.states import State
 
@@ -110,17 +111,17 @@ async def show_file(node: TheNode, visit: Anybody, file_id: UUID) -> Response:
 
 @router.post("/files/{file_id}/retry")
 async def retry_file(node: TheNode, token: Operator, file_id: UUID) -> Response:
-    return _after(await actions.retry(node.database, [await node.find(str(file_id))], token.actor))
+    return _after(await file_actions.retry(node.database, [await node.find(str(file_id))], token.actor))
 
 
 @router.post("/files/{file_id}/cancel")
 async def cancel_file(node: TheNode, token: Operator, file_id: UUID, seen: State | None = None) -> Response:
     """`seen` is the state that the page showed."""
     chosen, spare_ready = [await node.find(str(file_id))], seen != State.READY
-    return _after(await actions.cancel(node.database, chosen, token.actor, spare_ready=spare_ready))
+    return _after(await file_actions.cancel(node.database, chosen, token.actor, spare_ready=spare_ready))
 
 
-def _after(outcomes: list[actions.Outcome]) -> Response:
+def _after(outcomes: list[file_actions.ActionResult]) -> Response:
     [outcome] = outcomes
     return (
         _see(f"/files/{outcome.id}")
@@ -172,5 +173,7 @@ async def list_dead_letters(node: TheNode, visit: Visitor, offset: Offset = 0) -
 async def settle_letter(
     node: TheNode, token: Operator, letter_id: UUID, action: Literal["replay", "discard"]
 ) -> Response:
-    await (dead_letters.replay if action == "replay" else dead_letters.discard)(node.database, letter_id, token.actor)
+    await (letter_actions.replay if action == "replay" else letter_actions.discard)(
+        node.database, letter_id, token.actor
+    )
     return _see("/dead-letters")

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from sda_common.actions.tokens import Token
+from sda_common.broker.connection import Broker
 from sda_common.database.connection import Database
-from sda_common.database.files import File
-from sda_common.messaging.broker import Broker
-from sda_common.operations import diagnosis, lookup
-from sda_common.operations.lookup import FileView, Filter
-from sda_common.operations.survey import survey
-from sda_common.operations.tokens import Token
+from sda_common.files.records import File
+from sda_common.reports import diagnosis, lookup
+from sda_common.reports.lookup import FileView, Filter
+from sda_common.reports.survey import survey
 from sda_common.storage.layout import InboxLayout
 
 

@@ -5,15 +5,17 @@ from typing import Annotated, Self
 from uuid import UUID
 
 from fastapi import APIRouter, Depends, Query
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from api import access
 from api.node import Node, TheNode
-from sda_common.database.files import File
-from sda_common.operations import action_log, actions, datasets, dead_letters, diagnosis, health, status
-from sda_common.operations.lookup import FileView, Filter
-from sda_common.operations.survey import survey
-from sda_common.operations.tokens import Token
+from sda_common.actions import action_log, file_actions, letter_actions
+from sda_common.actions.tokens import Token
+from sda_common.files.records import File
+from sda_common.json_limits import StrictModel
+from sda_common.reports import datasets, dead_letters, diagnosis, health, status
+from sda_common.reports.lookup import FileView, Filter
+from sda_common.reports.survey import survey
 
 router = APIRouter(prefix="/api", dependencies=[Depends(access.viewer)])
 
@@ -22,12 +24,10 @@ Limit = Annotated[int, Query(ge=1, le=10_000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 
 
-class Selection(BaseModel):
+class Selection(StrictModel):
     """Either references or a filter."""
 
-    model_config = ConfigDict(extra="forbid")
-
-    references: list[str] | None = Field(None, max_length=10_000)
+    references: list[str] | None = Field(None, max_length=10_000, fail_fast=True)
     filter: Filter | None = None
     dry_run: bool = False
 
@@ -39,8 +39,8 @@ class Selection(BaseModel):
 
     async def files(self, node: Node) -> list[File]:
         if self.filter:
-            return await actions.select(node.database, self.filter)
-        return await actions.named(node.database, node.layout, self.references or ())
+            return await file_actions.select(node.database, self.filter)
+        return await file_actions.named(node.database, node.layout, self.references or ())
 
 
 @router.get("/status")
@@ -69,15 +69,15 @@ async def list_stuck(
 
 
 @router.post("/files/retry")
-async def retry_files(node: TheNode, token: Operator, chosen: Selection) -> list[actions.Outcome]:
+async def retry_files(node: TheNode, token: Operator, chosen: Selection) -> list[file_actions.ActionResult]:
     files, by_name = await chosen.files(node), bool(chosen.references)
-    return await actions.retry(node.database, files, token.actor, dry_run=chosen.dry_run, by_name=by_name)
+    return await file_actions.retry(node.database, files, token.actor, dry_run=chosen.dry_run, by_name=by_name)
 
 
 @router.post("/files/cancel")
-async def cancel_files(node: TheNode, token: Operator, chosen: Selection) -> list[actions.Outcome]:
+async def cancel_files(node: TheNode, token: Operator, chosen: Selection) -> list[file_actions.ActionResult]:
     files = await chosen.files(node)
-    return await actions.cancel(node.database, files, token.actor, dry_run=chosen.dry_run)
+    return await file_actions.cancel(node.database, files, token.actor, dry_run=chosen.dry_run)
 
 
 @router.get("/dead-letters")
@@ -94,12 +94,12 @@ async def show_dead_letter(node: TheNode, letter_id: UUID) -> dead_letters.DeadL
 
 @router.post("/dead-letters/{letter_id}/replay")
 async def replay_dead_letter(node: TheNode, token: Operator, letter_id: UUID) -> dead_letters.DeadLetter:
-    return await dead_letters.replay(node.database, letter_id, token.actor)
+    return await letter_actions.replay(node.database, letter_id, token.actor)
 
 
 @router.post("/dead-letters/{letter_id}/discard")
 async def discard_dead_letter(node: TheNode, token: Operator, letter_id: UUID) -> dead_letters.DeadLetter:
-    return await dead_letters.discard(node.database, letter_id, token.actor)
+    return await letter_actions.discard(node.database, letter_id, token.actor)
 
 
 @router.get("/datasets")

@@ -7,15 +7,17 @@ from typing import Annotated
 from uuid import UUID
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
-from pydantic import BaseModel, ConfigDict
 
 from api import access
 from api.node import TheNode
 from api.routes import Limit, Offset
-from sda_common.operations import diagnosis, jobs, sources
-from sda_common.operations.lookup import FileView, Filter
-from sda_common.operations.submissions import Submission
-from sda_common.operations.tokens import Token
+from sda_common.actions import source_runs
+from sda_common.actions.submit import submit_job
+from sda_common.actions.tokens import Token
+from sda_common.json_limits import StrictModel
+from sda_common.reports import diagnosis, jobs, sources
+from sda_common.reports.lookup import FileView, Filter
+from sda_common.submissions import Submission
 
 router = APIRouter(prefix="/api")
 
@@ -61,7 +63,7 @@ async def submit(
             raise HTTPException(422, "An operator's submission has to name its user.")
         if token.user not in (None, user):
             raise HTTPException(403, f"This token can submit only for {token.user}.")
-        job = await jobs.submit(node.database, user, body, size, inspectors, idempotency_key, token.actor)
+        job = await submit_job(node.database, user, body, size, inspectors, idempotency_key, token.actor)
     response.headers["Location"] = f"{JOBS}/{job.id}"
     return job
 
@@ -113,9 +115,7 @@ async def get_manifest(
     )
 
 
-class RunRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class RunRequest(StrictModel):
     filter: str | None = None
 
 
@@ -132,4 +132,6 @@ async def show_source(node: TheNode, token: Anybody, name: str) -> sources.Sourc
 @router.post("/sources/{name}/runs", status_code=202)
 async def run_source(node: TheNode, token: Submitter, name: str, wanted: RunRequest | None = None) -> jobs.Job:
     """Fetch what is new now, with the filter in place of the source's own. The schedule stays as it is."""
-    return await sources.request_run(node.database, name, wanted.filter if wanted else None, token.user, token.actor)
+    return await source_runs.request_run(
+        node.database, name, wanted.filter if wanted else None, token.user, token.actor
+    )

@@ -7,11 +7,12 @@ from uuid import UUID
 
 import structlog
 
-from collector.fetching import Fetched
+from collector.fetcher import Fetched
 from collector.manifests import Page
+from sda_common.central.messages import MAX_PATH_BYTES
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import Fault, NodeProblem, describe, printable
-from sda_common.messaging.messages import MAX_PATH_BYTES
+from sda_common.submissions import with_tasks
 
 log = structlog.get_logger()
 
@@ -30,7 +31,9 @@ _COLLECTED = """
     ON CONFLICT (source, inbox_path) DO UPDATE SET (fingerprint, sha256, inbox_version) = ($3, $4, $5)
 """
 # From here the inbox daemon follows the file, as it does a submitted one. An entry that has failed has no inbox path.
-_ENTER = "INSERT INTO job_entries (job_id, filepath, inbox_path, sha256, due_at) VALUES ($1, $2, $3, $4, now())"
+_ENTER = with_tasks(
+    "INSERT INTO job_entries (job_id, filepath, inbox_path, sha256, is_pending) VALUES ($1, $2, $3, $4, true)"
+)
 _REFUSE = "INSERT INTO job_entries (job_id, filepath, error_code, reason) VALUES ($1, $2, $3, $4)"
 # The counts only grow, since a report that was called off on its way can still arrive after the last one.
 _PROGRESS = """

@@ -16,9 +16,9 @@ from cryptography.exceptions import InvalidSignature
 
 from collector.partners import Offer, Partner
 from sda_common import tables
+from sda_common.central.messages import Checksums
 from sda_common.errors import SdaError
 from sda_common.json_limits import require_within_limits
-from sda_common.messaging.messages import Checksums
 from sda_common.sources import Manifest
 from sda_common.storage.base import Missing
 

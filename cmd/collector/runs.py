@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
+from sda_common.actions import source_runs
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
 from sda_common.database.locks import Lock
 from sda_common.errors import printable
-from sda_common.operations import sources
 from sda_common.sources import Source
 from sda_common.storage.base import Missing, Storage
 
@@ -105,7 +105,7 @@ async def start(sql: Sql, name: str, *, may_schedule: bool) -> Started | None:
     """The oldest run that is not finished, or else a new one if the source is due."""
     row = await sql.fetchrow(_START, name)
     if not row and may_schedule and (user := await sql.fetchval(_DUE_FOR, name)):
-        await sources.create_run(sql, name, user, "the schedule", on_demand=False)
+        await source_runs.create_run(sql, name, user, "the schedule", on_demand=False)
         row = await sql.fetchrow(_START, name)
     return Started(**row) if row else None
 

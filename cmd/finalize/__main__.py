@@ -1,17 +1,14 @@
-from finalize.backing_up import Backup
-from finalize.finalizing import Finalizer
-from sda_common.messaging.messages import Accession
-from sda_common.runtime.daemon import Daemon, run
-from sda_common.states import State
-from sda_common.storage.layout import InboxLayout
+from finalize.accession import Finalizer
+from finalize.backup import Backup
+from sda_common import pipeline
+from sda_common.daemon.lifecycle import Daemon, run
 
 
 def build(daemon: Daemon) -> None:
-    backup, storages = None, []
-    if second := daemon.storage_if_set("backup", writing=True):
-        backup, storages = Backup(daemon.claims, daemon.storages), [daemon.storage("archive"), second]
-    finalizer = Finalizer(daemon.database, InboxLayout.load(), backup)
-    daemon.handle(Accession, finalizer.finalize, stage=State.VERIFIED, needs=storages)
+    backup = daemon.storage_if_set("backup", writing=True)
+    storages = [daemon.storage("archive"), backup] if backup else []
+    daemon.handle(pipeline.ACCESSION, Finalizer(daemon.database, has_backup=bool(backup)).finalize)
+    daemon.handle(pipeline.BACKUP, Backup(daemon.storages).back_up, needs=storages)
 
 
 def main() -> None:

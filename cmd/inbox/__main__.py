@@ -1,32 +1,26 @@
-import asyncio
-
-from inbox.announcing import Announcer
-from inbox.entries import Entries
+from inbox.announcer import Announcer
+from inbox.job_entries import EntryTaker
 from inbox.sftp.settings import SftpSettings
-from inbox.submitting import Submissions
-from inbox.unpacking import BundleSettings, Unpacker
-from inbox.watching import Watcher, WatchSettings
-from sda_common.runtime.daemon import Daemon, run
+from inbox.submissions import FanOut
+from inbox.unpacker import BundleSettings, Unpacker
+from inbox.watcher import Watcher, WatchSettings
+from sda_common import pipeline
+from sda_common.daemon.lifecycle import Daemon, run
 from sda_common.storage.layout import InboxLayout
 
 
 def build(daemon: Daemon) -> None:
-    inbox, settings = daemon.storage("inbox"), WatchSettings.load()
-    announcer = Announcer(daemon.database, daemon.relay, inbox, InboxLayout.load())
-    submissions = Submissions(
-        Entries(daemon.database), daemon.storages, announcer, Unpacker(inbox, BundleSettings.load())
-    )
+    inbox, layout, settings = daemon.storage("inbox"), daemon.load(InboxLayout), daemon.load(WatchSettings)
+    announcer = Announcer(daemon.database, daemon.pool.announce, inbox, layout)
+    taker = EntryTaker(daemon.storages, announcer, Unpacker(inbox, daemon.load(BundleSettings)), daemon.settings)
 
-    async def work() -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(Watcher(daemon.storages, announcer, settings).run())
-            tasks.create_task(submissions.run())
-
-    daemon.lead(work)
-    if (sftp := SftpSettings.load()).host_key:
+    daemon.lead(lambda: Watcher(daemon.storages, announcer, settings).run())
+    daemon.handle(pipeline.SUBMISSION, FanOut(daemon.database, layout).fan_out, small=1)
+    daemon.handle(pipeline.JOB_ENTRY, taker.take, needs=[inbox], small=32, large=2)
+    if (sftp := daemon.load(SftpSettings)).host_key:
         from inbox.sftp.server import Server  # asyncssh costs time and memory that other nodes can spare
 
-        daemon.keep_running(Server(sftp, announcer, daemon.settings.memory_mib).run)
+        daemon.keep_running(Server(sftp, announcer, daemon.settings.memory_mib, daemon.environment).run)
 
 
 def main() -> None:

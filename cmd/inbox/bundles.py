@@ -13,7 +13,7 @@ from functools import partial
 from typing import IO
 
 from sda_common.concurrency import checkpoint
-from sda_common.errors import Rejection, UploadProblem
+from sda_common.errors import BadUpload, UploadProblem
 from sda_common.storage.base import CHUNK_SIZE, Reader
 
 ZIP_MAGIC = b"PK\3\4"
@@ -54,16 +54,16 @@ def members_of(bundle: Reader, most: int) -> Iterator[Iterator[Member]]:
     try:
         yield _in_zip(zipfile.ZipFile(file)) if is_zip else _in_tar(tarfile.TarFile(fileobj=file), file)
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, UnicodeError, NotImplementedError) as error:
-        raise Rejection(UploadProblem.BAD_BUNDLE, f"it is damaged or cut short: {error}") from error
+        raise BadUpload(UploadProblem.BAD_BUNDLE, f"it is damaged or cut short: {error}") from error
 
 
 def _in_zip(archive: zipfile.ZipFile) -> Iterator[Member]:
     for each in archive.infolist():
         name = each.filename.replace("\\", "/")  # as some Windows tools write it
         if stat.S_IFMT(each.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
-            raise Rejection(UploadProblem.BAD_BUNDLE, f"{name} is a link or a special file")
+            raise BadUpload(UploadProblem.BAD_BUNDLE, f"{name} is a link or a special file")
         if each.flag_bits & 1 or each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise Rejection(UploadProblem.BAD_BUNDLE, f"{name} has a password, or an unusual compression")
+            raise BadUpload(UploadProblem.BAD_BUNDLE, f"{name} has a password, or an unusual compression")
         if not is_clutter(name):
             yield Member(name, each.file_size, partial(archive.open, each))
 
@@ -72,7 +72,7 @@ def _in_tar(archive: tarfile.TarFile, file: "_Seekable") -> Iterator[Member]:
     while each := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
         if not (each.isdir() or each.isreg()) or each.issparse():
-            raise Rejection(UploadProblem.BAD_BUNDLE, f"{each.name} is a link or a special file")
+            raise BadUpload(UploadProblem.BAD_BUNDLE, f"{each.name} is a link or a special file")
         if each.isreg() and not is_clutter(each.name):
             yield Member(each.name, each.size, partial(archive.extractfile, each))
     file.seek(archive.offset)
@@ -105,12 +105,12 @@ class _Seekable(io.RawIOBase):
         checkpoint()
         left = max(self._reader.entry.size - self._at, 0)
         if (size := left if size < 0 else min(size, left)) > _LARGEST_INDEX:
-            raise Rejection(UploadProblem.BAD_BUNDLE, "its list of members is larger than the limit of 64 MiB")
+            raise BadUpload(UploadProblem.BAD_BUNDLE, "its list of members is larger than the limit of 64 MiB")
         if not self._buffer_at <= self._at <= self._buffer_at + len(self._buffer) - size:
             end = self._at + min(max(size, self._BUFFER_SIZE), left)
             self._buffer, self._buffer_at = b"".join(map(bytes, self._reader.chunks(self._at, end))), self._at
             if self._most_in_index and self._buffer.count(_ZIP_INDEX_MAGIC) > self._most_in_index:
                 # zipfile would hold them all in memory before we saw the first.
-                raise Rejection(UploadProblem.BAD_BUNDLE, "it holds far more than the limit of files")
+                raise BadUpload(UploadProblem.BAD_BUNDLE, "it holds far more than the limit of files")
         self._at += size
         return self._buffer[self._at - size - self._buffer_at : self._at - self._buffer_at]

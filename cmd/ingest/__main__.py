@@ -1,36 +1,26 @@
-from ingest.archiving import Archiver
+from ingest.archive import Archiver
 from ingest.discard import Discarder
-from ingest.handlers import Handlers
-from ingest.orders import Orders
-from ingest.prechecking import Prechecker
+from ingest.orders import Orders, cancel, repeat_answer
+from ingest.precheck import Prechecker
 from ingest.repair import Repairer
+from sda_common import pipeline
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.messaging.messages import Cancel, Discard, Ingest, Precheck, Rearchive
-from sda_common.runtime.capacity import REPAIRS_AT_ONCE
-from sda_common.runtime.daemon import Daemon, Need, run
-from sda_common.states import State
-
-PRECHECKS_AT_ONCE = 4
+from sda_common.daemon.lifecycle import Daemon, run
+from sda_common.worker.capacity import REPAIRS_AT_ONCE
 
 
 def build(daemon: Daemon) -> None:
     inbox, archive = daemon.storage("inbox"), daemon.storage("archive", writing=True)
-    keyring = Keyring.load()
+    keyring = Keyring.load(daemon.environment)
     keys = daemon.keys(keyring.paths, publishing=True)
-    handlers = Handlers(
-        daemon.database,
-        Orders(daemon.database, inbox),
-        Archiver(daemon.claims, daemon.storages, keyring, keys),
-        Repairer(daemon.claims, daemon.storages),
-    )
-    needs: list[Need] = [inbox, archive, keys]
-    daemon.handle(Ingest, handlers.ingest, stage=State.SUBMITTED, needs=needs)
-    daemon.handle(Rearchive, handlers.rearchive, stage=State.SUBMITTED, needs=needs, slots=REPAIRS_AT_ONCE)
-    # These wait neither behind long copies nor for room in the archive.
-    prechecker = Prechecker(daemon.database, inbox, keyring, keys)
-    daemon.handle(Precheck, prechecker.precheck, needs=[inbox, keys], slots=PRECHECKS_AT_ONCE)
-    daemon.handle(Cancel, handlers.cancel)
-    daemon.handle(Discard, Discarder(daemon.claims, daemon.storages).discard)
+
+    daemon.handle(pipeline.PRECHECK, Prechecker(inbox, keyring, keys).precheck, needs=[inbox, keys])
+    daemon.handle(pipeline.TRIGGER, Orders(inbox).trigger, needs=[inbox])
+    daemon.handle(pipeline.ARCHIVE, Archiver(daemon.storages, keyring, keys).archive, needs=[inbox, archive, keys])
+    daemon.handle(pipeline.REPEAT_ANSWER, repeat_answer)
+    daemon.handle(pipeline.CANCEL, cancel)
+    daemon.handle(pipeline.DISCARD, Discarder(daemon.storages).discard)
+    daemon.handle(pipeline.REPAIR, Repairer(daemon.storages).repair, needs=[inbox, archive], large=REPAIRS_AT_ONCE)
 
 
 def main() -> None:

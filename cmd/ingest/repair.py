@@ -1,36 +1,30 @@
 """Making a new copy of an accessioned body from its upload, when the archive has no good one."""
 
 from dataclasses import dataclass
-from uuid import UUID
 
-from sda_common.database import files
-from sda_common.database.claims import Claims
+from sda_common import pipeline, tasks
+from sda_common.files import changes
 from sda_common.preservation import copies
 from sda_common.preservation.storages import Storages
-from sda_common.states import Condition, State
+from sda_common.states import Condition
 from sda_common.storage.base import Changed
 from sda_common.storage.bodies import Damage, Place
-
-_CLEAR_NOW = "UPDATE uploads_to_clear SET due_at = now() WHERE file_id = $1 AND due_at > now()"
+from sda_common.worker.task import Outcome, Task
 
 
 @dataclass(frozen=True)
 class Repairer:
-    claims: Claims
     storages: Storages
 
-    async def repair(self, file_id: UUID) -> None:
+    async def repair(self, task: Task) -> Outcome:
         """The body's SHA-256 shows whether the upload is still the right one, so this takes no private key."""
-        database = self.storages.database
-        async with self.claims.take(file_id, State.READY, State.CANCELLED) as claim:
-            file = claim.file
-            if not (file.is_preserved and file.size):
-                return None
-            if file.archive_copy != Condition.GOOD:
-                upload = Place(self.storages["inbox"], file.inbox_path, offset=file.size - file.body.size)
-                try:
-                    await copies.make(self.storages, claim, upload, "archive", "upload", claim.track)
-                except (Damage, Changed):
-                    why = "the inbox no longer has the upload"
-                    return await database.run(lambda sql: files.note(sql, file_id, "not repaired", why, None))
-        await database.execute(_CLEAR_NOW, file_id)
+        file = task.file
+        if not (file.is_preserved and file.size):
+            return Outcome()
+        if file.archive_copy != Condition.GOOD:
+            upload = Place(self.storages["inbox"], file.inbox_path, offset=file.size - file.body.size)
+            try:
+                await copies.make(self.storages, task, upload, "archive", "upload", task.track)
+            except (Damage, Changed):
+                return Outcome(changes.note(file.id, "not repaired", "the inbox no longer has the upload"))
+        return Outcome(tasks.wake(pipeline.CLEAR, file.inbox_path))

@@ -1,12 +1,13 @@
-from interceptor.routing import Interceptor
-from sda_common.messaging.queues import FROM_CENTRAL
-from sda_common.runtime.daemon import Daemon, run
+from interceptor.consumer import Consumer
+from interceptor.router import Router
+from sda_common.daemon.lifecycle import Daemon, run
 from sda_common.storage.layout import InboxLayout
 
 
 def build(daemon: Daemon) -> None:
-    interceptor = Interceptor(daemon.database, daemon.broker, InboxLayout.load())
-    daemon.consume(FROM_CENTRAL, lambda envelope: interceptor.intercept([envelope]), in_order=interceptor.intercept)
+    router = Router(daemon.database.for_tasks, daemon.pool.announce)
+    consumer = Consumer(daemon.broker, router, daemon.load(InboxLayout), daemon.settings.max_attempts)
+    daemon.keep_running(consumer.run, consumer.drain)
 
 
 def main() -> None:

@@ -1,30 +1,26 @@
 from functools import partial
 
 from janitor.canary import Canary
-from janitor.cataloguing import Cataloguer
-from janitor.cleaning import Partials, add_up_tallies, delete_spare_copies, prune
+from janitor.catalogs import Cataloguer
 from janitor.fixity import Fixity
 from janitor.fixity_schedule import Budget, FixitySettings, Schedule
-from janitor.measuring import exporting, measure
-from janitor.redriving import Redriver
+from janitor.leftovers import Partials, add_up_tallies, delete_spare_copies, prune
+from janitor.metrics import exporting, measure
+from janitor.overdue import ask_again
 from janitor.rounds import Chore, JanitorSettings, do_rounds
-from janitor.stamping import Stamper
-from sda_common.operations.diagnosis import DiagnosisSettings
-from sda_common.runtime.checks import Checks
-from sda_common.runtime.daemon import Daemon, run
-
-_WANTED_CHECKS_AT_ONCE = 2
+from janitor.stamps import Stamper
+from sda_common import pipeline
+from sda_common.daemon.lifecycle import Daemon, run
+from sda_common.preservation import checks
+from sda_common.reports.diagnosis import DiagnosisSettings
 
 
 def build(daemon: Daemon) -> None:
-    settings = JanitorSettings.load()
-    redriver = Redriver(daemon.database, daemon.broker, settings)
+    settings = daemon.load(JanitorSettings)
     chores: dict[str, Chore] = {
-        "recover the broker": Canary(daemon.database, daemon.broker, redriver, settings.redrive).recover_broker,
-        "resend vanished messages": redriver.resend_vanished,
-        "drive forgotten files": redriver.drive_forgotten,
-        "ask for overdue accessions": partial(redriver.ask_again, settings.ask_again),
-        "measure": partial(measure, daemon.database, daemon.broker, DiagnosisSettings.load().patience),
+        "recover the broker": Canary(daemon.database, daemon.broker, settings.redrive).recover_broker,
+        "ask for overdue accessions": partial(ask_again, daemon.database, settings.ask_again),
+        "measure": partial(measure, daemon.database, daemon.broker, daemon.load(DiagnosisSettings).patience),
         "prune": partial(prune, daemon.database, settings.retention),
         "add up the tallies": partial(add_up_tallies, daemon.database),
         **_preservation(daemon, settings),
@@ -38,7 +34,7 @@ def build(daemon: Daemon) -> None:
 
 
 def _preservation(daemon: Daemon, settings: JanitorSettings) -> dict[str, Chore]:
-    database, storages, limits = daemon.database, daemon.storages, FixitySettings.load()
+    database, storages, limits = daemon.database, daemon.storages, daemon.load(FixitySettings)
     chores: dict[str, Chore] = {
         "stamp the archive": Stamper(storages).stamp_if_changed,
         "remove orphaned partials": Partials(database, daemon.storage("archive")).remove_orphans,
@@ -53,17 +49,16 @@ def _preservation(daemon: Daemon, settings: JanitorSettings) -> dict[str, Chore]
         )
         chores[f"delete replaced copies from the {name}"] = partial(delete_spare_copies, storages, name, protected=True)
     if daemon.storage_if_set("catalog"):
-        chores["write the catalog"] = Cataloguer(storages, settings).write_if_due
+        chores["write the catalog"] = Cataloguer(storages, settings, daemon.pool.announce).write_if_due
 
     async def require_storages() -> None:
         for name in with_copies:
             await storages.check(name)
 
-    checks = partial(Checks, database, daemon.claims, require_storages)
-    scheduled = checks(Fixity(storages, with_copies, Budget(limits.mb_per_second * 1e6)).check)
-    chores["check fixity"] = Schedule(scheduled, limits.interval, bool(backup)).check_what_is_due
-    for _ in range(_WANTED_CHECKS_AT_ONCE):
-        daemon.keep_running(partial(checks(Fixity(storages, with_copies).check).serve, "janitor"))
+    scheduled = checks.Check(Fixity(storages, with_copies, Budget(limits.mb_per_second * 1e6)).check, require_storages)
+    chores["check fixity"] = Schedule(daemon.pool, database, scheduled, limits.interval, bool(backup)).check_what_is_due
+    wanted = checks.Check(Fixity(storages, with_copies).check, require_storages)
+    daemon.handle(pipeline.CHECK, wanted, needs=[storages[name] for name in with_copies], **checks.AT_ONCE)
     return chores
 
 

@@ -2,24 +2,32 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from uuid import uuid4
 
 import structlog
 
-from janitor.redriving import Redriver
+from janitor.overdue import ask_again
+from sda_common import pipeline, tasks
+from sda_common.broker.connection import Broker
+from sda_common.broker.envelope import Envelope
 from sda_common.database.connection import Database
-from sda_common.messaging import queues
-from sda_common.messaging.broker import Broker
-from sda_common.messaging.envelope import Envelope
 
 log = structlog.get_logger()
 
-_DELIVERED = "UPDATE outbox SET status = 'handled' WHERE status = 'sent' AND routing_key = ANY($1) AND sent_at < $2"
 _SEEN = """
-    INSERT INTO broker_watch (journalled_until) VALUES ($1)
-    ON CONFLICT (only_row) DO UPDATE SET journalled_until = $1 WHERE $2
+    UPDATE broker_watch SET delivered_until = CASE WHEN $2 THEN greatest(delivered_until, $1) ELSE delivered_until END,
+        journalled_until = CASE WHEN $3 OR journalled_until IS NULL THEN $1 ELSE journalled_until END
 """
-# A broker whose canary has never been seen is a new one, and has no row.
+# A dead letter that has been discarded still has its error code, and was never published.
+_SEND_AGAIN = f"""
+    WITH sent_again AS (
+        UPDATE tasks SET {tasks.REOPEN}, due_at = created_at, reason = 'the broker has lost its data' FROM broker_watch
+        WHERE status = 'done' AND error_code IS NULL AND ended_at > least(delivered_until, journalled_until)
+        AND (kind = ANY($1) AND ended_at > delivered_until OR kind = $2)
+        RETURNING 1
+    )
+    SELECT count(*) FROM sent_again
+"""
+# A broker whose canary has never been seen is a new one, and has lost nothing of Central EGA's.
 _LOST = "UPDATE broker_watch SET lost_since = journalled_until WHERE lost_since IS NULL RETURNING lost_since"
 _NOT_LOST_AFTER_ALL = "UPDATE broker_watch SET lost_since = NULL"
 
@@ -28,32 +36,35 @@ _NOT_LOST_AFTER_ALL = "UPDATE broker_watch SET lost_since = NULL"
 class Canary:
     database: Database
     broker: Broker
-    redriver: Redriver
     margin: timedelta
     """How long a message may be on its way out of a queue that looks empty."""
 
     async def recover_broker(self) -> int:
         """Send everything again that the broker may have held, if it has lost its data.
 
-        Nobody reports on a message that others consume. It counts as delivered once its queue has been seen empty,
-        by a broker that still has the canary.
+        Only the link's two queues hold anything that is not in the database. A message there counts as delivered once
+        its queue has been seen empty, by a broker that still has the canary.
         """
         before = await self.database.fetchval("SELECT now() - $1::interval", self.margin)
-        found = await self.broker.look_at([*queues.UNREPORTED, queues.CANARY])  # the canary last
-        if not found[queues.CANARY].waiting:
+        found = await self.broker.look_at(
+            [pipeline.TO_CENTRAL, pipeline.FROM_CENTRAL, pipeline.CANARY]
+        )  # the canary last
+        if not found[pipeline.CANARY].waiting:
             return await self._recover()
-        emptied = [key for queue, keys in queues.UNREPORTED.items() if not found[queue].waiting for key in keys]
-        await self.database.execute(_DELIVERED, emptied, before)
-        await self.database.execute(_SEEN, before, not found[queues.FROM_CENTRAL].waiting)
+        emptied = [not found[queue].waiting for queue in (pipeline.TO_CENTRAL, pipeline.FROM_CENTRAL)]
+        await self.database.execute(_SEEN, before, *emptied)
         return 0
 
     async def _recover(self) -> int:
         lost_since = await self.database.fetchval(_LOST)
-        count = await self.redriver.resend_everything()
-        await self.broker.publish(Envelope(uuid4(), queues.CANARY, b"{}", None))
+        count: int = await self.database.fetchval(
+            _SEND_AGAIN, pipeline.kinds_in(pipeline.TO_CENTRAL), pipeline.PARKED.name
+        )
+        count += await ask_again(self.database, timedelta())  # their answers may have been on the way
+        await self.broker.publish(Envelope(pipeline.CANARY, b"{}", None))
         if lost_since:
             # A queue that is still starting up also looks empty. Then the old canary shows beside the new one.
-            if (await self.broker.look_at([queues.CANARY]))[queues.CANARY].waiting > 1:
+            if (await self.broker.look_at([pipeline.CANARY]))[pipeline.CANARY].waiting > 1:
                 await self.database.execute(_NOT_LOST_AFTER_ALL)
             else:
                 log.error("the broker has lost its data", central_ega_may_have_to_resend_since=lost_since)

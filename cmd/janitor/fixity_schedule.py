@@ -1,7 +1,6 @@
 """Which files' copies are read next, and how fast."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -9,17 +8,20 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from sda_common.concurrency import sleep
-from sda_common.database.files import IS_PRESERVED
-from sda_common.errors import Postponed
-from sda_common.operations.health import HAS_DAMAGE
-from sda_common.runtime.checks import Checks
+from sda_common.database.connection import Database
+from sda_common.database.statements import change
+from sda_common.files.records import IS_PRESERVED
+from sda_common.preservation.checks import Check
+from sda_common.reports.health import HAS_DAMAGE
 from sda_common.settings import Settings
 from sda_common.storage.base import Chunks
+from sda_common.worker.pool import Pool
 
 _LEAST_CHARGE = 2**20  # so that small files, which cost more than their bytes, are spread out too
 
 _FREE = f"""
-    {IS_PRESERVED} AND (claim_expires > now() OR check_failed_at > now() - '1 day'::interval) IS NOT TRUE
+    {IS_PRESERVED} AND (check_failed_at > now() - '1 day'::interval) IS NOT TRUE
+    AND (SELECT true FROM tasks WHERE lease IS NOT NULL AND lock = files.id::text) IS NULL
 """
 _WITHOUT_BACKUP = f"""
     SELECT id FROM files WHERE $2 AND {_FREE} AND backup_copy IS NULL AND archive_copy = 'good'
@@ -67,18 +69,21 @@ class Budget:
 
 @dataclass(frozen=True)
 class Schedule:
-    checks: Checks
+    pool: Pool
+    database: Database
+    check: Check
     interval: timedelta
     has_backup: bool
 
     async def check_what_is_due(self) -> int:
         """Files that are due, that lack their backup and that can be repaired take turns, so that no kind starves."""
-        database, count = self.checks.database, 0
-        while due := await database.fetch(_NEXT, self.interval, self.has_backup):
+        count = 0
+        while due := await self.database.fetch(_NEXT, self.interval, self.has_backup):
             for (file_id,) in due:
-                with suppress(Postponed):
-                    if await self.checks.attempt(file_id):
-                        await database.execute(_FAILED, file_id)
-                    else:
-                        count += 1
+                await self.check.require_ready()
+                async with self.pool.holding(file_id) as task:
+                    if task:
+                        outcome = await self.check(task)
+                        await task.save(change(_FAILED, file_id) if outcome.remark else outcome.changes)
+                        count += not outcome.remark
         return count

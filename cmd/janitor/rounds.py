@@ -23,11 +23,18 @@ class JanitorSettings(Settings):
     model_config = SettingsConfigDict(env_prefix="SDA_JANITOR_")
 
     interval_seconds: float = Field(10, gt=0, description="The pause between two rounds of a chore.")
-    redrive_seconds: float = Field(60, gt=0, description="How long a message is missed before it is sent again.")
+    redrive_seconds: float = Field(
+        60,
+        gt=0,
+        description="How long a message may be on its way out of a link's queue that looks empty. "
+        "If the broker loses its data, younger ones are sent again.",
+    )
     ask_again_hours: float = Field(
         24, gt=0, description="How long an accession is awaited before it is asked for again."
     )
-    retention_days: float = Field(90, gt=0, le=36500, description="How long finished journal and outbox rows are kept.")
+    retention_days: float = Field(
+        90, gt=0, le=36500, description="How long finished tasks and journal entries are kept."
+    )
     catalog_hours: float = Field(24, gt=0, le=10**5, description="How often a catalog is written, if it has a place.")
     catalog_pause_seconds: float = Field(
         30, ge=0, description="A change to a dataset brings the next catalog forward, but to no sooner than this."

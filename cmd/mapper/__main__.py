@@ -1,13 +1,17 @@
-from mapper.clearing import Clearer
-from mapper.mapping import Mapper
-from sda_common.messaging.messages import Clear, DatasetOrder
-from sda_common.runtime.daemon import Daemon, run
+from mapper.clear import Clearer
+from mapper.datasets import Mapper
+from sda_common import pipeline
+from sda_common.daemon.lifecycle import Daemon, run
+
+_ORDERS_AT_ONCE = 3  # each has a transaction of its own
 
 
 def build(daemon: Daemon) -> None:
     inbox, archive = daemon.storage("inbox"), daemon.storage("archive")
-    daemon.handle(DatasetOrder, Mapper(daemon.database).apply)
-    daemon.handle(Clear, Clearer(daemon.claims, daemon.storages).clear, needs=[inbox, archive])
+    mapper = Mapper(daemon.database)
+    daemon.handle(pipeline.MAPPING, mapper.apply, small=_ORDERS_AT_ONCE)
+    daemon.handle(pipeline.DATASET_STATUS, mapper.apply, small=_ORDERS_AT_ONCE)
+    daemon.handle(pipeline.CLEAR, Clearer(daemon.storages).clear, needs=[inbox, archive])
 
 
 def main() -> None:

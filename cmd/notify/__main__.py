@@ -1,12 +1,12 @@
 from functools import partial
 
-from notify.delivering import deliver_to_all
+from notify.delivery import deliver_to_all
 from notify.subscribers import NotifySettings
-from sda_common.runtime.daemon import Daemon, run
+from sda_common.daemon.lifecycle import Daemon, run
 
 
 def build(daemon: Daemon) -> None:
-    settings = NotifySettings.load()
+    settings = daemon.load(NotifySettings)
     daemon.lead(partial(deliver_to_all, daemon.database, settings, settings.read_subscribers()))
 
 

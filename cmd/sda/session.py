@@ -13,14 +13,14 @@ from typing import TypeVar
 
 import asyncpg
 
+from sda_common.broker.connection import Broker, BrokerSettings
 from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, describe, printable
-from sda_common.messaging.broker import Broker, BrokerSettings
-from sda_common.operations import diagnosis, lookup
-from sda_common.operations.diagnosis import DiagnosisSettings, FileReport
-from sda_common.operations.survey import Survey, survey
 from sda_common.preservation.storages import Storages
+from sda_common.reports import diagnosis, lookup
+from sda_common.reports.diagnosis import DiagnosisSettings, FileReport
+from sda_common.reports.survey import Survey, survey
 from sda_common.storage import NAMES
 from sda_common.storage.base import Storage
 from sda_common.storage.layout import InboxLayout

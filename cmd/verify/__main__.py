@@ -1,26 +1,24 @@
+from sda_common import pipeline
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.messaging.messages import Archived
-from sda_common.runtime.checks import Checks
-from sda_common.runtime.daemon import Daemon, run
-from sda_common.states import State
-from verify.inspecting import Inspectors, InspectSettings
-from verify.proving import Prover
-from verify.verifying import Verifier
+from sda_common.daemon.lifecycle import Daemon, run
+from sda_common.preservation import checks
+from verify.inspection import Inspectors, InspectSettings
+from verify.proof import Prover
+from verify.verifier import Verifier
 
 
 def build(daemon: Daemon) -> None:
-    archive, keyring = daemon.storage("archive"), Keyring.load()
+    archive, keyring = daemon.storage("archive"), Keyring.load(daemon.environment)
     keys = daemon.keys(keyring.paths)
-    verifier = Verifier(daemon.claims, Prover(daemon.storages, keyring, keys), Inspectors(InspectSettings.load()))
-    daemon.handle(Archived, verifier.verify, stage=State.ARCHIVED, needs=[archive, keys])
+    verifier = Verifier(Prover(daemon.storages, keyring, keys), Inspectors(daemon.load(InspectSettings)))
 
     async def require_ready() -> None:
         await daemon.storages.check("archive")
         await keys.require_all()
 
-    daemon.keep_running(
-        lambda: Checks(daemon.database, daemon.claims, require_ready, verifier.verify_again).serve("verify")
-    )
+    deep_check = checks.Check(verifier.verify_again, require_ready)
+    daemon.handle(pipeline.VERIFY, verifier.verify, needs=[archive, keys])
+    daemon.handle(pipeline.DEEP_CHECK, deep_check, needs=[archive, keys], **checks.AT_ONCE)
 
 
 def main() -> None:

@@ -8,14 +8,11 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sda_common.concurrency import Lane
+from sda_common.concurrency import HelperThread
 from sda_common.crypt4gh.header import OpenHeader
-from sda_common.crypt4gh.segments import SEGMENT_SIZE, Segmenter
+from sda_common.crypt4gh.segments import Segmenter
 from sda_common.storage.base import Chunks
-from verify.decrypting import Decryptor
-
-READ_SIZE = 4 * SEGMENT_SIZE
-"""Little enough to be still in the core's own cache when it is decrypted."""
+from verify.decryptor import Decryptor
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ def checksum(body: Chunks, header: OpenHeader, inspect: Callable[[memoryview], o
     """Raises BadSegment unless every segment is authentic."""
     segmenter, sha256, md5 = Segmenter(), hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     size = 0
-    with Lane(md5.update) as to_md5, Lane(sha256.update) as to_sha256:
+    with HelperThread(md5.update) as to_md5, HelperThread(sha256.update) as to_sha256:
         for plaintext in Decryptor(header).decrypt(segmenter.segments(body)):
             to_md5.put(plaintext)
             to_sha256.put(plaintext)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from crypt4gh import header as packets
 
-from sda_common.errors import Rejection, UploadProblem
+from sda_common.errors import BadUpload, UploadProblem
 
 MAGIC = b"crypt4gh"
 MAX_HEADER_SIZE = 4 * 2**20
@@ -29,17 +29,17 @@ class Header:
     def parse(cls, data: bytes | bytearray) -> "Header":
         """Read the header at the start of `data`. No length in it is trusted."""
         if not data:
-            raise Rejection(UploadProblem.EMPTY)
+            raise BadUpload(UploadProblem.EMPTY)
         if not MAGIC.startswith(data[: len(MAGIC)]):
-            raise Rejection(UploadProblem.NOT_CRYPT4GH)
+            raise BadUpload(UploadProblem.NOT_CRYPT4GH)
         _require(data, _START.size)
         _, version, count = _START.unpack_from(data)
         if version != 1:
-            raise Rejection(UploadProblem.HEADER_INVALID, f"version {version} is not supported")
+            raise BadUpload(UploadProblem.HEADER_INVALID, f"version {version} is not supported")
         if count == 0:
-            raise Rejection(UploadProblem.HEADER_INVALID, "it has no packets")
+            raise BadUpload(UploadProblem.HEADER_INVALID, "it has no packets")
         if count > MAX_PACKETS:
-            raise Rejection(UploadProblem.HEADER_TOO_LARGE)
+            raise BadUpload(UploadProblem.HEADER_TOO_LARGE)
 
         found, end = [], _START.size
         for _ in range(count):
@@ -47,7 +47,7 @@ class Header:
             _require(data, start)
             end += _LENGTH.unpack_from(data, end)[0]
             if end <= start:
-                raise Rejection(UploadProblem.HEADER_INVALID, "a packet is empty")
+                raise BadUpload(UploadProblem.HEADER_INVALID, "a packet is empty")
             _require(data, end)
             found.append(bytes(data[start:end]))
         return cls(bytes(data[:end]), tuple(found))
@@ -55,9 +55,9 @@ class Header:
 
 def _require(data: bytes | bytearray, size: int) -> None:
     if size > MAX_HEADER_SIZE:
-        raise Rejection(UploadProblem.HEADER_TOO_LARGE)
+        raise BadUpload(UploadProblem.HEADER_TOO_LARGE)
     if size > len(data):
-        raise Rejection(UploadProblem.HEADER_INCOMPLETE)
+        raise BadUpload(UploadProblem.HEADER_INCOMPLETE)
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,9 @@ class OpenHeader:
         except ValueError:
             # The library's text can quote bytes of a decrypted packet.
             detail = "it has an unknown packet or cipher, a broken edit list, or two edit lists"
-            raise Rejection(UploadProblem.HEADER_INVALID, detail) from None
+            raise BadUpload(UploadProblem.HEADER_INVALID, detail) from None
         if not data_keys or any(len(key) != DATA_KEY_SIZE for key in data_keys):
-            raise Rejection(UploadProblem.HEADER_INVALID, f"it needs data keys of {DATA_KEY_SIZE} bytes")
+            raise BadUpload(UploadProblem.HEADER_INVALID, f"it needs data keys of {DATA_KEY_SIZE} bytes")
         return cls(data_keys, edit_list)
 
     def seal_for(self, recipient: bytes) -> bytes:

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key, l
 from pydantic import Field, SecretStr
 
 from sda_common.crypt4gh.header import Header, OpenHeader
-from sda_common.errors import Failure, NodeProblem, Rejection, SdaError, SettingError, UploadProblem
+from sda_common.errors import BadUpload, NodeFault, NodeProblem, SdaError, SettingError, UploadProblem
 from sda_common.settings import Settings
 
 KEY_SIZE = 32
@@ -65,8 +65,8 @@ class Keyring:
         """Ingest opened this one once, so its uploader is not to blame if we cannot."""
         try:
             return self.open(Header.parse(header))
-        except Rejection as rejection:
-            raise Failure(NodeProblem.KEY_MISSING) from rejection
+        except BadUpload as rejection:
+            raise NodeFault(NodeProblem.KEY_MISSING) from rejection
 
     def open(self, header: Header) -> OpenHeader:
         """Decrypt the packets that are meant for any of our keys, and skip the others."""
@@ -77,7 +77,7 @@ class Keyring:
             ours += [bytes(packet) for packet in found if packet not in ours]
             opener = opener or (key_id if found else None)
         if not opener:
-            raise Rejection(UploadProblem.WRONG_KEY)
+            raise BadUpload(UploadProblem.WRONG_KEY)
         return replace(OpenHeader.of(ours), key_id=opener)
 
 

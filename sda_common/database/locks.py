@@ -5,7 +5,6 @@ class Lock(IntEnum):
     """The first key of each advisory lock that has two. A path's lock has one key, and so cannot meet these."""
 
     SCHEMA = 0
-    RELAY = 1
     CURRENT_KEY = 2  # the function current_key() shares it
     SOURCES = 3
     KEYS = 4

@@ -3,8 +3,6 @@
 A first archiving, a backup and a repair all go the same way: record the attempt, write it, and record it as good.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
@@ -13,16 +11,17 @@ import structlog
 from prometheus_client import Counter
 
 from sda_common.concurrency import in_thread
-from sda_common.database import files
-from sda_common.database.claims import Claim
+from sda_common.database import statements
 from sda_common.database.connection import Database, Sql
-from sda_common.database.files import File
-from sda_common.errors import Outage
+from sda_common.database.statements import Changes, bulk_change
+from sda_common.files import changes, records
+from sda_common.files.records import File
 from sda_common.preservation.storages import Storages
 from sda_common.states import Condition
 from sda_common.storage import bodies
 from sda_common.storage.bodies import Absence, Damage, Meter, Place
 from sda_common.storage.layout import body_prefix, new_body_key
+from sda_common.worker.task import Task
 
 log = structlog.get_logger()
 
@@ -33,17 +32,21 @@ for _name in ("archive", "backup"):  # a counter that first appears at 1 shows n
 COLUMNS = "copies.file_id, copies.storage, copies.key, copies.condition, copies.unwanted, copies.checked_at"
 
 # The best comes first: a good one before a bad one, the archive's before the backup's, and then the newest.
-_OF_FILE = f"""
-    SELECT {COLUMNS} FROM copies JOIN storages ON name = storage WHERE file_id = $1
+_OF_FILES = f"""
+    SELECT {COLUMNS} FROM copies JOIN storages ON name = storage WHERE file_id = ANY($1)
     ORDER BY unwanted, condition, role, created_at DESC
 """
-_BEGIN = "INSERT INTO copies (storage, key, file_id, claim_id) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
+_BEGIN = """
+    INSERT INTO copies (storage, key, file_id, lease)
+    SELECT * FROM unnest($1::text[], $2::text[], $3::uuid[], $4::uuid[]) ON CONFLICT DO NOTHING
+"""
 _UNWANTED = "INSERT INTO copies (storage, key, file_id, unwanted) VALUES ($1, $2, $3, true) ON CONFLICT DO NOTHING"
 _FINISH = """
-    UPDATE copies SET unwanted = key <> $2,
-        condition = CASE key WHEN $2 THEN 'good' ELSE condition END,
-        checked_at = CASE key WHEN $2 THEN now() ELSE checked_at END
-    WHERE storage = $1 AND file_id = $3
+    UPDATE copies SET unwanted = key <> good_key,
+        condition = CASE key WHEN good_key THEN 'good' ELSE condition END,
+        checked_at = CASE key WHEN good_key THEN now() ELSE checked_at END
+    FROM unnest($1::text[], $2::text[], $3::uuid[]) AS good (storage, good_key, file_id)
+    WHERE (copies.storage, copies.file_id) = (good.storage, good.file_id) AND copies.file_id = ANY($3)
 """
 _READ = "UPDATE copies SET checked_at = now() WHERE storage = $1 AND key = $2"
 _FOUND = """
@@ -72,7 +75,7 @@ class Copy:
 
 async def recorded(database: Database, file_id: UUID) -> list[Copy]:
     """Every copy, the best first."""
-    return [Copy(**row) for row in await database.fetch(_OF_FILE, file_id)]
+    return [Copy(**row) for row in await database.look_up(_OF_FILES, file_id)]
 
 
 async def within_reach(storages: Storages, file_id: UUID) -> list[Copy]:
@@ -96,46 +99,36 @@ async def unrecorded(storages: Storages, name: str, file_id: UUID) -> list[Copy]
     return [Copy(file_id, name, entry.key) for entry in listing.entries if entry.key not in known]
 
 
-@asynccontextmanager
-async def attempt(database: Database, claim: Claim, name: str) -> AsyncIterator[Copy]:
-    """Record a pending copy under a new key. Unless the block finishes it, the janitor deletes what was written."""
-    copy = Copy(claim.file.id, name, new_body_key(claim.file.id))
-    await database.run(lambda sql: begin(sql, claim, copy))
-    try:
-        yield copy
-    except BaseException:
-        # If this worker has been frozen, the janitor may have dropped the record before the object appeared.
-        with suppress(Outage):
-            await database.run_once(lambda sql: begin(sql, claim, copy))
-        raise
+async def begin_attempt(task: Task, name: str) -> Copy:
+    """Record a pending copy under a new key. Unless the task finishes it, the janitor deletes what was written."""
+    copy = Copy(task.file.id, name, new_body_key(task.file.id))
+    # If this worker is frozen, the janitor may drop the record before the object appears.
+    task.if_lost += begin(task, copy)
+    await task.save(begin(task, copy))
+    return copy
 
 
-async def begin(sql: Sql, claim: Claim, copy: Copy) -> None:
-    await sql.execute(_BEGIN, copy.storage, copy.key, copy.file_id, claim.file.claim_id)
+def begin(task: Task, copy: Copy) -> Changes:
+    return bulk_change(_BEGIN, copy.storage, copy.key, copy.file_id, task.lease)
 
 
 async def record_as_unwanted(sql: Sql, copy: Copy) -> None:
     await sql.execute(_UNWANTED, copy.storage, copy.key, copy.file_id)
 
 
-async def finish(sql: Sql, copy: Copy) -> None:
-    """Record a copy as good, in place of the file's other copies in that storage. Call it under the file's claim."""
-    await sql.execute(_FINISH, copy.storage, copy.key, copy.file_id)
+def finish(copy: Copy) -> Changes:
+    """Record a copy as good, in place of the file's other copies in that storage. The task must lock the file."""
+    return bulk_change(_FINISH, copy.storage, copy.key, copy.file_id)
 
 
-async def make(storages: Storages, claim: Claim, source: Place, name: str, origin: str, meter: Meter) -> None:
+async def make(storages: Storages, task: Task, source: Place, name: str, origin: str, meter: Meter) -> None:
     """Copy the body to a storage, read it back, and record it. Raises Damage if the source is not the body."""
-    database, file = storages.database, claim.file
+    database, file = storages.database, task.file
     is_repair = any(copy.storage == name and copy.counts for copy in await recorded(database, file.id))
     event, detail = ("copy repaired", f"{name}, from the {origin}") if is_repair else ("backed up", None)
-
-    async def record(sql: Sql) -> None:
-        await finish(sql, copy)
-        await files.note(sql, file.id, event, detail, None)
-
-    async with attempt(database, claim, name) as copy:
-        await in_thread(bodies.duplicate, source, copy.place_in(storages), file.body, meter)
-        await claim.transact(record)
+    copy = await begin_attempt(task, name)
+    await in_thread(bodies.duplicate, source, copy.place_in(storages), file.body, meter)
+    await task.save(finish(copy) + changes.note(file.id, event, detail))
     if is_repair:
         REPAIRS.labels(name).inc()
 
@@ -167,8 +160,8 @@ async def record_damage(storages: Storages, copy: Copy, damage: Damage) -> None:
 
 async def _record_condition(database: Database, copy: Copy, condition: Condition, detail: str) -> None:
     async def write(sql: Sql) -> None:
-        await files.get(sql, copy.file_id, lock=True)  # everybody locks a file before its copies
+        await records.get(sql, copy.file_id, lock=True)  # everybody locks a file before its copies
         if await sql.fetchval(_FOUND, copy.storage, copy.key, condition):
-            await files.note(sql, copy.file_id, f"copy {condition}", detail, None)
+            await statements.execute(sql, changes.note(copy.file_id, f"copy {condition}", detail))
 
     await database.transact(write)

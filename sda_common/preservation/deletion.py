@@ -10,11 +10,12 @@ from datetime import datetime
 from functools import partial
 from typing import ClassVar
 
+from sda_common import pipeline, tasks
 from sda_common.concurrency import in_thread
-from sda_common.database import files
 from sda_common.database.connection import Database, Sql
-from sda_common.database.files import File
 from sda_common.errors import SdaError
+from sda_common.files import records
+from sda_common.files.records import File
 from sda_common.preservation import copies
 from sda_common.preservation.copies import Copy
 from sda_common.preservation.storages import Storages
@@ -24,8 +25,12 @@ from sda_common.storage.bodies import Meter
 
 _DONE_WITH_THE_INBOX = (State.READY, State.REJECTED, State.CANCELLED)
 
-# A pending copy can be finished only under the claim that began it.
-_IS_SPARE = "(unwanted OR condition = 'pending' AND (copies.claim_id = files.claim_id) IS NOT TRUE)"
+# A pending copy can be finished only under the lease that began it.
+_IS_SPARE = """(
+    unwanted OR condition = 'pending' AND NOT EXISTS (
+        SELECT FROM tasks WHERE tasks.lock = copies.file_id::text AND tasks.lease = copies.lease
+    )
+)"""
 _IS_PROTECTED = "(erased_at IS NULL AND (accession_id IS NOT NULL OR may_have_accession))"
 _HAS_A_SUCCESSOR = """EXISTS (
     SELECT FROM copies AS other
@@ -45,8 +50,8 @@ _SPARE = f"""
 _FORGET_COPY = "DELETE FROM copies WHERE storage = $1 AND key = $2"
 
 _CATALOGUED_MAPPING = """
-    SELECT mapped_at FROM uploads_to_clear
-    WHERE file_id = $1 AND mapped_at < (SELECT max(taken_at) FROM stored_catalogs)
+    SELECT created_at FROM tasks WHERE kind = 'clear' AND status = 'open' AND file_id = $1
+    AND created_at < (SELECT max(taken_at) FROM stored_catalogs)
 """
 # This tells the inbox daemon that the removal is not the uploader's. The upload may not have been announced yet.
 _NOTE_AS_CLEARED = """
@@ -117,6 +122,19 @@ async def delete(storages: Storages, target: Copy | Upload | UnpackedBundle | Ca
             await database.execute(_FORGET_CATALOG, key)
 
 
+def clear_uploads(condition: str) -> str:
+    """SQL that has the uploads of these mapped files removed. Those that have had to stay are tried again now.
+
+    The janitor makes each new task due once a catalog holds its file's header.
+    """
+    with_an_upload = f"state = 'ready' AND NOT inbox_cleared AND {condition}"
+    return f"""
+        {tasks.add_for_files(pipeline.CLEAR, with_an_upload, inbox_path="inbox_path", due_at="NULL")}
+        ON CONFLICT (file_id, kind) WHERE status = 'open' AND lock IS NOT NULL AND subject IS NULL
+        DO UPDATE SET due_at = clock_timestamp() WHERE tasks.due_at IS NOT NULL
+    """
+
+
 async def spare_copies(database: Database, name: str, *, protected: bool) -> list[Copy]:
     """Some of a storage's copies that may be deletable. For a `protected` one, that takes reading its successor."""
     return [Copy(**row) for row in await database.fetch(_SPARE, name, protected)]
@@ -132,7 +150,7 @@ async def _require_spare(storages: Storages, copy: Copy, meter: Meter) -> None:
         for other in await copies.unrecorded(storages, copy.storage, copy.file_id):
             await database.run(partial(copies.record_as_unwanted, copy=other))
     if verdict["is_protected"] and await in_thread(storage.exists, copy.key):
-        file = await database.run(lambda sql: files.get(sql, copy.file_id))
+        file = await database.run(lambda sql: records.get(sql, copy.file_id))
         assert file
         await _require_good_copy(storages, file, copy.storage, meter)
 
@@ -154,7 +172,7 @@ async def _require_catalogued(database: Database, file: File) -> datetime:
 
 async def _require_unclaimed_upload(sql: Sql, file: File, entry: Entry) -> None:
     """The same upload may have been submitted again, as another file that has yet to be archived from it."""
-    for other in await files.lock_path(sql, file.inbox_path):
+    for other in await records.lock_path(sql, file.inbox_path):
         if other.state not in _DONE_WITH_THE_INBOX and not other.encrypted.contradicts(file.encrypted):
             raise StillNeeded("it has been submitted again, as a file that is not ready yet")
     await sql.execute(_NOTE_AS_CLEARED, file.inbox_path, file.encrypted_sha256, entry.version)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from sda_common.concurrency import in_thread
-from sda_common.database.connection import Database, Sql
+from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
 from sda_common.errors import DatabaseIsOlder, Outage
 from sda_common.storage import has_storage, load_storage
 from sda_common.storage.base import STAMP, Storage
@@ -43,7 +43,7 @@ _PRESUME_CLEARED = """
     AND accession_id IN (SELECT accession_id FROM dataset_files)
 """
 _ACCEPT = "UPDATE storages SET stamp = greatest(clock_timestamp(), stamp, found_stamp)"
-_WAKE = "UPDATE outbox SET due_at = now() WHERE status = 'unsent' AND error_code = 'database_older'"
+_WAKE = "UPDATE tasks SET due_at = now() WHERE status = 'open' AND error_code = 'database_older'"
 
 
 class Storages:
@@ -129,12 +129,13 @@ async def compare_stamp(sql: Sql, name: str, found: datetime) -> bool | None:
 
 async def protect_files_on_their_way(sql: Sql) -> None:
     """Such a file of a restored database may have been given an accession ID in the time that it has forgotten."""
-    await sql.execute(_PROTECT, timeout=3600)
+    await lift_time_limits(sql)
+    await sql.execute(_PROTECT, timeout=NO_TIME_LIMIT)
 
 
 async def accept_database(sql: Sql) -> None:
     """Go on with a restored database, which now knows all that it is going to know."""
     await protect_files_on_their_way(sql)
-    await sql.execute(_PRESUME_CLEARED, timeout=3600)
+    await sql.execute(_PRESUME_CLEARED, timeout=NO_TIME_LIMIT)
     await sql.execute(_ACCEPT)
     await sql.execute(_WAKE)

@@ -2,13 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sda_common.concurrency import Lane, checkpoint
+from sda_common.concurrency import checkpoint
 from sda_common.errors import Outage, SdaError
 
 CHUNK_SIZE = 4 * 2**20
@@ -20,7 +19,7 @@ IDENTITY, STAMP = "identity", "stamp"
 """The marks: small texts that say whose storage this is, and how far the node had come when it last wrote there."""
 
 Chunks = Iterator[memoryview]
-"""Bytes in pieces of at most CHUNK_SIZE. Buffers are reused: a writable piece lasts as long as a Lane may hold it."""
+"""Bytes in pieces of at most CHUNK_SIZE. A writable piece lasts only as long as a HelperThread may hold it."""
 
 Replay = Callable[[int, int], Chunks]
 """Gives the bytes between two offsets of a stream once more."""
@@ -75,7 +74,7 @@ class Partial:
 class Reader(Protocol):
     entry: Entry
 
-    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
+    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
         """The bytes of the version that was opened. Raises Changed rather than end on anything else."""
 
     def uncache(self) -> None:
@@ -88,7 +87,7 @@ class Storage(ABC):
     location: str
 
     buffer_mib: int
-    """The most that one job holds in memory for reading or writing here, whatever the size of its file."""
+    """The most that one task holds in memory for reading or writing here, whatever the size of its file."""
 
     @abstractmethod
     def expect(self, identity: str) -> None:
@@ -145,6 +144,13 @@ class Storage(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def copy_within_server(self, key: str, source: Reader, offset: int, count: Callable[[int], None]) -> bool:
+        """Store an object's bytes from `offset` on without reading them, and say whether this storage could do that.
+
+        `count` is told of each part that has been copied.
+        """
+        return False
+
     def exists(self, key: str) -> bool:
         try:
             self.stat(key)
@@ -165,19 +171,6 @@ def require_identity(location: str, expected: str, found: str | None) -> None:
         raise Outage(f"{location} has the identity of another storage. Mount the right one, or correct its settings.")
 
 
-class Buffers:
-    """Hands out the same few buffers in turn: one to fill, and those that a Lane may still hold."""
-
-    def __init__(self) -> None:
-        self._ring = deque(bytearray() for _ in range(Lane.BACKLOG + 1))
-
-    def next(self, size: int) -> memoryview:
-        self._ring.rotate()
-        if len(self._ring[0]) < size:
-            self._ring[0] = bytearray(size)
-        return memoryview(self._ring[0])[:size]
-
-
 def exactly(size: int, chunks: Chunks) -> Chunks:
     """Pass the chunks on, and raise unless they add up to `size`."""
     for chunk in chunks:
@@ -187,4 +180,4 @@ def exactly(size: int, chunks: Chunks) -> Chunks:
         checkpoint()
         yield chunk
     if size:
-        raise Changed("the data to store does not have the size that was given")
+        raise Changed("the data does not have the size that it had")

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from sda_common.errors import SdaError
-from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Reader, Storage
+from sda_common.storage.base import Chunks, Missing, Reader, Storage
 from sda_common.storage.digests import Digests, drain
 
 Meter = Callable[[Chunks], Chunks]
@@ -36,8 +36,8 @@ class BodyReader:
     object: Reader
     offset: int
 
-    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
-        return self.object.chunks(self.offset + begin, None if end is None else self.offset + end, size)
+    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
+        return self.object.chunks(self.offset + begin, None if end is None else self.offset + end)
 
 
 class Damage(SdaError):

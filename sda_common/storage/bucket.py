@@ -46,6 +46,7 @@ class Bucket:
     def __init__(self, settings: StorageSettings) -> None:
         self.name, _, prefix = settings.location.removeprefix("s3://").rstrip("/").partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
+        self.server = settings.s3_endpoint, settings.s3_region
         self.identity: str | None = None
         """What the bucket must carry under its prefix to count as there. None for a partner's bucket."""
         self._found_identity: str | None = None

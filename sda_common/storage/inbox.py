@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from sda_common.storage.base import CHUNK_SIZE, Chunks, Entry, Listing, Missing, Partial, Reader, Replay, Storage
+from sda_common.storage.base import Chunks, Entry, Listing, Missing, Partial, Reader, Replay, Storage
 from sda_common.storage.spellings import composed, spellings
 
 
@@ -86,8 +86,8 @@ class _Renamed:
     reader: Reader
     entry: Entry
 
-    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
-        return self.reader.chunks(begin, end, size)
+    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
+        return self.reader.chunks(begin, end)
 
     def uncache(self) -> None:
         self.reader.uncache()

@@ -10,11 +10,13 @@ from typing import Any
 
 from sda_common.concurrency import in_thread, result_of, run_aside, start_aside
 from sda_common.errors import Outage
-from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, Replay, Taken
+from sda_common.storage.base import CHUNK_SIZE, Chunks, Entry, Missing, Replay, Taken
 from sda_common.storage.bucket import Attempt, Bucket, content_md5, is_worth_repeating, patiently, persistently
 
 MIN_PART_SIZE = 16 * 2**20
 MAX_PARTS = 10_000
+_COPIED_PART_SIZE = 64 * 2**20
+_COPIED_PARTS_AT_ONCE = 4
 _WRITE_SIZE = 2**19  # TLS holds two more copies of what is written in one go
 
 
@@ -36,10 +38,40 @@ class MultipartUpload:
         self._attempt = Attempt(bucket, key)
 
     def run(self, chunks: Chunks, condition: dict[str, str]) -> None:
+        self._assemble(lambda: self._send_parts(chunks), condition)
+
+    def copy(self, bucket: Bucket, source: Entry, offset: int, count: Callable[[int], None]) -> None:
+        """Have the server take the parts from one version of another of its objects, from `offset` on."""
+        size = max(self._part_size, _COPIED_PART_SIZE)
+        where = {"Bucket": bucket.name, "Key": bucket.prefix + source.key}
+        common = {"CopySource": where, "CopySourceIfMatch": f'"{source.version}"'}
+        turns = asyncio.Semaphore(_COPIED_PARTS_AT_ONCE)
+
+        async def copy_part(number: int, begin: int) -> dict[str, Any]:
+            end = min(begin + size, source.size)
+            part = {"UploadId": self._id, "PartNumber": number, "CopySourceRange": f"bytes={begin}-{end - 1}"}
+            async with turns:
+                response = await patiently(
+                    lambda: self._bucket.request("upload_part_copy", self._key, **common, **part)
+                )
+            count(end - begin)
+            return {"PartNumber": number, "ETag": response["CopyPartResult"]["ETag"]}
+
+        def copy_parts() -> list[dict[str, Any]]:
+            parts = [start_aside(copy_part(*each)) for each in enumerate(range(offset, source.size, size), 1)]
+            try:
+                return [result_of(part) for part in parts]
+            finally:
+                for part in parts:
+                    part.cancel()
+
+        self._assemble(copy_parts, {})
+
+    def _assemble(self, make_parts: Callable[[], list[dict[str, Any]]], condition: dict[str, str]) -> None:
         creation = self._bucket.request("create_multipart_upload", self._key, Metadata=self._attempt.metadata)
         self._id = run_aside(creation)["UploadId"]
         try:
-            run_aside(self._complete(MultipartUpload={"Parts": self._send_parts(chunks)}, **condition))
+            run_aside(self._complete(MultipartUpload={"Parts": make_parts()}, **condition))
         except BaseException:
             with suppress(Exception):  # what stays is cleared by the next write, or by the janitor
                 abort = self._bucket.request("abort_multipart_upload", self._key, UploadId=self._id)
@@ -127,24 +159,33 @@ class _Feed:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._queue: asyncio.Queue[memoryview] = asyncio.Queue(MIN_PART_SIZE // CHUNK_SIZE + 1)
+        self._pieces: asyncio.Queue[memoryview] = asyncio.Queue()
+        self._waiting_bytes = 0
+        self._has_room = asyncio.Event()
         self._closed = False
 
     async def put(self, piece: memoryview) -> None:
+        while self._waiting_bytes > MIN_PART_SIZE and not self._closed:
+            self._has_room.clear()
+            await self._has_room.wait()
         if not self._closed:
-            await self._queue.put(piece)
+            self._waiting_bytes += len(piece)
+            self._pieces.put_nowait(piece)
 
     async def chunks(self) -> AsyncIterator[memoryview]:
         left = self.size
         while left:
-            piece = await self._queue.get()
+            piece = await self._pieces.get()
             left -= len(piece)
+            self._waiting_bytes -= len(piece)
+            self._has_room.set()
             yield piece
 
     def close(self) -> None:
         self._closed = True
-        while not self._queue.empty():
-            self._queue.get_nowait()
+        self._has_room.set()
+        while not self._pieces.empty():
+            self._pieces.get_nowait()
 
 
 class _Body:

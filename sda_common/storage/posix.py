@@ -11,13 +11,11 @@ from functools import partial
 from typing import BinaryIO
 from urllib.parse import quote, unquote
 
-from sda_common.concurrency import Lane, checkpoint
+from sda_common.concurrency import checkpoint
 from sda_common.errors import describe
-from sda_common.storage import guarded_unlink
+from sda_common.storage import direct_io, guarded_unlink
 from sda_common.storage.base import (
-    CHUNK_SIZE,
     OWN_FOLDER,
-    Buffers,
     Changed,
     Chunks,
     Entry,
@@ -33,11 +31,9 @@ from sda_common.storage.base import (
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import LOST_AND_FOUND, Volume
 
-_CHUNKS_PER_SYNC = 16
-
 
 class PosixStorage(Storage):
-    buffer_mib = 20
+    buffer_mib = 12
 
     def __init__(self, settings: StorageSettings) -> None:
         self.location = settings.location
@@ -96,7 +92,7 @@ class PosixStorage(Storage):
         self.abort_writes(key)
         with self._volume.watching_for_outage():
             self._volume.require_room(size)
-        self._place(key, exactly(size, chunks), exclusive=exclusive)
+        self._place(key, size, exactly(size, chunks), exclusive=exclusive)
 
     def delete(self, key: str, version: str | None = None) -> None:
         with suppress(Missing), self._volume.folder_of(key) as (folder, name):
@@ -130,13 +126,13 @@ class PosixStorage(Storage):
         with self._volume.folder_of(f"{OWN_FOLDER}/any", create=True) as (own, _):
             yield own
 
-    def _place(self, key: str, chunks: Chunks, *, exclusive: bool) -> None:
+    def _place(self, key: str, size: int, chunks: Chunks, *, exclusive: bool) -> None:
         """Write a file under a name of its own, and then move it to its key."""
         unfinished = f"{_partial_stem(key)}.{secrets.token_hex(8)}"
         with self._own_folder() as own:
             try:
                 with open(unfinished, "xb", opener=partial(os.open, mode=0o666, dir_fd=own)) as file:
-                    _write_durably(file, chunks)
+                    _write_durably(file, size, chunks)
                 with self._volume.folder_of(key, create=True) as (folder, name):
                     try:
                         (os.link if exclusive else os.rename)(unfinished, name, src_dir_fd=own, dst_dir_fd=folder)
@@ -166,14 +162,13 @@ def _is_same(entry: Entry, status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) and entry_of(entry.key, status).identity == entry.identity
 
 
-def _write_durably(file: BinaryIO, chunks: Chunks) -> None:
-    """The disk writes beside us all along, instead of starting when we have finished."""
-    with Lane(os.fdatasync) as syncing:
-        for number, chunk in enumerate(chunks, 1):
-            file.write(chunk)
-            if number % _CHUNKS_PER_SYNC == 0:
-                syncing.put(file)
-    file.flush()
+def _write_durably(file: BinaryIO, size: int, chunks: Chunks) -> None:
+    if size < direct_io.SMALLEST_FILE:
+        file.writelines(chunks)
+        file.flush()
+    else:
+        direct_io.turn_on(file.fileno())
+        direct_io.write(file.fileno(), size, chunks)
     os.fsync(file)
 
 
@@ -192,29 +187,25 @@ def entry_of(key: str, status: os.stat_result) -> Entry:
 class _Reader:
     def __init__(self, volume: Volume, file: int, entry: Entry) -> None:
         self._volume = volume
-        self.descriptor = file
+        self._file = file
         self.entry = entry
+        self._is_direct = entry.size >= direct_io.SMALLEST_FILE
+        if self._is_direct:
+            direct_io.turn_on(file)
 
-    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
+    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
         end = self.entry.size if end is None else end
-        buffers, next_look = Buffers(), begin
         with self._volume.watching_for_outage():
-            while begin < end:
-                buffer = buffers.next(min(size, end - begin))
-                got = os.preadv(self.descriptor, [buffer], begin)
-                begin += got
-                if not got or begin >= min(next_look, end):
-                    self._look_up(begin, short=not got)
-                    next_look = begin + CHUNK_SIZE
-                yield buffer[:got]
+            for chunk in exactly(end - begin, self._read(begin, end)):
+                if not _is_same(self.entry, os.fstat(self._file)):
+                    raise Changed(f"{self.entry.key} changed while it was read")
+                yield chunk
 
     def uncache(self) -> None:
-        os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(self._file, 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def _look_up(self, offset: int, *, short: bool) -> None:
-        """What is done every few megabytes and after the last, however small the reads are."""
-        checkpoint()
-        if short or entry_of(self.entry.key, os.fstat(self.descriptor)).identity != self.entry.identity:
-            raise Changed(f"{self.entry.key} changed while it was read")
-        if offset < self.entry.size:  # the disk works while we compute
-            os.posix_fadvise(self.descriptor, offset + 2 * CHUNK_SIZE, 2 * CHUNK_SIZE, os.POSIX_FADV_WILLNEED)
+    def _read(self, begin: int, end: int) -> Chunks:
+        if self._is_direct:
+            return direct_io.read(self._file, begin, end)
+        buffer = memoryview(bytearray(end - begin))
+        return iter([buffer[: direct_io.fill(buffer, self._file, begin, len(buffer))]])

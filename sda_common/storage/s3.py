@@ -3,10 +3,12 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
+
+from botocore import exceptions as sdk
 
 from sda_common.concurrency import checkpoint, result_of, run_aside, sleep, start_aside
 from sda_common.errors import Outage
@@ -98,6 +100,17 @@ class S3Storage(Storage):
                     raise
         self._wait_until_shown(key)
 
+    def copy_within_server(self, key: str, source: Reader, offset: int, count: Callable[[int], None]) -> bool:
+        size = source.entry.size - offset
+        if not (isinstance(source, _Reader) and source.bucket.server == self._bucket.server and size > MIN_PART_SIZE):
+            return False
+        try:
+            MultipartUpload(self._bucket, key, size, None).copy(source.bucket, source.entry, offset, count)
+        except (sdk.ClientError, Missing):  # our login may not read that bucket, for one. Reading it will tell
+            return False
+        self._wait_until_shown(key)
+        return True
+
     def delete(self, key: str, version: str | None = None) -> None:
         self.check()
         with suppress(Missing):
@@ -157,10 +170,10 @@ def _entry(key: str, size: int, item: Any) -> Entry:
 
 class _Reader:
     def __init__(self, bucket: Bucket, entry: Entry) -> None:
-        self._bucket = bucket
+        self.bucket = bucket
         self.entry = entry
 
-    def chunks(self, begin: int = 0, end: int | None = None, size: int = CHUNK_SIZE) -> Chunks:
+    def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
         end = self.entry.size if end is None else end
         reads = (start_aside(self._read(at, min(at + _RANGE_SIZE, end))) for at in range(begin, end, _RANGE_SIZE))
         ahead = deque(islice(reads, _RANGES_AHEAD))
@@ -168,9 +181,9 @@ class _Reader:
             while ahead:
                 data = result_of(ahead.popleft())
                 ahead.extend(islice(reads, 1))
-                for at in range(0, len(data), size):
+                for at in range(0, len(data), CHUNK_SIZE):
                     checkpoint()
-                    yield data[at : at + size]
+                    yield data[at : at + CHUNK_SIZE]
         finally:
             for read in ahead:
                 read.cancel()
@@ -181,7 +194,7 @@ class _Reader:
     async def _read(self, begin: int, end: int) -> memoryview:
         wanted = {"Range": f"bytes={begin}-{end - 1}", "IfMatch": f'"{self.entry.version}"'}
         try:
-            response = await patiently(lambda: self._bucket.request("get_object", self.entry.key, **wanted))
+            response = await patiently(lambda: self.bucket.request("get_object", self.entry.key, **wanted))
         except Missing as error:
             raise Changed(f"{self.entry.key} was removed while it was read") from error
         return memoryview(response["Body"])

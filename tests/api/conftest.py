@@ -3,7 +3,7 @@ from uuid import uuid4
 import aiohttp
 import pytest
 
-from sda_common.operations import tokens
+from sda_common.actions import tokens
 from sda_common.states import Role
 
 

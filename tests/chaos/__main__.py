@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from sda.local.node import LocalNode
 from tests.chaos import checks
 from tests.chaos.traffic import Traffic
 from tests.chaos.vandal import Vandal
@@ -73,7 +74,7 @@ async def restore_an_older_database(rig, traffic):
         for _ in range(BURSTS_AROUND_THE_RESTORE - 1):
             await traffic.send_burst(tasks)
     await eventually(lambda: rig.database.fetchval("SELECT database_is_older()"))
-    await asyncio.sleep(70)  # the operator comes late: by now the janitor has set every old message going again
+    await asyncio.sleep(70)  # the operator comes late: by now every old task has been taken up again
 
     await operate(rig, "catalog", "restore")
     await traffic.send_everything_again()
@@ -86,7 +87,7 @@ async def restore_an_older_database(rig, traffic):
 
 async def chaos(folder, seed, file_count, fault_count):
     storage, started = STORAGE[seed % len(STORAGE)], time.monotonic()
-    async with rigged(folder, storage=storage | {"backup": storage["inbox"]}, replicas=2) as rig:
+    async with rigged(folder, LocalNode, storage=storage | {"backup": storage["inbox"]}, replicas=2) as rig:
         traffic = Traffic(rig, random.Random(seed), file_count, fault_count + BURSTS_AROUND_THE_RESTORE)
         vandal = Vandal(rig)
         seconds = await vandalise(rig, traffic, vandal, seed, fault_count)

@@ -113,7 +113,7 @@ async def _faults_in_copies(rig, name, good):
         faults.append("the ready files are not exactly the good uploads, once each")
     faults += [f"{key}: a body too many or too few" for key in await keys_in(storage) ^ ready.keys()]
     faults += [f"{partial.key}: an unfinished write" for partial in await in_thread(storage.partials)]
-    query = "SELECT reason FROM outbox WHERE status = 'dead' OR attempts > 0"
+    query = "SELECT reason FROM tasks WHERE status = 'dead' OR attempts > 0"
     faults += [f"an attempt was used up: {row['reason']}" for row in await rig.database.fetch(query)]
     return faults or [
         f"{row['inbox_path']}: header and body are not the upload"

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from sda_common.concurrency import in_thread
 from sda_common.errors import Outage
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from sda_common.storage import load_storage
 from sda_common.storage.base import Missing
 from tests.harness.journey import read, stream
@@ -20,8 +20,8 @@ ROUND = (
     *("daemon", "damage", "rabbitmq", "freeze", "daemon", "wrong storage", "postgres", "minio"),
 )
 BUSIEST = ("ingest", "verify", "interceptor")
-HOLDERS_OF_CLAIMS = ("ingest", "verify", "finalize", "mapper", "janitor")
-SECONDS_FROZEN = 35  # a lease has 20, and its last call 5
+WORKERS_ON_FILES = ("ingest", "verify", "finalize", "mapper", "janitor")
+SECONDS_FROZEN = 35  # a lease has 20
 HARMS = (lambda body: flip(body, 20), lambda body: body[:-1], lambda body: None)
 
 # The newest files come first, since their uploads are about to be removed.
@@ -30,7 +30,7 @@ _COPIES = """
     WHERE condition = 'good' AND NOT unwanted AND state = 'ready' AND file_id <> ALL($1)
     ORDER BY state_since DESC LIMIT 16
 """
-_HOLDERS = "SELECT DISTINCT substring(claim_worker FROM '[0-9]+$') FROM files WHERE claim_expires > now()"
+_HOLDERS = "SELECT DISTINCT substring(worker FROM '[0-9]+$') FROM tasks WHERE lease IS NOT NULL AND file_id IS NOT NULL"
 
 
 async def patiently(call, *arguments):
@@ -74,8 +74,8 @@ class Vandal:
             await self._rig.central.broker.wait_until_up()
 
     async def _a_busy_worker(self, random):
-        """One that holds a claim, if any does within a few seconds."""
-        names = [daemon + suffix for daemon in HOLDERS_OF_CLAIMS for suffix in ("", "-2")]
+        """One that holds a lease, if any does within a few seconds."""
+        names = [daemon + suffix for daemon in WORKERS_ON_FILES for suffix in ("", "-2")]
         for _ in range(100):
             holders = {process for (process,) in await self._rig.database.fetch(_HOLDERS)}
             if busy := [name for name in names if (self._rig.node.path / "pids" / name).read_text().strip() in holders]:
@@ -99,7 +99,7 @@ class Vandal:
         """A further replica is started on a wrong archive. Meanwhile a storage is swapped under all the others."""
         rig = self._rig
         settings = await self._make_wrong_storage("archive", random)
-        replica = f"{random.choice(HOLDERS_OF_CLAIMS)}-3"
+        replica = f"{random.choice(WORKERS_ON_FILES)}-3"
         await rig.supervisor.start(replica, rig.node.daemon(replica, **settings))
 
         name = random.choice(["inbox", "archive", "backup", "catalog"])

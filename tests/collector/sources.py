@@ -4,7 +4,8 @@ from contextlib import asynccontextmanager
 
 import yaml
 
-from sda_common.operations import jobs, sources
+from sda_common.actions import source_runs
+from sda_common.reports import jobs, sources
 from tests.harness.waiting import eventually
 
 
@@ -36,7 +37,7 @@ async def finished(rig, job_id):
 
 
 async def run(rig, name, pattern=None):
-    return await finished(rig, (await sources.request_run(rig.database, name, pattern, None, "test")).id)
+    return await finished(rig, (await source_runs.request_run(rig.database, name, pattern, None, "test")).id)
 
 
 def outcome(report):

@@ -12,7 +12,7 @@ import botocore.session
 import pytest
 
 from sda.local.supervisor import Program
-from sda_common.operations import sources
+from sda_common.actions import source_runs
 from tests.collector.sources import arrives_at_ready, configured, delivery, outcome, run, secret
 from tests.collector.test_runs import scheduled
 from tests.harness.journey import read
@@ -78,7 +78,7 @@ async def test_a_killed_collectors_partial_file_is_removed(either, user, name, s
     upload = delivery(either, user, outgoing, "a.c4gh", LARGE)
     proxy.hold_after(LARGE // 2)
     async with configured(either, **{name: source}):
-        await sources.request_run(either.database, name, None, None, "test")
+        await source_runs.request_run(either.database, name, None, None, "test")
         await eventually(lambda: either.inbox.partials(upload.key))
         (outgoing / upload.filepath).unlink()  # so that no later fetch writes there
         either.supervisor.send("collector", signal.SIGKILL)

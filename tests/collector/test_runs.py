@@ -8,11 +8,12 @@ import aiohttp
 import pytest
 
 from collector import runs
-from collector.fetching import Fetcher
+from collector.fetcher import Fetcher
 from collector.ledger import Ledger
 from collector.partners import Offer, connect
-from sda_common.errors import Rejection
-from sda_common.operations import sources, tokens
+from sda_common.actions import source_runs, tokens
+from sda_common.errors import BadUpload
+from sda_common.reports import sources
 from sda_common.sources import Source
 from sda_common.states import Role
 from sda_common.storage import load_storage
@@ -125,7 +126,7 @@ async def test_a_file_that_is_still_growing_waits_for_a_later_run(posix, user, n
 async def test_a_late_report_does_not_set_a_runs_counts_back_but_a_new_start_does(posix, user, name):
     async def counts_in_turn(sql):  # in a transaction, so that no collector sees the run
         counts = "SELECT (wanted, tried, still_changing, bytes) FROM runs WHERE source = $1"
-        await sources.create_run(sql, name, user, "test", on_demand=True)
+        await source_runs.create_run(sql, name, user, "test", on_demand=True)
         job_id = (await runs.start(sql, name, may_schedule=False)).job_id
         await Ledger(sql, name, job_id, True, wanted=3, tried=2, still_changing=1).save_progress(9)
         await Ledger(sql, name, job_id, True, wanted=1).save_progress(0)
@@ -147,7 +148,7 @@ async def test_replicas_share_sources_a_slow_one_delays_no_other_and_a_dead_ones
         posix.replica("collector-2"),
         configured(posix, slow=slow, broken=broken, **{name: source | {"every": "1s"}}),
     ):
-        job = await sources.request_run(posix.database, "slow", None, None, "test")
+        job = await source_runs.request_run(posix.database, "slow", None, None, "test")
         await eventually(lambda: posix.database.fetchval("SELECT started_at FROM runs WHERE job_id = $1", job.id))
         await scheduled(posix, name, lambda report: report.last_success_at)
         assert "/nowhere is not a folder" in (await scheduled(posix, "broken", lambda report: True)).error
@@ -203,7 +204,7 @@ async def test_a_file_that_was_removed_too_early_comes_back_on_demand(posix, use
 async def test_disabling_a_source_stops_its_run(posix, user, name, source, outgoing):
     delivery(posix, user, outgoing, "a.c4gh")
     async with configured(posix, **{name: source | {"settle": "1h"}}):
-        job = await sources.request_run(posix.database, name, None, None, "test")
+        job = await source_runs.request_run(posix.database, name, None, None, "test")
         await eventually(lambda: posix.database.fetchval("SELECT started_at FROM runs WHERE job_id = $1", job.id))
         await configure(posix, **{name: source | {"enabled": False}})
         assert "disabled" in (await finished(posix, job.id)).run.error
@@ -223,6 +224,6 @@ def test_what_its_user_uploads_during_a_fetch_is_not_replaced(tmp_path, outgoing
         write(*arguments, **options)
 
     first, inbox.write = fetch(b"crypt4gh 1", None), write_after_the_user
-    with pytest.raises(Rejection, match="another file is at its place"):
+    with pytest.raises(BadUpload, match="another file is at its place"):
         fetch(b"crypt4gh 22", first)
     assert read(inbox, "user/a") == b"the user's own"

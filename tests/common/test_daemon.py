@@ -3,7 +3,7 @@ import json
 import pytest
 
 from inbox.sftp.settings import SftpSettings
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from tests.harness.commands import run
 
 
@@ -62,6 +62,6 @@ async def test_the_variables_that_kubernetes_sets_for_services_do_no_harm(posix)
 async def test_logs_are_json_when_not_on_a_terminal(posix, user):
     row = await (await posix.upload(user)).ready()
     lines = [json.loads(line) for line in posix.supervisor.log_of("ingest").read_text().splitlines()]
-    [line] = [line for line in lines if line.get("file_id") == str(row["id"])]
-    assert (line["event"], line["level"], line["queue"]) == ("archived", "info", "ingest")
+    [line] = [line for line in lines if (line.get("file_id"), line.get("kind")) == (str(row["id"]), "archive")]
+    assert (line["event"], line["level"], line["queue"]) == ("task done", "info", "ingest")
     assert line["correlation_id"]

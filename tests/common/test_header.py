@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.errors import Rejection, UploadProblem
+from sda_common.errors import BadUpload, UploadProblem
 from tests.harness import uploads
 
 PRIVATE, PUBLIC = uploads.key_pair()
@@ -33,7 +33,7 @@ def test_any_bytes_give_a_header_or_a_clean_rejection(data):
     try:
         header = Header.parse(data)
         opened = Keyring([PRIVATE]).open(header)
-    except Rejection as rejection:
+    except BadUpload as rejection:
         outcome = rejection.problem
     else:
         stream = io.BytesIO(data)
@@ -52,7 +52,7 @@ def test_padding_after_a_packets_content_is_ignored():
 
 def test_every_cut_of_a_header_is_called_incomplete():
     for length in range(1, len(GOOD)):
-        with pytest.raises(Rejection, match="incomplete"):
+        with pytest.raises(BadUpload, match="incomplete"):
             Header.parse(GOOD[:length])
 
 
@@ -60,7 +60,7 @@ def test_the_limits_are_1024_packets_and_4_mib():
     assert len(Header.parse(reference.serialize([b"x"] * 1024)).packets) == 1024
     assert len(Header.parse(reference.serialize([bytes(4 * 2**20 - 20)])).raw) == 4 * 2**20
     for packets in ([b"x"] * 1025, [bytes(4 * 2**20 - 19)]):
-        with pytest.raises(Rejection, match="4 MiB and 1,024 packets"):
+        with pytest.raises(BadUpload, match="4 MiB and 1,024 packets"):
             Header.parse(reference.serialize(packets))
 
 

@@ -72,33 +72,34 @@ async def test_sigterm_hands_back_what_does_not_finish(s3, user):
         await proxy.holding.wait()
         assert await s3.supervisor.stop("ingest") == 0
         [row] = await upload.rows()
-        assert (row["state"], row["claim_id"]) == ("submitted", None)
+        [task] = await upload.tasks("archive", "open")
+        assert (row["state"], task["lease"], task["starts"]) == ("submitted", None, 0)
         assert s3.archive.partials(await upload.body_key()) == []
     await upload.completed()
     assert await upload.used_no_attempt()
 
 
-async def test_a_message_that_keeps_failing_backs_off_and_ends_as_a_dead_letter(posix, user):
+async def test_a_task_that_keeps_failing_backs_off_and_ends_as_a_dead_letter(posix, user):
     bad, good = await posix.upload(user, "bad", poisoned_verify.RAISES), await posix.upload(user, "good")
     async with posix.changed("verify", command=POISONED, SDA_CONCURRENCY="1", SDA_RETRY_SECONDS="600"):
         await bad.send("ingest")
-        await eventually(lambda: bad.messages("archived", "unsent", attempts=1))
+        await eventually(lambda: bad.tasks("verify", "open", attempts=1))
         await good.ready()
         waits = []
         for attempts in (1, 2):
-            [retry] = await eventually(lambda: bad.messages("archived", "unsent", attempts=attempts))  # noqa: B023
-            waits.append((retry["due_at"] - retry["sent_at"]).total_seconds())
-            await posix.database.execute("UPDATE outbox SET due_at = now() WHERE id = $1", retry["id"])
+            [retry] = await eventually(lambda: bad.tasks("verify", "open", attempts=attempts))  # noqa: B023
+            waits.append((retry["due_at"] - retry["started_at"]).total_seconds())
+            await posix.database.execute("UPDATE tasks SET due_at = now() WHERE id = $1", retry["id"])
         row = await bad.in_state("failed")
 
-    [letter] = await bad.messages("archived", "dead")
+    [letter] = await bad.tasks("verify", "dead")
     assert 600 <= waits[0] < waits[1] / 3
     assert (letter["attempts"], letter["reason"]) == (3, row["reason"])
     assert "ArithmeticError: a bug that one file sets off" in row["reason"]
     assert not bad.received("error")
 
 
-async def test_a_message_that_kills_its_worker_ends_as_a_dead_letter_and_its_neighbour_does_not(posix, user):
+async def test_a_task_that_kills_its_worker_ends_as_a_dead_letter_and_its_neighbour_does_not(posix, user):
     poison = await posix.upload(user, "poison", poisoned_verify.KILLS)
     neighbour = await posix.upload(user, "neighbour", poisoned_verify.LINGERS)
     async with posix.changed("verify", command=POISONED, SDA_LEASE_SECONDS="1.5"):
@@ -106,19 +107,13 @@ async def test_a_message_that_kills_its_worker_ends_as_a_dead_letter_and_its_nei
         await poison.send("ingest")
         assert (await poison.in_state("failed"))["error_code"] == "kills_worker"
         await neighbour.completed()
-    assert len(await poison.messages("archived", "dead")) == 1
+    assert len(await poison.tasks("verify", "dead")) == 1
 
 
 async def test_a_message_that_a_crash_left_unsent_is_swept_up(posix, user):
-    upload = await posix.upload(user)
-    await upload.expect("inbox")
-    async with posix.changed("ingest"):
-        # Holding the sender's lock stops it between its commit and its publishing, where it is then killed.
-        async def hold(sql):
-            await sql.execute("SELECT pg_advisory_xact_lock(1, hashtext('ingest'))")
-            await upload.send("ingest")
-            await eventually(lambda: upload.messages("archived", "unsent"))
-            await posix.supervisor.stop("ingest", signal.SIGKILL)
-
-        await posix.database.transact(hold)
+    upload = await posix.announced(user)
+    async with posix.changed("verify"), posix.unbound("to_cega", "files.verified"):
+        await upload.send("ingest")
+        await upload.postponed("files.verified")
+        await posix.supervisor.stop("verify", signal.SIGKILL)
     await upload.completed()

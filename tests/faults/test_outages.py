@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sda_common.errors import Outage
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import Volume
 from tests.faults.test_crashes import LARGE
@@ -85,7 +85,7 @@ async def test_restarts_of_broker_database_and_storage_do_not_start_long_jobs_ag
             await upload.completed()
 
         size = len(copying.content)
-        assert await s3.metric("ingest", "sda_read_bytes_total") == 2 * size
+        assert await s3.metric("ingest", "sda_read_bytes_total") == 2 * (size - 124)
         assert await s3.metric("verify", "sda_read_bytes_total") == 2 * (size - 124)
 
 
@@ -118,7 +118,7 @@ async def test_everything_is_delivered_once_central_ega_is_back(posix, user):
         await posix.cut_link()
     try:
         await arriving.send("ingest")
-        await eventually(lambda: leaving.messages("files.verified", "sent"))
+        await eventually(lambda: leaving.tasks("files.verified", "done"))
         assert not leaving.received("verified")
         await arriving.in_state("uploaded")
     finally:
@@ -156,7 +156,7 @@ async def test_a_file_that_does_not_fit_waits_and_holds_up_no_other(posix, user)
     async with posix.endless_upload(user) as huge:
         os.truncate(posix.node.path / "inbox" / huge.key, 5 * 2**40)
         await huge.send("ingest")
-        [waiting] = await eventually(lambda: huge.messages("ingest", "unsent", sender="ingest"))
+        waiting = await huge.postponed("archive")
         await (await posix.upload(user)).ready()
         assert "is full" in waiting["reason"]
         assert await huge.used_no_attempt()
@@ -170,9 +170,7 @@ def test_a_disk_that_fills_during_a_write_is_an_outage(tmp_path):
         full.write(b"x")
 
 
-async def test_a_queue_that_is_missing_loses_nothing(posix, user):
+async def test_a_queue_that_is_missing_stops_nothing(posix, user):
     upload = await posix.upload(user)
     async with posix.unbound("archived"):
-        await upload.send("ingest")
-        await eventually(lambda: posix.database.fetch("SELECT FROM outbox WHERE reason LIKE '%NO_ROUTE%'"))
-    await upload.completed()
+        await upload.ready()

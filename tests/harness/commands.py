@@ -5,6 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.harness.forks import run_forked
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -23,16 +25,23 @@ class Result:
         return json.loads(self.out)
 
 
-async def run(program, *arguments, env=None, stdin=b""):
-    """Run one of the project's console scripts."""
+def _with_outer(env):
     outer = {
         name: value for name, value in os.environ.items() if not name.startswith("SDA_") or name == "SDA_CACHE_DIR"
     }
+    return outer | (env or {})
+
+
+async def sda(*arguments, env=None, stdin=b""):
+    status, out, err = await run_forked("sda", arguments, _with_outer(env), stdin)
+    return Result(status, out.decode(errors="replace"), err.decode(), out)
+
+
+async def run(program, *arguments, env=None, stdin=b""):
+    """Run one of the project's console scripts from its very start."""
     pipe = asyncio.subprocess.PIPE
     command = [Path(sys.executable).with_name(program), *map(str, arguments)]
-    process = await asyncio.create_subprocess_exec(
-        *command, env=outer | (env or {}), stdin=pipe, stdout=pipe, stderr=pipe
-    )
+    process = await asyncio.create_subprocess_exec(*command, env=_with_outer(env), stdin=pipe, stdout=pipe, stderr=pipe)
     try:
         out, err = await asyncio.wait_for(process.communicate(stdin), 90)
     except TimeoutError:

@@ -1,8 +1,8 @@
 import io
 
-from sda.exporting import Export
+from sda.archive.exports import Export
 from sda_common.crypt4gh.keys import Keyring
-from sda_common.operations import lookup
+from sda_common.reports import lookup
 from sda_common.storage.layout import InboxLayout
 from tests.harness.uploads import decrypt, key_pair
 

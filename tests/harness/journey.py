@@ -1,11 +1,12 @@
 import hashlib
+import os
 from dataclasses import dataclass
 
 from sda.local.central import accession_id_of
 from sda_common.concurrency import in_thread
 from sda_common.storage.base import CHUNK_SIZE
 from sda_common.storage.layout import body_prefix
-from tests.harness.uploads import checksums
+from tests.harness.uploads import checksums, encrypt
 from tests.harness.waiting import eventually
 
 
@@ -97,7 +98,10 @@ class Upload:
 
     async def being_read(self):
         """The row, once a worker is part of the way through the file."""
-        query = "SELECT * FROM files WHERE inbox_path = $1 AND claim_progress > 0"
+        query = """
+            SELECT files.* FROM files JOIN tasks ON file_id = files.id
+            WHERE files.inbox_path = $1 AND lease IS NOT NULL AND progress > 0
+        """
         return (await eventually(lambda: self.rig.database.fetch(query, self.key)))[0]
 
     async def used_no_attempt(self):
@@ -141,11 +145,32 @@ class Upload:
 
         return await eventually(nothing)
 
-    async def messages(self, routing_key, status, **columns):
+    async def tasks(self, kind, status=None, **columns):
         query = """
-            SELECT outbox.* FROM outbox
-            LEFT JOIN journal ON journal.id = journal_id LEFT JOIN files ON files.id = outbox.file_id
-            WHERE $1 IN (journal.inbox_path, files.inbox_path) AND routing_key = $2 AND status = $3 ORDER BY position
+            SELECT * FROM tasks WHERE kind = $2
+            AND (inbox_path = $1 OR file_id IN (SELECT id FROM files WHERE inbox_path = $1)) ORDER BY position
         """
-        rows = await self.rig.database.fetch(query, self.key, routing_key, status)
+        rows = [row for row in await self.rig.database.fetch(query, self.key, kind) if status in (None, row["status"])]
         return [row for row in rows if all(row[name] == value for name, value in columns.items())]
+
+    async def postponed(self, kind):
+        """The task of this kind, once it has been tried and put off."""
+
+        async def tried():
+            return [task for task in await self.tasks(kind, "open", lease=None) if task["reason"]]
+
+        return (await eventually(tried))[0]
+
+
+class Uploads:
+    """For a node or a workbench, which has the storages and the public key."""
+
+    def storage(self, name):
+        return self.storages[name]
+
+    def new_upload(self, user, filepath="sample.c4gh", size=1000):
+        plaintext = os.urandom(size)
+        return Upload(self, user, filepath, encrypt(plaintext, self.public_key), plaintext)
+
+    async def upload(self, user, filepath="sample.c4gh", size=1000):
+        return await self.new_upload(user, filepath, size).put()

@@ -5,14 +5,14 @@ import signal
 import time
 
 from verify import __main__ as daemon
-from verify.proving import Prover
+from verify.proof import Prover
 
 KILLS, RAISES, LINGERS = 6666, 5555, 4444
 prove = Prover._prove
 
 
-def sabotaged(self, claim, *rest):
-    size = claim.file.body_size - 28
+def sabotaged(self, task, *rest):
+    size = task.file.body_size - 28
     if size == KILLS:
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -20,7 +20,7 @@ def sabotaged(self, claim, *rest):
         raise ArithmeticError("a bug that one file sets off")
     if size == LINGERS:
         time.sleep(1)
-    return prove(self, claim, *rest)
+    return prove(self, task, *rest)
 
 
 if __name__ == "__main__":

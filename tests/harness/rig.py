@@ -16,20 +16,20 @@ from prometheus_client.parser import text_string_to_metric_families
 from sda.local import node as local
 from sda.local.rabbitmq import LINK_USER
 from sda.session import Session
+from sda_common.broker.connection import Broker, BrokerSettings
 from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import id_of, read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.messaging.broker import Broker, BrokerSettings
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from tests.harness.central import Central
-from tests.harness.commands import ROOT, run
-from tests.harness.journey import Upload
+from tests.harness.commands import ROOT, sda
+from tests.harness.forks import ForkedProgram
+from tests.harness.journey import Uploads
 from tests.harness.proxy import Proxy
-from tests.harness.uploads import encrypt
 from tests.harness.waiting import eventually
 
 
-class Rig:
+class Rig(Uploads):
     def __init__(self, node, session, central, database):
         self.node, self.central, self.database = node, central, database
         self.supervisor = node.supervisor
@@ -38,14 +38,7 @@ class Rig:
         self.public_key = read_public_key(node.path / "archive.pub")
 
     async def sda(self, *arguments, stdin=b"", **settings):
-        return await run("sda", *arguments, env=self.node.env | settings, stdin=stdin)
-
-    def new_upload(self, user, filepath="sample.c4gh", size=1000):
-        plaintext = os.urandom(size)
-        return Upload(self, user, filepath, encrypt(plaintext, self.public_key), plaintext)
-
-    async def upload(self, user, filepath="sample.c4gh", size=1000):
-        return await self.new_upload(user, filepath, size).put()
+        return await sda(*arguments, env=self.node.env | settings, stdin=stdin)
 
     async def announced(self, user, filepath="sample.c4gh", size=1000):
         return await self.new_upload(user, filepath, size).announced()
@@ -60,9 +53,6 @@ class Rig:
         finally:
             os.truncate(path, 0)
             path.unlink()
-
-    def storage(self, name):
-        return self.storages[name]
 
     async def bodies(self):
         return {entry.key for entry in (await in_thread(self.archive.scan)).entries}
@@ -135,14 +125,14 @@ class Rig:
             await eventually(purged)
 
     @asynccontextmanager
-    async def unbound(self, name):
+    async def unbound(self, name, routing_key=None):
         async with self.channel() as channel:
             queue = await channel.get_queue(name)
-            await queue.unbind("sda", name)
+            await queue.unbind("sda", routing_key or name)
             try:
                 yield
             finally:
-                await queue.bind("sda", name)
+                await queue.bind("sda", routing_key or name)
 
     @contextmanager
     def unmounted(self, name):
@@ -228,10 +218,15 @@ class Rig:
         await self.node.wait_until_ready(*daemons)
 
 
+class ForkingNode(local.LocalNode):
+    def daemon(self, name, **settings):
+        return ForkedProgram(**vars(super().daemon(name, **settings)))
+
+
 @asynccontextmanager
-async def rigged(path, **options):
+async def rigged(path, kind=ForkingNode, **options):
     async with (
-        local.running(path, local.Options(stand_in=False, **options)) as node,
+        local.running(path, local.Options(stand_in=False, **options), kind) as node,
         Session(node.env) as session,
         Central(node.env) as central,
     ):

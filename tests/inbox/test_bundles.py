@@ -3,11 +3,12 @@ import os
 
 import pytest
 
-from inbox.unpacking import BundleSettings, Unpacker
-from sda_common.errors import Rejection
-from sda_common.operations import jobs
-from sda_common.operations.submissions import Submission
+from inbox.unpacker import BundleSettings, Unpacker
+from sda_common.actions.submit import submit_job
+from sda_common.errors import BadUpload
+from sda_common.reports import jobs
 from sda_common.storage import load_storage
+from sda_common.submissions import Submission
 from tests.harness.bundles import tarred, zipped
 from tests.harness.journey import Upload, read
 from tests.harness.uploads import flip
@@ -21,7 +22,7 @@ async def submitted(rig, user, **fields):
     """The job's report, once nothing in it is pending."""
     body = json.dumps(fields).encode()
     submission = Submission.parse(body)
-    job = await jobs.submit(rig.database, user, body, len(submission.files), submission.inspectors, None, "test")
+    job = await submit_job(rig.database, user, body, len(submission.files), submission.inspectors, None, "test")
 
     async def settled():
         report = await jobs.report(rig.database, job.id, user, 100, 0)
@@ -87,7 +88,7 @@ def test_a_bad_bundle_is_refused_and_nothing_is_written(tmp_path, complaint):
     before, inbox = sorted(tmp_path.rglob("*")), load_storage("x", {"SDA_X_LOCATION": str(tmp_path)})
     unpacker = Unpacker(inbox, BundleSettings(max_files=3))
 
-    with pytest.raises(Rejection, match=complaint), inbox.open("user/bundle") as bundle, unpacker.plan(bundle) as plan:
+    with pytest.raises(BadUpload, match=complaint), inbox.open("user/bundle") as bundle, unpacker.plan(bundle) as plan:
         unpacker.unpack(plan)
 
     assert (sorted(tmp_path.rglob("*")), read(inbox, "user/taken")) == (before, A)

@@ -11,7 +11,7 @@ import pytest
 
 from inbox.sftp.gate import LOOK_BACK, Gate
 from sda.local.directory import add_user
-from sda_common.errors import Rejection
+from sda_common.errors import BadUpload
 from tests.harness import sftp
 from tests.harness.bundles import tarred, zipped
 from tests.harness.uploads import checksums
@@ -223,7 +223,7 @@ def test_a_bundle_passes_the_gate_only_while_its_members_are_encrypted(pack, pie
         return gate.is_bundle
 
     assert admit(pack({"a": ENCRYPTED, "__MACOSX/._a": b"fork", "d/" + "long" * 40: ENCRYPTED}))
-    with pytest.raises(Rejection, match=r"reads\.fq"):
+    with pytest.raises(BadUpload, match=r"reads\.fq"):
         admit(pack({"a": ENCRYPTED, "reads.fq": PLAIN}))
 
 

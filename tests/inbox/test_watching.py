@@ -3,12 +3,12 @@ import os
 import signal
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 
-from inbox.announcing import Announced, Announcer
+from inbox.announcer import Announced, Announcer
+from sda_common.files.digests import UploadDigests
 from sda_common.storage.base import Changed
 from sda_common.storage.layout import InboxLayout, is_temporary
 from tests.harness import unprivileged
@@ -171,14 +171,14 @@ async def test_files_that_cannot_be_announced_hold_up_no_others(posix, user, hom
 
 
 async def test_what_was_seen_of_a_path_does_not_undo_a_newer_upload_to_it(posix, user):
-    announcer = Announcer(posix.database, SimpleNamespace(wake=lambda: None), posix.inbox, InboxLayout())
+    announcer = Announcer(posix.database, lambda _: None, posix.inbox, InboxLayout())
     older = await posix.announced(user)
     seen, name = posix.inbox.stat(older.key), announcer.name_of(older.key)
     newer = await posix.upload(user)
     await newer.expect("inbox", count=2)
 
     with pytest.raises(Changed):
-        await announcer.upload(seen, name, "0" * 64)
+        await announcer.upload(seen, name, UploadDigests("0" * 64))
     await announcer.rename(seen.key, Announced(seen.version, seen.identity), name, replace(seen, key=f"{user}/b"), name)
     await announcer.remove(seen.key, seen.version)
 

@@ -12,8 +12,9 @@ from tests.harness.waiting import eventually
 async def settled(upload):
     """The states of the files at the path, once every order for it has been applied."""
 
-    async def all_applied(query="SELECT bool_and(applied) AND count(*) = $2 FROM journal WHERE inbox_path = $1"):
-        return await upload.rig.database.fetchval(f"{query} AND type <> 'accession'", upload.key, upload.orders)
+    async def all_applied():
+        done = await upload.tasks("trigger", "done") + await upload.tasks("cancel", "done")
+        return len(done) == upload.orders
 
     await eventually(all_applied)
     return [row["state"] for row in await upload.rows()]

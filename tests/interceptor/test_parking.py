@@ -4,8 +4,8 @@ import aio_pika
 import pamqp.encode
 import pytest
 
-from interceptor.reading import read
-from sda_common.messaging.confidential import redact
+from interceptor.validation import read
+from sda_common.central.confidential import redact
 from sda_common.storage.layout import InboxLayout
 from tests.harness.waiting import eventually
 
@@ -13,7 +13,7 @@ SHA = {"type": "sha256", "value": "a" * 64}
 
 
 async def parked(rig, correlation_id):
-    query = "SELECT * FROM outbox WHERE correlation_id = $1 AND status = 'dead'"
+    query = "SELECT * FROM tasks WHERE correlation_id = $1 AND status = 'dead'"
     return (await eventually(lambda: rig.database.fetch(query, correlation_id)))[0]
 
 
@@ -40,7 +40,7 @@ async def test_an_unreadable_message_is_parked(posix, body, reason):
     letter = await parked(posix, correlation_id)
     assert letter["error_code"] == "invalid_message"
     assert reason in letter["reason"]
-    query = "SELECT count(*) FROM outbox WHERE correlation_id = $1"
+    query = "SELECT count(*) FROM tasks WHERE correlation_id = $1"
     assert await posix.database.fetchval(query, correlation_id) == 1
 
 
@@ -87,10 +87,11 @@ async def test_properties_that_are_not_utf_8_do_not_block_the_queue(posix, user,
     ).correlation_id == "\ufffd\\x00" * 36 + "\ufffd"  # 36 times 7 bytes, and 3 more
 
 
-async def test_a_stray_message_in_an_inner_queue_is_parked(posix, user):
+async def test_a_stray_message_in_an_inner_queue_is_dropped(posix, user):
     async with posix.channel() as channel:
-        await channel.default_exchange.publish(aio_pika.Message(b"{}", correlation_id=user), "archived")
-    assert "file_id: Field required" in (await parked(posix, user))["reason"]
+        for body in (b"{}", b"\xff", b'{"kind": [], "large": {}}'):
+            await channel.default_exchange.publish(aio_pika.Message(body), "archived")
+    await (await posix.upload(user)).ready()
 
 
 @pytest.mark.parametrize(
@@ -119,3 +120,17 @@ async def test_a_multipart_etag_is_no_checksum(posix, user, etag):
     upload = await posix.upload(user)
     await upload.send("ingest", encrypted_checksums=[{"type": "md5", "value": etag}])
     await upload.expect("verified")
+
+
+async def test_a_message_that_fails_is_logged_and_parked_and_its_batch_goes_on(posix, user):
+    trap = f"ALTER TABLE journal ADD CONSTRAINT trap CHECK (inbox_path <> '{user}/1') NOT VALID"
+    await posix.database.execute(trap)
+    try:
+        with posix.frozen("interceptor"):
+            sent = [await posix.central.send({"type": "cancel", "user": user, "filepath": name}) for name in "012"]
+        letter = await parked(posix, sent[1])
+        await eventually(lambda: posix.database.fetch("SELECT FROM journal WHERE correlation_id = $1", sent[2]))
+    finally:
+        await posix.database.execute("ALTER TABLE journal DROP CONSTRAINT trap")
+    assert (letter["error_code"], json.loads(letter["body"])["filepath"]) == ("attempts_exhausted", "1")
+    assert "a batch failed" in posix.supervisor.log_of("interceptor").read_text()

@@ -21,8 +21,8 @@ async def take_from(rig, queue, correlation_id):
         while True:
             delivery = await taken.get()
             await delivery.acknowledge()
-            if delivery.envelope.correlation_id == correlation_id:
-                return json.loads(delivery.envelope.body)
+            if delivery.correlation_id == correlation_id:
+                return json.loads(delivery.body)
 
 
 async def test_a_message_is_journalled_without_its_unknown_fields(posix, user):
@@ -57,7 +57,7 @@ async def test_a_heartbeat_is_counted_and_dropped(posix):
     await eventually(
         lambda: posix.metric_exceeds(before, "interceptor", "sda_central_messages_total", type="heartbeat")
     )
-    assert not await posix.database.fetch("SELECT FROM outbox WHERE correlation_id = $1", correlation_id)
+    assert not await posix.database.fetch("SELECT FROM tasks WHERE correlation_id = $1", correlation_id)
 
 
 async def test_confidential_bodies_are_passed_on_and_kept_nowhere_else(posix):
@@ -94,10 +94,10 @@ async def test_messages_that_arrive_together_keep_their_order_around_a_bad_one(p
     await journalled(posix, sent[-1])
 
     query = """
-        SELECT journal.correlation_id, routing_key, outbox.body FROM journal JOIN outbox ON journal_id = journal.id
+        SELECT journal.correlation_id, kind, tasks.body FROM journal JOIN tasks ON journal_id = journal.id
         WHERE journal.correlation_id = ANY($1) ORDER BY journal.id
     """
     rows = await posix.database.fetch(query, sent)
     assert [row["correlation_id"] for row in rows] == sent
     assert [json.loads(row["body"]).get("filepath") for row in rows] == [each.get("filepath") for each in messages]
-    assert [row["routing_key"] for row in rows] == ["cancel"] * 30 + ["from_cega"] + ["cancel"] * 29
+    assert [row["kind"] for row in rows] == ["cancel"] * 30 + ["from_cega"] + ["cancel"] * 29

@@ -1,9 +1,9 @@
 import asyncio
+import json
 import re
 import shutil
+from functools import partial
 from uuid import uuid4
-
-import pytest
 
 from sda_common.concurrency import in_thread
 from sda_common.storage.layout import new_body_key
@@ -20,43 +20,37 @@ async def rounds_pass(rig, chore, count=3):
     await eventually(lambda: rig.metric_exceeds(so_far + count, "janitor", "sda_janitor_rounds_total", **labels))
 
 
-@pytest.mark.parametrize(("daemon", "queue"), [("ingest", "ingest"), ("verify", "archived"), ("finalize", "accession")])
-async def test_a_message_that_vanished_is_sent_again_but_not_one_that_waits(posix, user, daemon, queue):
+async def test_each_stage_has_its_message_and_goes_on_without_it(posix, user):
     upload = await posix.upload(user)
-    async with posix.changed("janitor", **EAGER), posix.without(daemon):
+    stages = [("ingest", "ingest", "trigger"), ("verify", "archived", "verify"), ("finalize", "accession", "accession")]
+    async with posix.without("ingest", "verify", "finalize"), posix.channel() as channel:
         ready = asyncio.create_task(upload.ready())
-        [sent] = await eventually(lambda: upload.messages(queue, "sent"))
-        await rounds_pass(posix, "resend vanished messages", 5)
-        assert await upload.messages(queue, "sent") == [sent]
-        await posix.purge(queue)
-        await eventually(lambda: upload.messages(queue, "sent", reason="the message had vanished from its queue"))
-    await ready
-
-
-async def test_a_file_with_no_message_at_all_is_driven_again(posix, user):
-    upload = await posix.upload(user)
-    async with posix.without("verify"):
-        await upload.send("ingest")
-        row = await upload.in_state("archived")
-        await posix.purge("archived")
-        await posix.database.execute("DELETE FROM outbox WHERE file_id = $1", row["id"])
-    async with posix.changed("janitor", **EAGER):
-        await upload.completed()
+        for daemon, name, kind in stages:
+            [task] = await eventually(partial(upload.tasks, kind, "open"))
+            queue = await channel.get_queue(name)
+            while True:
+                message = await eventually(partial(queue.get, no_ack=True, fail=False))
+                if message.correlation_id == task["correlation_id"] and json.loads(message.body)["kind"] == kind:
+                    break
+            assert json.loads(message.body)["task_id"] == str(task["id"])
+            await posix.start(daemon)
+        await ready
 
 
 async def test_nothing_is_lost_when_the_broker_loses_all_its_data(posix, user):
     awaiting, inside, leaving = [await posix.upload(user, name) for name in ("awaiting", "inside", "leaving")]
     for upload in (awaiting, leaving):
         await upload.verified()
-    await posix.database.execute("UPDATE outbox SET status = 'handled' WHERE routing_key = 'files.verified'")
+        await eventually(partial(upload.tasks, "files.verified", "done"))
+    await posix.database.execute("UPDATE broker_watch SET delivered_until = clock_timestamp()")
     async with posix.without("verify"):
         async with posix.without("finalize"):
             await inside.send("ingest")
             await leaving.send("accession")
-            await eventually(lambda: leaving.messages("accession", "sent"))
-            await eventually(lambda: inside.messages("archived", "sent"))
+            await eventually(lambda: leaving.tasks("accession", "open"))
+            await eventually(lambda: inside.tasks("verify", "open"))
             await posix.cut_link()
-        await eventually(lambda: leaving.messages("files.completed", "sent"))
+        await eventually(lambda: leaving.tasks("files.completed", "done"))
         async with posix.without("rabbitmq"):
             assert not leaving.received("completed")
             shutil.rmtree(posix.node.path / "servers/rabbitmq/data")
@@ -97,11 +91,11 @@ async def test_an_overdue_accession_is_asked_for_again_once_in_a_while(posix, us
     upload = await posix.upload(user)
     first = await upload.verified()
     async with posix.changed("janitor", **EAGER):
-        [request] = await eventually(lambda: upload.messages("files.verified", "handled"))
+        [request] = await eventually(lambda: upload.tasks("files.verified", "done"))
         await rounds_pass(posix, "ask for overdue accessions")
         assert len(upload.received("verified")) == 1
 
-        await posix.database.execute("UPDATE outbox SET sent_at = now() - '25h'::interval WHERE id = $1", request["id"])
+        await posix.database.execute("UPDATE tasks SET ended_at = now() - '25h'::interval WHERE id = $1", request["id"])
         query = "UPDATE files SET state_since = now() - '25h'::interval WHERE id = $1"
         await posix.database.execute(query, request["file_id"])
         assert (await upload.expect("verified", count=2)).body == first.body
@@ -129,10 +123,9 @@ async def test_a_running_job_is_left_alone(s3, user):
     async with s3.slowed("ingest") as proxy:
         await upload.send("ingest")
         await proxy.holding.wait()
-        async with s3.changed("janitor", **EAGER):  # only now: it would not wait for ingest to claim the file
+        async with s3.changed("janitor", **EAGER):
             await rounds_pass(s3, "remove orphaned partials", 8)
             assert s3.archive.partials(await upload.body_key())
-            assert await upload.messages("ingest", "sent", reason=None)
             proxy.release()
             await upload.completed()
 
@@ -142,7 +135,7 @@ async def test_old_messages_are_pruned_but_not_open_ones_or_the_files_history(po
     await done.ready()
     await held.send("accession")
     await done.send("accession", accession_id="EGAF999999999999")
-    await eventually(lambda: done.messages("accession", "dead"))
+    await eventually(lambda: done.tasks("accession", "dead"))
 
     async def left():
         query = "SELECT inbox_path FROM journal WHERE inbox_path LIKE $1 || '/%' ORDER BY id"
@@ -150,8 +143,8 @@ async def test_old_messages_are_pruned_but_not_open_ones_or_the_files_history(po
 
     async with posix.changed("janitor", **EAGER, SDA_JANITOR_RETENTION_DAYS="0.00001"):
         await eventually(left)
-    assert not await done.messages("archived", "handled")
-    assert await done.messages("accession", "dead")
+    assert not await done.tasks("verify", "done")
+    assert await done.tasks("accession", "dead")
     assert "ready" in await done.events()
     await (await held.put()).send("ingest")
     await held.expect("completed")

@@ -2,15 +2,13 @@ import asyncio
 import os
 from dataclasses import replace
 from types import SimpleNamespace
-from uuid import uuid4
 
 import asyncpg
 import pytest
 
-from inbox.announcing import Announcer
-from sda_common.messaging.envelope import Envelope
-from sda_common.messaging.messages import DatasetOrder
-from sda_common.operations import datasets, dead_letters
+from inbox.announcer import Announcer
+from sda_common.files.digests import UploadDigests
+from sda_common.reports import datasets
 from sda_common.storage.layout import InboxLayout
 from tests.harness.journey import Upload, read
 from tests.harness.waiting import eventually
@@ -26,7 +24,7 @@ async def ready(rig, user, *names):
 
 
 async def settled(rig, correlation_id):
-    query = "SELECT bool_and(status = 'handled') FROM outbox WHERE correlation_id = $1 AND journal_id > 0"
+    query = "SELECT bool_and(status = 'done') FROM tasks WHERE correlation_id = $1 AND journal_id > 0"
     await eventually(lambda: rig.database.fetchval(query, correlation_id))
 
 
@@ -65,7 +63,7 @@ async def test_only_the_upload_that_was_archived_is_removed(posix, user, dataset
 
 
 async def test_an_upload_that_is_mapped_before_it_is_announced_is_never_announced(posix, user, dataset):
-    announcer = Announcer(posix.database, SimpleNamespace(wake=lambda: None), posix.inbox, InboxLayout())
+    announcer = Announcer(posix.database, lambda _: None, posix.inbox, InboxLayout())
     async with posix.without("inbox"):
         await (upload := await posix.upload(user)).ready()
         hashed = posix.inbox.stat(upload.key)
@@ -73,7 +71,9 @@ async def test_an_upload_that_is_mapped_before_it_is_announced_is_never_announce
         await upload.until_event("inbox copy removed")
         # A watcher that was just then announcing it had still seen it there.
         late = replace(announcer, inbox=SimpleNamespace(stat=lambda _: hashed))
-        await late.upload(hashed, announcer.name_of(upload.key), (await upload.rows())[0]["encrypted_sha256"])
+        await late.upload(
+            hashed, announcer.name_of(upload.key), UploadDigests((await upload.rows())[0]["encrypted_sha256"])
+        )
     await caught_up(posix)
     assert upload.received("inbox") == []
 
@@ -86,8 +86,8 @@ async def test_the_last_order_wins_however_they_arrive(posix, user, dataset):
         await settled(posix, correlation_id)
     assert await state_of(posix, dataset) == ("deprecated", ["b", "c"])
 
-    for correlation_id in sent[:2]:  # the broker delivers the older two once more
-        await posix.database.execute("UPDATE outbox SET status = 'unsent' WHERE correlation_id = $1", correlation_id)
+    for correlation_id in sent[:2]:  # the older two are done once more, as after their worker's death
+        await posix.database.execute("UPDATE tasks SET status = 'open' WHERE correlation_id = $1", correlation_id)
         await settled(posix, correlation_id)
     assert await state_of(posix, dataset) == ("deprecated", ["b", "c"])
 
@@ -113,16 +113,6 @@ async def test_an_early_mapping_waits_and_shows_as_stuck(posix, user, dataset):
     await late.until_event("mapped")
     assert await state_of(posix, dataset) == ("released", ["first", "late"])
     assert dataset in (await posix.sda("datasets", "list")).out
-
-
-async def test_an_order_from_before_a_restore_cannot_outrank_later_ones(posix, dataset):
-    order = DatasetOrder(type="deprecate", dataset_id=dataset)
-    async with (broker := posix.broker()).connected():
-        await broker.publish(Envelope(letter := uuid4(), "mappings", order.encode(), None, journal_id=10**9))
-    await eventually(lambda: posix.database.fetchval("SELECT status = 'dead' FROM outbox WHERE id = $1", letter))
-    await dead_letters.discard(posix.database, letter, "test")
-    await settled(posix, await posix.central.order("release", dataset))
-    assert await state_of(posix, dataset) == ("released", [])
 
 
 async def test_a_corrected_mapping_ends_the_wait(posix, user, dataset):

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from sda.provisioning.database import migrate
-from sda_common.operations import actions
-from sda_common.operations.lookup import Filter
+from sda_common.actions import file_actions
+from sda_common.reports.lookup import Filter
 from tests.faults.test_crashes import POISONED
 from tests.harness import poisoned_verify
 from tests.harness.journey import Upload
@@ -101,7 +101,7 @@ async def test_a_parked_message_is_replayed_through_the_interceptor_or_discarded
     await posix.central.send({"type": "release", "dataset_id": "unheard of \x1b[2J"}, user)
     first = await parked(posix, user)
     await posix.sda("dead-letters", "replay", first["id"])
-    query = "SELECT id FROM outbox WHERE correlation_id = $1 AND status = 'dead' AND id <> $2"
+    query = "SELECT id FROM tasks WHERE correlation_id = $1 AND status = 'dead' AND id <> $2"
     second = await eventually(lambda: posix.database.fetchval(query, user, first["id"]))
     await posix.sda("dead-letters", "discard", second)
     assert "There is no dead letter" in (await posix.sda("dead-letters", "show", second)).err
@@ -134,9 +134,9 @@ async def test_the_shell_completes_commands_and_states(posix):
 async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_comes_through_a_pipe(posix, user):
     upload, listing = await posix.announced(user), ("files", "list", "--user", user, "--json")
     await upload.verified()
-    chosen, earlier = await actions.select(posix.database, Filter(user=user)), await posix.sda(*listing)
+    chosen, earlier = await file_actions.select(posix.database, Filter(user=user)), await posix.sda(*listing)
     await upload.completed()
-    [outcome] = await actions.cancel(posix.database, chosen, "test")
+    [outcome] = await file_actions.cancel(posix.database, chosen, "test")
     assert outcome.result == "left alone: it has just become ready"
 
     for listed in (earlier, await posix.sda(*listing)):
@@ -164,7 +164,7 @@ async def test_a_queued_trigger_does_not_bring_a_cancelled_upload_back(posix, us
             uploads, [{}, {"encrypted_checksums": None}, {"encrypted_checksums": None}], strict=True
         ):
             await upload.send("ingest", **fields)
-            await eventually(partial(upload.messages, "ingest", "sent"))
+            await eventually(partial(upload.tasks, "trigger", "open"))
         assert (await posix.sda("files", "cancel", "--user", user)).out.count("will cancel") == 3
 
     for upload in uploads:
@@ -179,12 +179,12 @@ async def test_a_cancel_leaves_the_trigger_of_a_newer_upload_alone_whether_queue
         [(await each.in_state("uploaded"))["id"] for each in old],
         [posix.new_upload(user, each.filepath) for each in old],
     )
-    async with failing(posix, "ingest", "UPDATE (applied) ON journal"):
+    async with failing(posix, "ingest", "UPDATE (trigger_id) ON files"):
         await dead.send("ingest")
-        [letter] = await eventually(lambda: dead.messages("ingest", "dead"))
+        [letter] = await eventually(lambda: dead.tasks("trigger", "dead"))
     async with posix.without("ingest"):
         await queued.send("ingest")
-        await eventually(partial(queued.messages, "ingest", "sent"))
+        await eventually(partial(queued.tasks, "trigger", "open"))
         assert (await posix.sda("files", "cancel", *ids)).out.count("will cancel") == 2
         for upload in (queued, dead):
             await upload.put()
@@ -206,9 +206,9 @@ async def failing(rig, daemon, right):
 async def test_a_discarded_order_never_takes_effect(posix, user):
     upload = await posix.announced(user)
     await upload.ready()
-    async with failing(posix, "ingest", "UPDATE (applied) ON journal"):
+    async with failing(posix, "ingest", "UPDATE (cancelled_by) ON files"):
         await upload.send("cancel")
-        [letter] = await eventually(lambda: upload.messages("cancel", "dead"))
+        [letter] = await eventually(lambda: upload.tasks("cancel", "dead"))
     await posix.sda("dead-letters", "discard", letter["id"])
     await upload.send("ingest")
     await upload.expect("completed", count=2)
@@ -220,7 +220,7 @@ async def test_retry_uses_the_accession_that_finalize_failed_on(posix, user):
     await upload.verified()
     async with failing(posix, "finalize", "INSERT ON accessions"):
         await upload.send("accession")
-        await upload.in_state("failed")
+        await eventually(lambda: upload.tasks("accession", "dead"))
     await posix.sda("files", "retry", upload.key)
     await upload.expect("completed")
 
@@ -231,7 +231,7 @@ async def test_a_failed_file_is_read_again_only_from_its_own_upload(posix, user)
         await old.send("ingest")
         old_id = (await old.in_state("failed"))["id"]
     await (await posix.announced(user)).ready()
-    [letter] = await old.messages("ingest", "dead")
+    [letter] = await old.tasks("archive", "dead")
 
     assert "a newer upload has taken its path" in (await posix.sda("files", "retry", old_id)).out
     assert f"sda files cancel {old_id}" in (await posix.sda("dead-letters", "replay", letter["id"])).err
@@ -246,19 +246,8 @@ async def test_a_failed_file_is_read_again_only_from_its_own_upload(posix, user)
 
 async def test_retry_does_not_drop_a_cancel_that_failed(posix, user):
     [upload] = await fail(posix, user, "withdrawn")
-    async with failing(posix, "ingest", "UPDATE (applied) ON journal"):
+    async with failing(posix, "ingest", "UPDATE (cancelled_by) ON files"):
         await upload.send("cancel")
-        await eventually(lambda: upload.messages("cancel", "dead"))
+        await eventually(lambda: upload.tasks("cancel", "dead"))
     await posix.sda("files", "retry", upload.key)
     await upload.in_state("cancelled")
-
-
-async def test_retry_sends_a_lost_trigger_or_cancel_again(posix, user):
-    upload = await posix.announced(user)
-    await upload.expect("inbox")
-    for kind, state in (("ingest", "verified"), ("cancel", "cancelled")):
-        async with posix.without("ingest"):
-            await upload.send(kind)
-            await posix.purge(kind)
-            assert f"send its message to {kind} again" in (await posix.sda("files", "retry", upload.key)).out
-        await upload.in_state(state)

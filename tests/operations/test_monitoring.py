@@ -3,7 +3,7 @@ import re
 
 import yaml
 
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from tests.collector.sources import configured
 from tests.harness.commands import ROOT
 from tests.harness.waiting import eventually

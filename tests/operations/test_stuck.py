@@ -6,9 +6,9 @@ import signal
 from datetime import timedelta
 from functools import partial
 
-from sda_common.database.files import File
-from sda_common.operations import diagnosis
-from sda_common.operations.survey import Queue, Survey
+from sda_common.files.records import File
+from sda_common.reports import diagnosis
+from sda_common.reports.survey import Queue, Survey
 from tests.faults.test_crashes import LARGE, POISONED
 from tests.harness import poisoned_verify
 from tests.harness.uploads import checksums
@@ -49,14 +49,14 @@ async def start_daemon_of(entry, rig):
 
 async def test_nobody_consumes_the_queue(posix, user):
     upload = await posix.upload(user, "unannounced.part")
-    stages = [("ingest", "ingest", None), ("verify", "archived", "archived"), ("finalize", "accession", "verified")]
+    stages = [("ingest", "trigger", None), ("verify", "verify", "archived"), ("finalize", "accession", "verified")]
     async with posix.without("ingest", "verify", "finalize"):
         await upload.send("ingest")
-        for daemon, queue, state in stages:
+        for daemon, kind, state in stages:
             if daemon == "finalize":
                 await upload.expect("verified")
                 await upload.send("accession")
-            await eventually(partial(upload.messages, queue, "sent"))
+            await eventually(partial(upload.tasks, kind, "open"))
             entry = await entry_of(upload)  # at once
             assert (entry["cause"], entry["state"]) == ("no_consumer", state)
             if state:
@@ -69,11 +69,12 @@ async def test_nobody_consumes_the_queue(posix, user):
 
 
 async def test_a_backlog_but_not_the_long_job_in_front_of_it(posix, user):
-    waiting = await posix.upload(user)
+    waiting = await posix.upload(user, size=17 * 2**20)
     async with posix.changed("ingest", SDA_CONCURRENCY="1"), posix.endless_upload(user, size=16 * 2**30) as running:
         await running.send("ingest")
         await running.being_read()
         await waiting.send("ingest")
+        await waiting.in_state("submitted")
         entry = await named(waiting, "backlog", "--after", "0")
         assert await entry_of(running, "--after", "0") is None
         [job] = (await posix.sda("status", "--json")).json["jobs"]
@@ -100,39 +101,32 @@ async def test_a_job_stalls_and_its_worker_dies(s3, user):
         await upload.completed()
 
 
-async def test_a_dead_workers_file_joins_the_backlog_of_a_draining_one_when_its_lease_ends(posix, user):
+async def test_a_file_is_in_the_backlog_of_a_draining_worker(posix, user):
     upload = await posix.announced(user)
     busy = Survey(queues=[Queue(name="archived", waiting=9, consumers=1, daemon="verify")])
-    claim = "UPDATE files SET claim_id = id, claim_expires = now() + $2, state_since = 'epoch' WHERE id = $1"
-
-    async def cause_with_a_lease_of(minutes):
-        await posix.database.execute(claim, file.id, timedelta(minutes=minutes))
-        return (await diagnosis.report(posix.database, busy, timedelta(), file)).cause
-
     async with posix.without("verify"):
         await upload.send("ingest")
         file = File.of(await upload.in_state("archived"))
-        await eventually(partial(upload.messages, "archived", "sent"))
         await posix.database.execute(
-            "INSERT INTO workers (name, daemon, waiting_for) VALUES ($1, 'verify', 'daemon: draining')", user
+            "INSERT INTO workers (name, daemon, lacks) VALUES ($1, 'verify', '{daemon}')", user
         )
-        causes = [await cause_with_a_lease_of(1), await cause_with_a_lease_of(-1)]
+        cause = (await diagnosis.report(posix.database, busy, timedelta(), file)).cause
         await posix.database.execute("DELETE FROM workers WHERE name = $1", user)
-    assert causes == ["worker_died", "backlog"]
+    assert cause == "backlog"
     await upload.completed()
 
 
 async def test_a_message_is_not_called_unsent_in_the_moment_after_it_is_written(posix, user):
     file_id = (await (await posix.announced(user)).in_state("uploaded"))["id"]
-    write = "INSERT INTO outbox (routing_key, file_id, due_at) VALUES ('files.inbox', $1, now() - $2::interval)"
+    write = "INSERT INTO tasks (kind, owner, file_id, due_at) VALUES ('files.error', '', $1, now() - $2::interval)"
 
     async def causes_after(seconds, sql):
         await sql.execute(write, file_id, timedelta(seconds=seconds))
         groups = await diagnosis.stuck(sql, Survey(), timedelta())
-        await sql.execute("DELETE FROM outbox WHERE file_id = $1 AND status = 'unsent'", file_id)
+        await sql.execute("DELETE FROM tasks WHERE file_id = $1 AND kind = 'files.error'", file_id)
         return [file.cause for group in groups for file in group.files if file.id == file_id]
 
-    # In a transaction the clock stands still, and no relay sees the message.
+    # In a transaction the clock stands still, and no worker sees the message.
     assert await posix.database.transact(partial(causes_after, 0.5)) == []
     assert await posix.database.transact(partial(causes_after, 3)) == ["outbox_unsent"]
 
@@ -142,7 +136,7 @@ async def test_a_retry_is_due_and_then_the_message_is_a_dead_letter(posix, user)
     async with posix.changed("verify", command=POISONED, SDA_RETRY_SECONDS="600", SDA_MAX_ATTEMPTS="2"):
         await upload.send("ingest")
         entry = await named(upload, "retry_due")
-        [retry] = await upload.messages("archived", "unsent")
+        [retry] = await upload.tasks("verify", "open")
         assert f"{retry['due_at']:%Y-%m-%d %H:%M:%S} UTC" in entry["remedy"]
         await run_commands_of(entry, posix)
         entry = await named(upload, "dead_letter")
@@ -172,7 +166,7 @@ async def test_the_broker_refuses_a_message_and_the_lag_shows_it(posix, user):
     async def lag_exceeds_the_pause_between_tries():
         return (await posix.sda("status", "--json")).json["outbox_lag_seconds"] > 3
 
-    async with posix.unbound("archived"):
+    async with posix.unbound("to_cega", "files.verified"):
         await upload.send("ingest")
         assert "NO_ROUTE" in (await named(upload, "outbox_unsent"))["detail"]
         await eventually(lag_exceeds_the_pause_between_tries)
@@ -231,28 +225,15 @@ async def test_the_link_is_down(posix, user):
     await upload.expect("completed")
 
 
-async def test_the_message_is_lost(posix, user):
+async def test_somebody_has_deleted_the_files_task(posix, user):
     upload = await posix.upload(user)
     async with posix.without("verify"):
         await upload.send("ingest")
-        await posix.purge("archived")
+        file_id = (await upload.in_state("archived"))["id"]
+        await posix.database.execute("DELETE FROM tasks WHERE kind = 'verify' AND file_id = $1", file_id)
     await run_commands_of(await named(upload, "message_lost", "--after", "0"), posix)
     await upload.completed()
     assert await entry_of(upload, "--after", "0") is None
-
-
-async def test_a_message_that_has_just_done_its_work_is_not_lost(posix, user):
-    upload = await posix.upload(user)
-    file_id = (await upload.ready())["id"]
-    await eventually(partial(upload.messages, "archived", "handled"))
-    mark = "UPDATE outbox SET status = $2 WHERE file_id = $1 AND routing_key = 'archived'"
-    await posix.database.execute(mark, file_id, "sent")
-    await named(upload, "message_lost", "--after", "0")
-
-    await posix.database.execute("UPDATE files SET state_since = now() + '1 minute' WHERE id = $1", file_id)
-    assert await entry_of(upload, "--after", "0") is None
-    await posix.database.execute(mark, file_id, "handled")
-    await posix.database.execute("UPDATE files SET state_since = now() WHERE id = $1", file_id)
 
 
 async def test_central_ega_has_not_answered(posix, user):

@@ -1,29 +1,11 @@
 """Central EGA's messages about one file take effect in the journal's order, whichever daemon is ahead."""
 
-from functools import partial
-
 import pytest
 
-from tests.harness.waiting import eventually
-from tests.mapper.test_datasets import ready, settled, state_of
-
-
-async def send_in_order(upload, dataset, kinds):
-    """Each is journalled before the next is sent, since federation promises no order."""
-    rig, sent = upload.rig, []
-    for kind in kinds:
-        if kind in ("map", "unmap"):
-            sent.append(await rig.central.order("mapping", dataset, [upload] if kind == "map" else []))
-        else:
-            sent.append(await upload.send(kind))
-        await eventually(partial(rig.database.fetch, "SELECT FROM journal WHERE correlation_id = $1", sent[-1]))
-    return sent
-
-
-async def has_been_tried(rig, correlation_id):
-    query = "SELECT FROM outbox WHERE correlation_id = $1 AND (status = 'handled' OR reason IS NOT NULL)"
-    await eventually(lambda: rig.database.fetch(query, correlation_id))
-
+from sda_common.actions import file_actions
+from sda_common.files.records import File
+from tests.finalize.test_accessions import accession, verified
+from tests.mapper.test_datasets import state_of
 
 AFTER_READY = {
     "map cancel": ["mapped", "cancel refused"],
@@ -34,49 +16,51 @@ AFTER_READY = {
 }
 
 
-@pytest.mark.parametrize("late", ["mapper", "ingest"])
-async def test_mappings_and_cancels(posix, user, late):
-    uploads, sent = await ready(posix, user, *AFTER_READY), {}
-    async with posix.without(late):
-        for upload in uploads:
-            kinds = upload.filepath.split()
-            ids = await send_in_order(upload, f"EGAD{upload.accession_id[4:]}", kinds)
-            sent |= dict(zip(ids, kinds, strict=True))
-        for correlation_id, kind in sent.items():
-            if (kind == "cancel") == (late == "mapper"):
-                await has_been_tried(posix, correlation_id)
+async def ready(upload):
+    await accession(await verified(upload))
+    return upload
 
-    for correlation_id in sent:
-        await settled(posix, correlation_id)
-    for upload in uploads:
-        events = [event for event in await upload.events() if not event.startswith("inbox copy")]
-        assert events[events.index("ready") + 1 :] == AFTER_READY[upload.filepath], upload.filepath
+
+@pytest.mark.parametrize("ahead", ["mapper", "ingest"])
+@pytest.mark.parametrize("kinds", AFTER_READY)
+async def test_mappings_and_cancels(workbench, user, dataset, kinds, ahead):
+    upload = await ready(workbench.new_upload(user))
+    for kind in kinds.split():
+        if kind == "cancel":
+            await upload.send(kind)
+        else:
+            await workbench.central.order("mapping", dataset, [upload] if kind == "map" else [])
+
+    await workbench.work(ahead)
+    await workbench.work()
+
+    events = await upload.events()
+    assert events[events.index("ready") + 1 :] == AFTER_READY[kinds]
 
 
 @pytest.mark.parametrize(
-    ("kinds", "late", "accessioned"), [("accession cancel", "finalize", True), ("cancel accession", "ingest", False)]
+    ("kinds", "ahead", "accessioned"), [("accession cancel", "ingest", True), ("cancel accession", "finalize", False)]
 )
-async def test_an_accession_and_a_cancel(posix, user, kinds, late, accessioned):
-    upload = await posix.announced(user)
-    await upload.verified()
-    async with posix.without(late):
-        sent = await send_in_order(upload, None, kinds.split())
-        await has_been_tried(posix, sent[-1])
+async def test_an_accession_and_a_cancel(workbench, user, kinds, ahead, accessioned):
+    upload = await verified(workbench.new_upload(user))
+    for kind in kinds.split():
+        await upload.send(kind)
 
-    for correlation_id in sent:
-        await settled(posix, correlation_id)
+    await workbench.work(ahead)
+    await workbench.work()
+
     assert bool((await upload.in_state("cancelled"))["accession_id"]) == accessioned
-    await eventually(partial(upload.has_bodies, int(accessioned)))
+    assert await upload.has_bodies(int(accessioned))
 
 
-async def test_a_mapping_that_waits_for_another_file_refuses_a_later_cancel(posix, user, dataset):
-    [first], late = await ready(posix, user, "first"), await posix.upload(user, "late")
-    await has_been_tried(posix, await posix.central.order("mapping", dataset, [first, late]))
-
+async def test_a_mapping_that_waits_for_another_file_refuses_a_later_cancel(workbench, user, dataset):
+    first, late = await ready(workbench.new_upload(user, "first")), workbench.new_upload(user, "late")
+    await workbench.central.order("mapping", dataset, [first, late])
     await first.send("cancel")
-    await first.until_event("cancel refused")
-    assert (await posix.sda("files", "cancel", first.key)).status == 1
+    await workbench.work()
+    assert "cancel refused" in await first.events()
+    [result] = await file_actions.cancel(workbench.database, [File.of(await first.in_state("ready"))], "test")
+    assert result.refused
 
-    await late.ready()
-    await late.until_event("mapped")
-    assert await state_of(posix, dataset) == ("registered", ["first", "late"])
+    await ready(late)
+    assert await state_of(workbench, dataset) == ("registered", ["first", "late"])

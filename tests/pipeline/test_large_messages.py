@@ -1,12 +1,15 @@
 """The largest and the most wasteful inputs that the limits allow. Each daemon's peak must stay under 300 MiB."""
 
+import asyncio
 import io
 import json
 import re
+import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import aiohttp
-import pytest
 
 from tests.harness.waiting import eventually
 from tests.interceptor.test_parking import parked
@@ -15,16 +18,11 @@ SUMS = {"sha256": "a" * 64, "md5": "b" * 32}
 EMOJI = "\N{DNA DOUBLE HELIX}"
 
 
-@pytest.fixture
-async def fresh_broker_side(posix):
-    """So that the peaks are those of this test."""
-    async with posix.changed("interceptor", "mapper"):
-        yield
-
-
-@pytest.fixture
-async def fresh_api_side(posix):
-    async with posix.changed("api", "inbox"):
+@asynccontextmanager
+async def started_afresh(rig, *daemons):
+    """Not forked, so that their memory is only their own."""
+    async with rig.without(*daemons):
+        await asyncio.gather(*(rig.start(name, [Path(sys.executable).with_name(f"sda-{name}")]) for name in daemons))
         yield
 
 
@@ -47,22 +45,19 @@ MESSAGES = {
 }
 
 
-@pytest.mark.parametrize("name", MESSAGES)
-async def test_a_wasteful_message_is_parked(posix, fresh_broker_side, dataset, name):
-    fields, reason = MESSAGES[name]
-    sent = await posix.central.send(compact({"type": "mapping", "dataset_id": dataset} | fields()))
-    letter = await parked(posix, sent)
-    assert reason in letter["reason"]
-    await posix.sda("dead-letters", "discard", letter["id"])
-    assert peak_mib(posix, "interceptor") < 300
+async def test_wasteful_messages_are_parked_and_the_largest_mapping_is_taken(posix, dataset):
+    mapping = {"type": "mapping", "dataset_id": dataset}
+    async with started_afresh(posix, "interceptor", "mapper"):
+        for name, (fields, reason) in MESSAGES.items():
+            letter = await parked(posix, await posix.central.send(compact(mapping | fields())))
+            assert reason in letter["reason"]
+            await posix.sda("dead-letters", "discard", letter["id"])
+            assert peak_mib(posix, "interceptor") < 300, name
 
-
-async def test_the_largest_mapping_is_taken(posix, fresh_broker_side, dataset):
-    message = {"type": "mapping", "dataset_id": dataset, "accession_ids": [f"EGAF9{n:010}" for n in range(930_000)]}
-    await posix.central.send(compact(message))
-    await eventually(lambda: posix.database.fetch("SELECT FROM outbox WHERE reason LIKE '930,000 of its%'"))
-    await posix.central.order("mapping", dataset, [])
-    assert max(peak_mib(posix, daemon) for daemon in ("interceptor", "mapper")) < 300
+        await posix.central.send(compact(mapping | {"accession_ids": [f"EGAF9{n:010}" for n in range(930_000)]}))
+        await eventually(lambda: posix.database.fetch("SELECT FROM tasks WHERE reason LIKE '930,000 of its%'"))
+        await posix.central.order("mapping", dataset, [])
+        assert max(peak_mib(posix, daemon) for daemon in ("interceptor", "mapper")) < 300
 
 
 SUBMISSIONS = {
@@ -75,15 +70,34 @@ SUBMISSIONS = {
 }
 
 
-@pytest.mark.parametrize("name", SUBMISSIONS)
-async def test_a_large_submission_is_answered(posix, fresh_api_side, user, name):
-    fields, status = SUBMISSIONS[name]
-    headers = {"Authorization": f"Bearer {(posix.node.path / 'token').read_text().strip()}"}
-    url, body = f"{posix.node.env['SDA_API_URL']}/api/jobs", io.BytesIO(compact({"user": user} | fields()))
-    async with aiohttp.ClientSession(headers=headers) as http, http.post(url, data=body) as answer:
-        assert answer.status == status, await answer.text()
-    if status == 202:
-        await eventually(lambda: posix.database.fetchval("SELECT fanned_out FROM jobs WHERE username = $1", user))
-        await posix.database.execute("DELETE FROM jobs WHERE username = $1", user)
-    assert peak_mib(posix, "api") < 300
-    assert peak_mib(posix, "inbox") < 300
+SELECTIONS = [
+    {f"{n}": 0 for n in range(95_000)},
+    {"filter": {f"{n}": 0 for n in range(95_000)}},
+    {"references": [0] * 500_000},
+]
+
+
+async def post(rig, path, fields):
+    headers = {"Authorization": f"Bearer {(rig.node.path / 'token').read_text().strip()}"}
+    url, body = rig.node.env["SDA_API_URL"] + path, io.BytesIO(compact(fields))
+    async with (
+        aiohttp.ClientSession(headers=headers | {"Content-Type": "application/json"}) as http,
+        http.post(url, data=body) as answer,
+    ):
+        return answer.status
+
+
+async def test_large_requests_are_answered(posix, user):
+    async with started_afresh(posix, "api", "inbox"):
+        for fields in SELECTIONS:
+            assert await post(posix, "/api/files/retry", fields) == 422
+        assert await post(posix, "/api/files/retry", {"references": [str(uuid4())] * 10_000}) == 404
+        for name, (fields, status) in SUBMISSIONS.items():
+            assert await post(posix, "/api/jobs", {"user": user} | fields()) == status, name
+            assert peak_mib(posix, "api") < 300, name
+        job = await eventually(
+            lambda: posix.database.fetchval("SELECT id FROM jobs WHERE username = $1 AND fanned_out", user)
+        )
+        assert peak_mib(posix, "inbox") < 300
+        await posix.database.execute("DELETE FROM tasks WHERE kind = 'job_entry' AND owner = $1", str(job))
+        await posix.database.execute("DELETE FROM jobs WHERE id = $1", job)

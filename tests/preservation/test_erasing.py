@@ -16,7 +16,7 @@ async def test_a_cancelled_file_keeps_its_body_and_a_later_mapping_brings_it_bac
     [upload] = await ready(either, user, "a")
     await upload.send("cancel")
     await upload.in_state("cancelled")
-    assert [await upload.messages("discard", status) for status in ("unsent", "sent", "handled")] == [[], [], []]
+    assert await upload.tasks("discard") == []
 
     await either.central.order("mapping", dataset, [upload])
 
@@ -53,9 +53,7 @@ async def test_an_erased_file_comes_back_by_no_mapping_and_no_catalog(posix, use
     await posix.sda("catalog", "restore", tmp_path / "catalog")
     await posix.central.order("mapping", dataset, [upload])
 
-    await eventually(
-        lambda: posix.database.fetch("SELECT FROM outbox WHERE reason LIKE '%' || $1", upload.accession_id)
-    )
+    await eventually(lambda: posix.database.fetch("SELECT FROM tasks WHERE reason LIKE '%' || $1", upload.accession_id))
     assert ((await upload.rows())[0]["state"], await has_header(upload)) == ("cancelled", False)
     await posix.central.order("mapping", dataset, [])
 

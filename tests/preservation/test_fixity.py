@@ -132,9 +132,7 @@ async def test_a_deep_check_finds_a_damaged_header_and_tells_central_ega_nothing
     assert (damaged.status, mended.status) == (1, 0)
     assert "opens the stored header" in damaged.out
     assert (await upload.events())[-2:] == ["does not decrypt", "decrypted again"]
-    assert (
-        len(await upload.messages("files.verified", "sent") + await upload.messages("files.verified", "handled")) == 1
-    )
+    assert len(await upload.tasks("files.verified")) == 1
 
 
 async def test_a_file_completes_only_with_its_second_copy_and_from_a_good_first(posix, user):
@@ -145,7 +143,7 @@ async def test_a_file_completes_only_with_its_second_copy_and_from_a_good_first(
     with posix.unmounted("backup"):
         await posix.until_waiting_for("backup", "finalize")
         await upload.send("accession")
-        await eventually(lambda: upload.messages("accession", "sent"))
+        await eventually(lambda: upload.tasks("accession", "open"))
         assert not upload.received("completed")
 
     await upload.expect("completed")

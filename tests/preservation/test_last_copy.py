@@ -87,7 +87,7 @@ async def test_an_upload_stays_while_it_is_the_source_of_another_file(posix, use
     await upload.send("accession")
     await upload.in_state("ready")
 
-    await posix.database.execute("UPDATE uploads_to_clear SET due_at = now() WHERE due_at > now()")
+    await posix.database.execute("UPDATE tasks SET due_at = now() WHERE kind = 'clear' AND due_at > now()")
     await upload.until_event("inbox copy removed")
 
 
@@ -145,8 +145,7 @@ async def test_a_storage_that_another_node_has_marked_cannot_replace_ours(posix,
 async def test_a_worker_that_froze_while_discarding_does_not_delete_the_newer_body(either, user):
     upload = either.new_upload(user, "late.part")
     freezing = [sys.executable, "-m", freezing_ingest.__name__]
-    soon_missed = f"{either.node.rabbitmq.url('ingest')}?heartbeat=1"
-    async with either.without("janitor"), either.changed("ingest", command=freezing, SDA_BROKER_URL=soon_missed):
+    async with either.without("janitor"), either.changed("ingest", command=freezing):
         frozen, log = (
             psutil.Process(int((either.node.path / "pids/ingest").read_text())),
             either.supervisor.log_of("ingest"),

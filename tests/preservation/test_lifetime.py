@@ -16,9 +16,9 @@ from crypt4gh.keys import c4gh, get_private_key
 from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring, read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.errors import Rejection
-from sda_common.messaging.queues import DAEMONS
-from sda_common.operations import lookup
+from sda_common.errors import BadUpload
+from sda_common.pipeline import DAEMONS
+from sda_common.reports import lookup
 from sda_common.storage.layout import new_body_key
 from tests.conftest import IMPATIENT
 from tests.harness import uploads
@@ -119,7 +119,7 @@ async def test_a_rotation_that_is_killed_is_resumed_and_the_old_key_can_go(rig, 
         (folder / "new.private").replace(folder / "archive.key")
 
     for (header,) in await rig.database.fetch("SELECT header FROM headers"):
-        with pytest.raises(Rejection):
+        with pytest.raises(BadUpload):
             old.open(Header.parse(header))
     rig.public_key = read_public_key(folder / "new.pub")
     await assert_every_file_exports(rig, Keyring([bytes(get_private_key(folder / "archive.key", None))]))

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from tests.conftest import IMPATIENT
 from tests.harness import dumps
 from tests.harness.commands import ROOT
@@ -122,7 +122,7 @@ async def test_without_a_newer_catalog_the_database_is_accepted_and_keeps_what_i
     assert "database age" not in await faults(rig)
     await upload.send("cancel")
     await upload.in_state("cancelled")
-    assert await upload.messages("discard", "unsent") + await upload.messages("discard", "sent") == []
+    assert await upload.tasks("discard", "open") == []
     assert await exported_plaintext(rig, upload.key) == upload.plaintext
 
     assert await upload.bodies("backup")  # the restored database does not know of this one

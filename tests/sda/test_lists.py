@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from sda.lists import submission_in
+from sda.uploader.lists import submission_in
 from sda_common.errors import SdaError
-from sda_common.operations.submissions import Submission
+from sda_common.submissions import Submission
 from tests.harness import sftp
 
 CONTENTS = {"a b.c4gh": b"a", "run/ø (2).c4gh": b"b"}

@@ -3,13 +3,12 @@ from uuid import uuid4
 
 import aio_pika
 import asyncpg
-import psutil
 import pytest
 
+from sda_common.broker.connection import BrokerSettings
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Misconfigured, SettingError
-from sda_common.messaging.broker import BrokerSettings
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from tests.harness.journey import Upload
 
 MAY = {
@@ -33,7 +32,8 @@ MAY = {
     "DELETE FROM files WHERE false": set(),
     "CREATE TABLE mine ()": set(),
     "UPDATE journal SET body = '' WHERE false": set(),
-    "UPDATE outbox SET body = '' WHERE false": set(),
+    "UPDATE tasks SET body = '' WHERE false": set(),
+    "UPDATE tasks SET kind = '' WHERE false": set(),
     "UPDATE files SET accession_id = '' WHERE false": {"finalize"},
     "UPDATE files SET decrypted_sha256 = '' WHERE false": {"verify"},
     "UPDATE files SET body_sha256 = '' WHERE false": {"ingest"},
@@ -42,7 +42,7 @@ MAY = {
 
 @pytest.mark.parametrize("daemon", DAEMONS)
 async def test_each_daemon_runs_as_its_own_role_with_only_its_rights(posix, daemon):
-    environment = psutil.Process(int((posix.node.path / "pids" / daemon).read_text())).environ()
+    environment = posix.supervisor.programs[daemon].environment
     assert ("SDA_PRIVATE_KEYS" in environment) == (daemon in ("ingest", "verify"))
     database = Database(DatabaseSettings.load(environment=environment), "test", patient=False)
 
@@ -113,3 +113,16 @@ async def test_the_database_is_not_used_in_plaintext_unless_the_url_says_so(posi
     database = Database(DatabaseSettings.load(environment={"SDA_DATABASE_URL": url}), "test", patient=False)
     with pytest.raises(Misconfigured, match="the server has no TLS"):
         await database.execute("SELECT")
+
+
+@pytest.mark.parametrize("daemon", ["notify", "collector"])
+async def test_a_daemon_that_talks_to_outsiders_neither_sees_nor_sends_messages(posix, user, daemon):
+    await (await posix.upload(user)).ready()
+    url = posix.node.postgres.url(daemon)
+    database = Database(DatabaseSettings.load(environment={"SDA_DATABASE_URL": url}), "test", patient=False)
+    try:
+        assert await database.fetch("SELECT FROM tasks WHERE body IS NOT NULL") == []
+        with pytest.raises(asyncpg.InsufficientPrivilegeError):
+            await database.execute("INSERT INTO tasks (kind, owner) VALUES ('files.completed', '')")
+    finally:
+        await database.close()

@@ -3,10 +3,10 @@
 import pytest
 
 from sda.local.certificates import Authority
+from sda_common.broker.connection import Broker, BrokerSettings
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Misconfigured, Outage, SettingError
-from sda_common.messaging.broker import Broker, BrokerSettings
 from sda_common.storage import load_storage
 
 

@@ -11,7 +11,7 @@ from sda_common.crypt4gh.keys import Keyring
 from tests.harness import uploads
 from tests.harness.uploads import PLAIN, SEALED
 from verify.checksums import checksum
-from verify.decrypting import BadSegment
+from verify.decryptor import BadSegment
 
 PRIVATE, PUBLIC = uploads.key_pair()
 KEYS = [bytes([n]) * 32 for n in range(3)]

@@ -16,7 +16,7 @@ from tests.harness.commands import ROOT
 from tests.harness.journey import Upload
 from tests.harness.uploads import encrypt, key_pair
 from tests.inbox.test_bundles import submitted
-from verify.inspecting import Inspectors, InspectSettings
+from verify.inspection import Inspectors, InspectSettings
 
 SAMPLE = "patient_0042"
 FASTQ = b"@read\nACGT\n+\nIIII\n"

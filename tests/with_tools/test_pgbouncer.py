@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from yarl import URL
 
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from tests.harness.commands import run
 from tests.harness.waiting import eventually
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Protocol
 
+from sda_common.central.messages import Checksums
 from sda_common.errors import SdaError
-from sda_common.messaging.messages import Checksums
 from sda_common.sources import Source
 from sda_common.storage.base import Chunks, Entry, Listing
 

@@ -6,7 +6,7 @@ import time
 
 from asyncssh import SFTPAttrs, SFTPVFSAttrs
 
-from inbox.sftp.receiving import Receiver
+from inbox.sftp.receiver import Receiver
 
 _BLOCK_SIZE = 4096
 _PLENTY_OF_FILES = 2**31

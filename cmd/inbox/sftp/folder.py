@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from sda_common.messaging.messages import is_path
+from sda_common.central.messages import is_path
 from sda_common.storage.base import Entry, Missing
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.posix import entry_of

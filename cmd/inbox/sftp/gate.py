@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from inbox.bundles import TAR_MAGIC, TAR_MAGIC_AT, ZIP_MAGIC, is_clutter, starts_as_bundle
 from sda_common.crypt4gh.header import MAGIC
-from sda_common.errors import Rejection, UploadProblem
+from sda_common.errors import BadUpload, UploadProblem
 
 LOOK_BACK = 8192
 """More than a member's header and first bytes take."""
@@ -36,7 +36,7 @@ class Gate:
 
     def admit(self, data: bytes) -> None:
         if self._has_resumed and _looks_plain(data[: 2**17]):  # such as the original of the file that was begun
-            raise Rejection(UploadProblem.NOT_CRYPT4GH)
+            raise BadUpload(UploadProblem.NOT_CRYPT4GH)
         self._has_resumed = False
         if self.is_open and not self.is_bundle:
             return
@@ -45,10 +45,10 @@ class Gate:
             self.is_bundle = starts_as_bundle(window)
             self.is_open = self.is_bundle or window.startswith(MAGIC)
             if not self.is_open and len(window) >= TAR_MAGIC_AT + len(TAR_MAGIC):
-                raise Rejection(UploadProblem.NOT_CRYPT4GH)
+                raise BadUpload(UploadProblem.NOT_CRYPT4GH)
         for name, start in (*_zip_members(window), *_tar_members(window)) if self.is_bundle else ():
             if not (MAGIC.startswith(start) or is_clutter(name)):
-                raise Rejection(UploadProblem.NOT_CRYPT4GH, name)
+                raise BadUpload(UploadProblem.NOT_CRYPT4GH, name)
         self._recent = window[-LOOK_BACK:]
 
 

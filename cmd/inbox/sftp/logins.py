@@ -9,11 +9,11 @@ import asyncssh
 from cachetools import LRUCache, TTLCache
 
 from inbox.sftp.directory import Account, Directory
+from sda_common.central.messages import is_user
 from sda_common.database.connection import Database
 from sda_common.errors import SdaError
-from sda_common.messaging.messages import is_user
-from sda_common.operations import logins
-from sda_common.operations.logins import Login
+from sda_common.reports import logins
+from sda_common.reports.logins import Login
 from sda_common.storage.layout import InboxLayout
 
 _MOST_UNRECORDED = 10_000

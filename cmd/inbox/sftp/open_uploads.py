@@ -5,7 +5,7 @@ Other sessions see only the disk, where an unfinished upload never looks complet
 
 import posixpath
 
-from inbox.sftp.receiving import Receiver
+from inbox.sftp.receiver import Receiver
 from sda_common.storage.spellings import composed
 
 

@@ -4,7 +4,7 @@ import time
 
 from inbox.sftp.folder import Folder
 from sda_common.concurrency import in_thread
-from sda_common.operations.wording import size
+from sda_common.reports.units import size
 
 _SECONDS_TO_TRUST = 30  # other replicas write to the folder too
 

@@ -1,6 +1,6 @@
 """The SSH side: one subsystem after a login, and nothing else."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Literal
 
@@ -11,15 +11,15 @@ from asyncssh.sftp import SFTPServerHandler
 from asyncssh.stream import SSHServerStreamSession
 from prometheus_client import Counter
 
-from inbox.announcing import Announcer
+from inbox.announcer import Announcer
 from inbox.sftp.directory import Account, Directory, DirectorySettings
 from inbox.sftp.folder import Folder
 from inbox.sftp.logins import Logins, Throttled
 from inbox.sftp.quota import Quota
 from inbox.sftp.session import Session
 from inbox.sftp.settings import SftpSettings
+from sda_common.daemon.sockets import listen
 from sda_common.errors import Outage, SettingError, describe
-from sda_common.runtime.listening import listen
 from sda_common.storage.inbox import Inbox
 from sda_common.storage.posix import PosixStorage
 
@@ -35,7 +35,9 @@ _MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac
 
 
 class Server:
-    def __init__(self, settings: SftpSettings, announcer: Announcer, memory_mib: int) -> None:
+    def __init__(
+        self, settings: SftpSettings, announcer: Announcer, memory_mib: int, environment: Mapping[str, str]
+    ) -> None:
         inbox = announcer.inbox.storage if isinstance(announcer.inbox, Inbox) else None
         # In the layout `sda`, two users can have one folder.
         if not isinstance(inbox, PosixStorage) or announcer.layout.style == "sda":
@@ -53,7 +55,9 @@ class Server:
         self._most_sessions = max((memory_mib - _MIB_BESIDE_SESSIONS) // _MIB_PER_SESSION, _SESSIONS_PER_USER)
         self._sessions: dict[_OnlySftp, str] = {}
         self._quotas: dict[str, Quota] = {}
-        self.logins = Logins(Directory(DirectorySettings.load()), announcer.layout, announcer.database)
+        self.logins = Logins(
+            Directory(DirectorySettings.load(environment=environment)), announcer.layout, announcer.database
+        )
 
     async def run(self) -> None:
         async with asyncssh.listen(

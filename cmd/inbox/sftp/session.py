@@ -15,14 +15,15 @@ import structlog
 from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 from cachetools import LRUCache
 
-from inbox.announcing import Announcer
+from inbox.announcer import Announcer
 from inbox.sftp.attributes import attributes_of, space_of
 from inbox.sftp.folder import Folder, absolute
 from inbox.sftp.open_uploads import OpenUploads
 from inbox.sftp.quota import Quota
-from inbox.sftp.receiving import Receiver
+from inbox.sftp.receiver import Receiver
 from sda_common.concurrency import in_thread
-from sda_common.errors import Outage, Rejection, printable
+from sda_common.errors import BadUpload, Outage, printable
+from sda_common.files.digests import UploadDigests
 from sda_common.storage.base import Changed, Entry, Missing
 from sda_common.storage.layout import is_temporary
 from sda_common.storage.posix import entry_of
@@ -63,7 +64,7 @@ class Session(asyncssh.SFTPServer):
         self._open_files = 0
         self._uploads = OpenUploads()
         self._last_complaint = ""
-        self._hashed: LRUCache[str | None, str] = LRUCache(100)
+        self._hashed: LRUCache[str | None, UploadDigests] = LRUCache(100)
         """The latest uploads, by their identity, which a rename keeps."""
 
     async def begin(self) -> None:
@@ -129,8 +130,8 @@ class Session(asyncssh.SFTPServer):
         self._uploads.rename(old, new)
         with suppress(Missing):
             entry = entry_of(new, await in_thread(self._folder.stat, new))
-            if is_temporary(old) and (sha256 := self._hashed.get(entry.identity)):
-                await self._announce(entry, sha256)
+            if is_temporary(old) and (digests := self._hashed.get(entry.identity)):
+                await self._announce(entry, digests)
 
     async def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
         await self.rename(oldpath, newpath, replace=True)
@@ -148,8 +149,8 @@ class Session(asyncssh.SFTPServer):
         elif attrs.mtime is not None:
             with suppress(Missing):  # a folder, or an unfinished upload
                 before, after = await in_thread(self._folder.touch, key, attrs.mtime)
-                if sha256 := self._hashed.get(before.identity):  # so that the watcher does not read it all again
-                    await self._announce(after, sha256)
+                if digests := self._hashed.get(before.identity):  # so that the watcher does not read it all again
+                    await self._announce(after, digests)
 
     lsetstat = setstat
 
@@ -217,8 +218,8 @@ class Session(asyncssh.SFTPServer):
             received = None if self.has_ended else await file_obj.finish()
         finally:
             await file_obj.release()
-        if received and received.sha256:  # any other is announced by the watcher, which reads it for its checksum
-            await self._announce(received.entry, received.sha256)
+        if received and received.digests:  # any other is announced by the watcher, which reads it for its checksum
+            await self._announce(received.entry, received.digests)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -230,7 +231,7 @@ class Session(asyncssh.SFTPServer):
         except Missing:
             raise asyncssh.SFTPNoSuchFile("No such file or folder.") from None
         except Exception as error:
-            if isinstance(error, Rejection) or (isinstance(error, OSError) and error.strerror):
+            if isinstance(error, BadUpload) or (isinstance(error, OSError) and error.strerror):
                 complaint = printable(getattr(error, "strerror", str(error)))
             else:
                 log.warning("a request failed", error=error, exc_info=not isinstance(error, Outage))
@@ -243,7 +244,7 @@ class Session(asyncssh.SFTPServer):
                 self._last_complaint = complaint
             refusal = (
                 asyncssh.SFTPPermissionDenied
-                if isinstance(error, Rejection | PermissionError)
+                if isinstance(error, BadUpload | PermissionError)
                 else asyncssh.SFTPFailure
             )
             raise refusal(complaint) from None
@@ -271,9 +272,9 @@ class Session(asyncssh.SFTPServer):
         self._uploads.add(upload)
         return upload
 
-    async def _announce(self, entry: Entry, sha256: str) -> None:
-        self._hashed[entry.identity] = sha256
+    async def _announce(self, entry: Entry, digests: UploadDigests) -> None:
+        self._hashed[entry.identity] = digests
         entry = dataclasses.replace(entry, key=composed(entry.key))
         if not is_temporary(entry.key) and (name := self._announcer.name_of(entry.key)):
             with suppress(TimeoutError, Changed, Missing):  # the watcher finds whatever is there
-                await asyncio.wait_for(self._announcer.upload(entry, name, sha256), _SECONDS_TO_ANNOUNCE)
+                await asyncio.wait_for(self._announcer.upload(entry, name, digests), _SECONDS_TO_ANNOUNCE)

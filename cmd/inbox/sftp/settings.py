@@ -1,7 +1,7 @@
 from pydantic import Field, FilePath
 from pydantic_settings import SettingsConfigDict
 
-from sda_common.runtime.listening import ListenSettings
+from sda_common.daemon.sockets import ListenSettings
 
 
 class SftpSettings(ListenSettings):

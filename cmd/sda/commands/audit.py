@@ -5,12 +5,14 @@ from sda.commands.options import Json
 
 def audit(json: Json = False) -> None:
     """Compare the database with the archive and the backup, both ways, by name and size. Exits with 1 on a mismatch."""
-    from sda import archive_views, auditing, output, session
+    from sda import output, session
+    from sda.archive import mismatches
+    from sda.views import archive_views
     from sda_common.storage import has_storage
 
-    async def compare(node: session.Session) -> list[auditing.Mismatch]:
+    async def compare(node: session.Session) -> list[mismatches.Mismatch]:
         database, names = await node.database(), ["archive", "backup"] if has_storage("backup") else ["archive"]
-        return [each for name in names for each in await auditing.audit(database, name, await node.storage(name))]
+        return [each for name in names for each in await mismatches.audit(database, name, await node.storage(name))]
 
     found = session.run(compare)
     output.report(found, json, archive_views.print_mismatches)

@@ -17,8 +17,8 @@ def backup(
 ) -> None:
     """Write every header, still encrypted, with the checksums, accession IDs and datasets."""
     from sda import output, session
-    from sda.writing import whole_file
-    from sda_common.operations import catalog
+    from sda.output_file import whole_file
+    from sda_common.preservation import catalog
 
     async def write(node: session.Session) -> tuple[str, catalog.Summary]:
         database = await node.database()
@@ -48,8 +48,10 @@ def restore(
 
     Whatever the database knows better stays as it is. Exits with 1 if a file conflicts, or if there is a newer catalog.
     """
-    from sda import archive_views, output, restoring, session
+    from sda import output, session
+    from sda.archive import catalog_merge
+    from sda.views import archive_views
 
-    result = session.run(lambda node: restoring.restore(node.any_database, node.environment, file, session.actor()))
+    result = session.run(lambda node: catalog_merge.restore(node.any_database, node.environment, file, session.actor()))
     output.report(result, json, archive_views.print_restoration)
     raise typer.Exit(1 if result.conflicts or result.unfinished else 0)

@@ -19,7 +19,7 @@ def resend(
     from datetime import UTC, datetime
 
     from sda import output, session
-    from sda_common.operations import broker_loss
+    from sda_common.actions import broker_loss
 
     try:
         time = datetime.fromisoformat(since.strip().upper().removesuffix("UTC").strip())
@@ -60,9 +60,9 @@ def _send(
 
     from sda import output, session
     from sda.local import central
+    from sda_common.central.messages import DatasetOrder
     from sda_common.errors import SdaError, complaint
-    from sda_common.messaging.messages import DatasetOrder
-    from sda_common.operations import lookup
+    from sda_common.reports import lookup
 
     async def accession_id(node: session.Session, reference: str) -> str:
         if reference.upper().startswith("EGAF") and reference.isalnum():

@@ -39,8 +39,8 @@ def accept(yes: Yes = False, json: Json = False) -> None:
     The bodies that it does not know stay where they are. Uploads that it misses are then reported as gone.
     """
     from sda import output, session
+    from sda_common.actions import action_log
     from sda_common.database.connection import Sql
-    from sda_common.operations import action_log
     from sda_common.preservation.storages import accept_database
 
     async def write(sql: Sql) -> None:

@@ -18,21 +18,25 @@ def list_letters(
     json: Json = False,
 ) -> None:
     """List dead letters, newest first."""
-    from sda import output, session, views
-    from sda_common.operations import dead_letters
+    from sda import output, session
+    from sda.views import pipeline_views
+    from sda_common.reports import dead_letters
 
     limit = page_size(limit, json)
     found = session.with_database(lambda database: dead_letters.list_letters(database, queue, limit, offset))
-    output.report(found, json, views.print_letters, page=(limit, offset))
+    output.report(found, json, pipeline_views.print_letters, page=(limit, offset))
 
 
 @app.command()
 def show(letter: Annotated[UUID, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Show a dead letter with its reason, remedy and body."""
-    from sda import output, session, views
-    from sda_common.operations import dead_letters
+    from sda import output, session
+    from sda.views import pipeline_views
+    from sda_common.reports import dead_letters
 
-    output.report(session.with_database(lambda database: dead_letters.get(database, letter)), json, views.print_fields)
+    output.report(
+        session.with_database(lambda database: dead_letters.get(database, letter)), json, pipeline_views.print_fields
+    )
 
 
 @app.command()
@@ -49,10 +53,11 @@ def discard(letters: Letters, json: Json = False) -> None:
 
 def _settle(action: str, letters: list[UUID], json: bool) -> None:
     from sda import output, session
+    from sda_common.actions import letter_actions
     from sda_common.database.connection import Database
-    from sda_common.operations import dead_letters
+    from sda_common.reports import dead_letters
 
-    settle = dead_letters.replay if action == "replay" else dead_letters.discard
+    settle = letter_actions.replay if action == "replay" else letter_actions.discard
 
     async def settle_all(database: Database) -> list[dead_letters.DeadLetter]:
         found = [await dead_letters.get(database, letter) for letter in dict.fromkeys(letters)]

@@ -26,10 +26,11 @@ def export(
     import sys
     from contextlib import redirect_stdout
 
-    from sda import exporting, output, session
+    from sda import output, session
+    from sda.archive import exports
     from sda_common import logs
     from sda_common.crypt4gh.keys import Keyring, read_public_key
-    from sda_common.operations import lookup
+    from sda_common.reports import lookup
 
     is_piped = str(out) == "-"
     if is_piped and sys.stdout.isatty():
@@ -38,10 +39,10 @@ def export(
     async def write(node: session.Session) -> lookup.FileView:
         database = await node.database()
         file = await lookup.find(database, node.layout, reference)
-        await exporting.require_not_withdrawn(
+        await exports.require_not_withdrawn(
             database, file, cancelled_too=allow_cancelled, deprecated_too=allow_deprecated
         )
-        job = exporting.Export(node.storages, Keyring.load(), file, read_public_key(recipient), session.actor())
+        job = exports.Export(node.storages, Keyring.load(), file, read_public_key(recipient), session.actor())
         await (job.to_stream(sys.stdout.buffer) if is_piped else job.to_file(out))
         return lookup.FileView.of(file)
 

@@ -8,7 +8,7 @@ from sda_common.errors import ERROR_CODES
 from sda_common.states import State
 
 if TYPE_CHECKING:
-    from sda_common.operations.lookup import Filter
+    from sda_common.reports.lookup import Filter
 
 app = typer.Typer(name="files", help="Files and their history.")
 
@@ -36,20 +36,22 @@ def list_files(
     json: Json = False,
 ) -> None:
     """List files, newest first."""
-    from sda import output, session, views
-    from sda_common.operations import lookup
+    from sda import output, session
+    from sda.views import pipeline_views
+    from sda_common.reports import lookup
 
     wanted, limit = _filter(state, user, path, error), page_size(limit, json)
     found = session.with_database(lambda database: lookup.list_files(database, wanted, limit, offset))
-    output.report([lookup.FileView.of(file) for file in found], json, views.print_files, page=(limit, offset))
+    output.report([lookup.FileView.of(file) for file in found], json, pipeline_views.print_files, page=(limit, offset))
 
 
 @app.command()
 def show(reference: Reference, json: Json = False) -> None:
     """Show a file's state, its checksums, why it is stuck if it is, and a timeline of its events and messages."""
-    from sda import output, session, views
+    from sda import output, session
+    from sda.views import pipeline_views
 
-    output.report(session.run(lambda node: node.report(reference)), json, views.print_file)
+    output.report(session.run(lambda node: node.report(reference)), json, pipeline_views.print_file)
 
 
 @app.command()
@@ -103,18 +105,20 @@ def erase(
     """
     from contextlib import redirect_stdout
 
-    from sda import archive_views, erasure, output, session
+    from sda import output, session
+    from sda.archive import erasure
+    from sda.views import archive_views
+    from sda_common.actions import file_actions
     from sda_common.database.connection import Database
-    from sda_common.database.files import File
     from sda_common.errors import printable
-    from sda_common.operations import actions
+    from sda_common.files.records import File
 
     if not reason.strip():
         raise typer.BadParameter("must not be empty", param_hint="--reason")
 
     async def look(node: session.Session) -> tuple[list[File], list[erasure.Erasure]]:
         database = await node.database()
-        chosen = list({file.id: file for file in await actions.named(database, node.layout, references)}.values())
+        chosen = list({file.id: file for file in await file_actions.named(database, node.layout, references)}.values())
         return chosen, await erasure.plan(database, chosen)
 
     async def destroy(database: Database) -> list[erasure.Erasure]:
@@ -131,14 +135,16 @@ def erase(
 
 
 def _filter(state: State | None, user: str | None, path: str | None, error: str | None) -> "Filter":
-    from sda_common.operations.lookup import Filter
+    from sda_common.reports.lookup import Filter
 
     return Filter(state=state, user=user, path=path, error_code=error)
 
 
 def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: bool, json: bool) -> None:
-    from sda import output, session, views
-    from sda_common.operations import actions, lookup
+    from sda import output, session
+    from sda.views import pipeline_views
+    from sda_common.actions import file_actions
+    from sda_common.reports import lookup
 
     filtered = wanted != lookup.Filter()
     if references and filtered:
@@ -146,19 +152,19 @@ def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: b
     if piped := references == ["-"] or not (references or filtered or sys.stdin.isatty()):
         references = _listed_in(sys.stdin.buffer.read())
 
-    async def act(node: session.Session) -> list[actions.Outcome]:
+    async def act(node: session.Session) -> list[file_actions.ActionResult]:
         database = await node.database()
         if references is None:
-            chosen = await actions.select(database, wanted)
+            chosen = await file_actions.select(database, wanted)
         else:
-            chosen = await actions.named(database, node.layout, references)
+            chosen = await file_actions.named(database, node.layout, references)
         if action == "retry":
             by_name = not (piped or filtered)
-            return await actions.retry(database, chosen, session.actor(), dry_run=dry_run, by_name=by_name)
-        return await actions.cancel(database, chosen, session.actor(), dry_run=dry_run, spare_ready=piped)
+            return await file_actions.retry(database, chosen, session.actor(), dry_run=dry_run, by_name=by_name)
+        return await file_actions.cancel(database, chosen, session.actor(), dry_run=dry_run, spare_ready=piped)
 
     outcomes = session.run(act)
-    output.report(outcomes, json, views.print_outcomes)
+    output.report(outcomes, json, pipeline_views.print_outcomes)
     if action == "cancel" and filtered and not (wanted.state or json):
         output.say("Ready files are left out. They take --state ready.", "dim")
     raise typer.Exit(1 if any(outcome.refused for outcome in outcomes) else 0)

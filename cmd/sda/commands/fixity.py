@@ -19,14 +19,17 @@ def check(
 
     Waits for the end. Exits with 1 if damage remains, and with 2 if a file could not be checked.
     """
-    from sda import archive_views, checking, output, session
+    from sda import output, session
+    from sda.archive import fixity_check
+    from sda.views import archive_views
+    from sda_common.actions import action_log
     from sda_common.errors import SdaError
-    from sda_common.operations import action_log, datasets, lookup
+    from sda_common.reports import datasets, lookup
 
     if (reference is not None) + (dataset is not None) + everything != 1:
         raise typer.BadParameter("give one of REF, --dataset and --all")
 
-    async def run(node: session.Session) -> checking.Result:
+    async def run(node: session.Session) -> fixity_check.Result:
         database = await node.database()
         file = None if reference is None else await lookup.find(database, node.layout, reference)
         if file and not file.is_preserved:
@@ -39,7 +42,7 @@ def check(
             lambda sql: action_log.record(sql, session.actor(), "check fixity", file_id or dataset_id or "all")
         )
         with output.progress("Checking") as show:
-            return await checking.Check(database, file_id, dataset_id, deep).run(show)
+            return await fixity_check.Check(database, file_id, dataset_id, deep).run(show)
 
     result = session.run(run)
     output.report(result, json, archive_views.print_check)
@@ -49,8 +52,9 @@ def check(
 @app.command()
 def damaged(limit: Limit = None, offset: Offset = 0, json: Json = False) -> None:
     """List the files whose last check left damage. Exits with 1 if there is any."""
-    from sda import archive_views, output, session
-    from sda_common.operations import health
+    from sda import output, session
+    from sda.views import archive_views
+    from sda_common.reports import health
 
     limit = page_size(limit, json)
     found = session.with_database(lambda database: health.damaged(database, limit, offset))

@@ -18,12 +18,13 @@ def put(
     """Encrypt a file for the node, and drop it in the inbox."""
     from pydantic import ValidationError
 
-    from sda import output, session, uploading
+    from sda import output, session
     from sda.public_keys import PublicKeySettings
+    from sda.uploader import local_upload
+    from sda_common.central.messages import AboutUpload
     from sda_common.concurrency import in_thread
     from sda_common.crypt4gh.keys import read_public_key
     from sda_common.errors import SdaError, complaint
-    from sda_common.messaging.messages import AboutUpload
 
     filepath = path or f"{file.name.removesuffix('.c4gh')}.c4gh"
 
@@ -33,8 +34,8 @@ def put(
             key = node.layout.path_of(user, filepath)
         except ValueError as error:
             raise SdaError(complaint(error) if isinstance(error, ValidationError) else str(error)) from None
-        recipient = None if uploading.is_encrypted(file) else read_public_key(PublicKeySettings.load().public_key)
-        await in_thread(uploading.upload, await uploading.open_inbox(node), key, file, recipient)
+        recipient = None if local_upload.is_encrypted(file) else read_public_key(PublicKeySettings.load().public_key)
+        await in_thread(local_upload.upload, await local_upload.open_inbox(node), key, file, recipient)
 
     session.run(drop)
     output.report({"user": user, "filepath": filepath}, json, lambda _: output.say(f"{user}/{filepath}"))
@@ -48,9 +49,10 @@ def logins(
     json: Json = False,
 ) -> None:
     """List the SFTP logins and wrong passwords of the last 90 days, newest first."""
-    from sda import output, session, views
-    from sda_common.operations.logins import list_logins
+    from sda import output, session
+    from sda.views import pipeline_views
+    from sda_common.reports.logins import list_logins
 
     limit = page_size(limit, json)
     found = session.with_database(lambda database: list_logins(database, user, limit, offset))
-    output.report(found, json, views.print_records, page=(limit, offset))
+    output.report(found, json, pipeline_views.print_records, page=(limit, offset))

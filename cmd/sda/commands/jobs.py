@@ -8,7 +8,7 @@ import typer
 from sda.commands.options import PAGE_SIZE, Json, Limit, Offset, page_size
 
 if TYPE_CHECKING:
-    from sda.client import Client
+    from sda.uploader.client import Client
 
 app = typer.Typer(name="jobs", help="Submissions, through the API.")
 
@@ -40,8 +40,8 @@ def submit(
     from uuid import uuid4
 
     from sda import output
-    from sda.client import Client
-    from sda.lists import submission_in
+    from sda.uploader.client import Client
+    from sda.uploader.lists import submission_in
 
     if bool(paths) == bool(listed):
         raise typer.BadParameter("give either paths or --list")
@@ -57,8 +57,9 @@ def submit(
 @app.command("list")
 def list_jobs(limit: Limit = None, offset: Offset = 0, json: Json = False) -> None:
     """List jobs, newest first."""
-    from sda import job_views, output
-    from sda.client import Client
+    from sda import output
+    from sda.uploader.client import Client
+    from sda.views import job_views
 
     limit = min(limit or PAGE_SIZE, _LARGEST_PAGE)
     output.report(Client().call(f"jobs?limit={limit}&offset={offset}"), json, job_views.print_jobs, (limit, offset))
@@ -74,7 +75,7 @@ def show(
     json: Json = False,
 ) -> None:
     """Show each file's stage, and the reason if it has failed. Exits with 1 if any has."""
-    from sda.client import Client
+    from sda.uploader.client import Client
 
     _show(Client(), str(job), watch, only_failed, page_size(limit, json), offset, json)
 
@@ -83,7 +84,7 @@ def show(
 def failed(job: JobId, json: Json = True) -> None:
     """Print a job's failed entries as JSON, for `sda submit --list`."""
     from sda import output
-    from sda.client import Client
+    from sda.uploader.client import Client
 
     output.print_json(Client().call(f"jobs/{job}/failed"))
 
@@ -91,7 +92,8 @@ def failed(job: JobId, json: Json = True) -> None:
 def _show(
     client: "Client", job_id: str, watch: bool, only_failed: bool, limit: int | None, offset: int, json: bool
 ) -> None:
-    from sda import job_views, output
+    from sda import output
+    from sda.views import job_views
 
     if watch:
         job_views.watch(client, job_id)

@@ -16,12 +16,16 @@ def list_keys(json: Json = False) -> None:
     """
     import os
 
-    from sda import output, rotating, session, views
+    from sda import output, session
+    from sda.archive import key_rotation
+    from sda.views import pipeline_views
     from sda_common.crypt4gh.keys import Keyring
 
     keyring = Keyring.load() if os.environ.get("SDA_PRIVATE_KEYS") else Keyring([])
     output.report(
-        session.with_database(lambda database: rotating.list_keys(database, keyring)), json, views.print_records
+        session.with_database(lambda database: key_rotation.list_keys(database, keyring)),
+        json,
+        pipeline_views.print_records,
     )
 
 
@@ -34,12 +38,14 @@ def rotate(
     SDA_PRIVATE_KEYS must have the old keys and the new, here and in ingest and verify. Exits with 1 if any header could
     not be opened.
     """
-    from sda import archive_views, output, rotating, session
+    from sda import output, session
+    from sda.archive import key_rotation
+    from sda.views import archive_views
     from sda_common.crypt4gh.keys import Keyring, id_of, read_public_key
     from sda_common.database.connection import Database
 
-    async def run(database: Database) -> rotating.Rotation:
-        rotator = rotating.Rotator(database, Keyring.load(), id_of(read_public_key(to)))
+    async def run(database: Database) -> key_rotation.Rotation:
+        rotator = key_rotation.Rotator(database, Keyring.load(), id_of(read_public_key(to)))
         total = await rotator.begin(session.actor())
         with output.progress("Rotating") as show:
             return await rotator.run(lambda done: show(done, total))
@@ -58,10 +64,11 @@ def retire(
     """Declare that a key is no longer needed. Until then, an ingest or verify that lacks it is not ready."""
     import os
 
-    from sda import output, rotating, session
+    from sda import output, session
+    from sda.archive import key_rotation
     from sda_common.crypt4gh.keys import id_of, read_public_key
 
     key_id = id_of(read_public_key(Path(key))) if os.path.isfile(key) else key.strip()
-    session.with_database(lambda database: rotating.retire(database, key_id, session.actor(), force=force))
+    session.with_database(lambda database: key_rotation.retire(database, key_id, session.actor(), force=force))
     done = f"Retired {key_id}. It can now be taken out of SDA_PRIVATE_KEYS."
     output.report({"key": key_id, "retired": True}, json, lambda _: output.say(done))

@@ -35,7 +35,7 @@ def up(
 
     from sda import session
     from sda.local import node
-    from sda_common.messaging.queues import DAEMONS
+    from sda_common.pipeline import DAEMONS
 
     if unknown := set(without or ()) - set(DAEMONS):
         raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(DAEMONS)}", param_hint="--without")

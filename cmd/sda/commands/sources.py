@@ -17,8 +17,9 @@ Name = Annotated[str, typer.Argument(help="The source's name in the sources file
 @app.command("list")
 def list_sources(json: Json = False) -> None:
     """List the sources. Exits with 1 if any is invalid or failing."""
-    from sda import output, session, source_views
-    from sda_common.operations import sources
+    from sda import output, session
+    from sda.views import source_views
+    from sda_common.reports import sources
 
     async def read(node: session.Session) -> list[sources.SourceView]:
         return await sources.list_sources(await _up_to_date(node))
@@ -30,8 +31,9 @@ def list_sources(json: Json = False) -> None:
 @app.command()
 def show(name: Name, json: Json = False) -> None:
     """Show a source, what its last scheduled run could not fetch, and its latest runs."""
-    from sda import output, session, source_views
-    from sda_common.operations import sources
+    from sda import output, session
+    from sda.views import source_views
+    from sda_common.reports import sources
 
     async def read(node: session.Session) -> sources.SourceReport:
         return await sources.report(await _up_to_date(node), name, None)
@@ -53,17 +55,19 @@ def run(
     """
     import asyncio
 
-    from sda import job_views, output, session
-    from sda_common.operations import jobs, sources, wording
+    from sda import output, session
+    from sda.views import job_views
+    from sda_common.actions import source_runs
+    from sda_common.reports import jobs, units
 
     async def wait(node: session.Session) -> jobs.JobReport:
         database = await _up_to_date(node)
-        job = await sources.request_run(database, name, pattern, None, session.actor())
+        job = await source_runs.request_run(database, name, pattern, None, session.actor())
         with output.progress(name) as show_progress:
             while job.run and not job.run.finished_at:
-                show_progress(job.run.tried, job.run.wanted, f"{name}: {wording.size(job.run.bytes)}")
+                show_progress(job.run.tried, job.run.wanted, f"{name}: {units.size(job.run.bytes)}")
                 await asyncio.sleep(0.2 + job.run.tried / 20_000)
-                await sources.require_a_collector(database)
+                await source_runs.require_a_collector(database)
                 job = await jobs.get(database, job.id, None)
         return await jobs.report(database, job.id, None, None if json else PAGE_SIZE, 0)
 
@@ -81,7 +85,7 @@ def manifest(
     import sys
 
     from sda import output, session
-    from sda_common.operations import sources
+    from sda_common.reports import sources
 
     body = session.with_database(lambda database: sources.manifest(database, job, page, None))
     if sys.stdout.isatty():  # a partner's text is not for a terminal to obey
@@ -95,7 +99,7 @@ async def _up_to_date(node: "Session") -> "Database":
     """Where the sources file is at hand, name any mistake in it, and give the collector a moment to see an edit."""
     import asyncio
 
-    from sda_common.operations import sources
+    from sda_common.reports import sources
     from sda_common.sources import SourcesSettings
 
     database, settings = await node.database(), SourcesSettings.load()

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from sda.commands.options import Json, Offset
-from sda_common.operations.causes import Cause
+from sda_common.reports.causes import Cause
 
 
 def stuck(
@@ -19,8 +19,9 @@ def stuck(
     json: Json = False,
 ) -> None:
     """List every file that should have moved, by cause, with the remedy. Exits with 1 if there is any."""
-    from sda import output, session, views
-    from sda_common.operations import diagnosis
+    from sda import output, session
+    from sda.views import pipeline_views
+    from sda_common.reports import diagnosis
 
     async def read(node: session.Session) -> list[diagnosis.StuckGroup]:
         patience = node.patience if after is None else timedelta(seconds=after)
@@ -34,5 +35,5 @@ def stuck(
     if json:
         output.print_json([file for group in groups for file in group.files])
     else:
-        views.print_stuck(groups, offset, cause)
+        pipeline_views.print_stuck(groups, offset, cause)
     raise typer.Exit(1 if groups else 0)

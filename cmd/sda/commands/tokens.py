@@ -21,7 +21,7 @@ def create(
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
     from sda import output, session
-    from sda_common.operations import tokens
+    from sda_common.actions import tokens
 
     secret = session.with_database(lambda database: tokens.create(database, name, role, session.actor(), user))
     output.report({"name": name, "role": role, "user": user, "token": secret}, json, lambda _: print(secret))
@@ -30,17 +30,18 @@ def create(
 @app.command("list")
 def list_tokens(json: Json = False) -> None:
     """List the tokens, without their secrets."""
-    from sda import output, session, views
-    from sda_common.operations import tokens
+    from sda import output, session
+    from sda.views import pipeline_views
+    from sda_common.actions import tokens
 
-    output.report(session.with_database(tokens.list_tokens), json, views.print_records)
+    output.report(session.with_database(tokens.list_tokens), json, pipeline_views.print_records)
 
 
 @app.command()
 def revoke(name: Name, json: Json = False) -> None:
     """Revoke a token, and end its dashboard sessions."""
     from sda import output, session
-    from sda_common.operations import tokens
+    from sda_common.actions import tokens
 
     session.with_database(lambda database: tokens.revoke(database, name, session.actor()))
     output.report({"name": name, "revoked": True}, json, lambda _: output.say(f"Revoked {name}."))

@@ -1,13 +1,13 @@
 from typing import Any
 
-from sda import topology
 from sda.doctor.findings import Flaw, Skipped, database_or_skip
+from sda.provisioning import topology
 from sda.session import Session
+from sda_common import pipeline
+from sda_common.broker.connection import BrokerSettings
+from sda_common.broker.management import Management
 from sda_common.errors import Outage
-from sda_common.messaging import queues
-from sda_common.messaging.broker import BrokerSettings
-from sda_common.messaging.management import Management
-from sda_common.operations import broker_loss
+from sda_common.reports import broker_data
 
 _APPLY = "Run `sda broker apply`."
 _NO_QUEUE = "NOT_FOUND"
@@ -43,7 +43,7 @@ async def rights(session: Session) -> list[Flaw]:
     flaws = []
     for kind in ("permissions", "topic_permissions"):
         given = {each["user"]: each for each in await _ask(session, f"vhosts/{{vhost}}/{kind.replace('_', '-')}")}
-        for daemon in queues.DAEMONS:
+        for daemon in pipeline.DAEMONS:
             [wanted] = topology.permissions(daemon)[kind]
             if (user := wanted["user"]) in given and wanted != given[user] | {"vhost": wanted["vhost"]}:
                 flaws.append(Flaw(f"The {kind.replace('_', ' ')} of {user} are not the shipped ones.", _APPLY))
@@ -58,17 +58,17 @@ async def link(session: Session) -> list[Flaw]:
         raise Skipped("the shovel runs, but federation cannot be seen without the management API")
     fix = "Check Central EGA's address, login and certificates; RabbitMQ's log has the reason. " + _APPLY
     parts = {
-        f"The shovel is not taking messages from {queues.TO_CENTRAL}.": seen.link.outbound,
-        f"The federation link into {queues.FROM_CENTRAL} is not running.": seen.link.inbound,
+        f"The shovel is not taking messages from {pipeline.TO_CENTRAL}.": seen.link.outbound,
+        f"The federation link into {pipeline.FROM_CENTRAL} is not running.": seen.link.inbound,
     }
     return [Flaw(detail, fix) for detail, is_up in parts.items() if is_up is False]
 
 
 async def has_its_data(session: Session) -> list[Flaw]:
-    if since := await broker_loss.lost_since(await database_or_skip(session)):
+    if since := await broker_data.lost_since(await database_or_skip(session)):
         return [
             Flaw(
-                "The broker has lost its data, and with it may be messages from Central EGA.", broker_loss.advice(since)
+                "The broker has lost its data, and with it may be messages from Central EGA.", broker_data.advice(since)
             )
         ]
     return []

@@ -9,12 +9,12 @@ from sda.public_keys import PublicKeySettings
 from sda.session import Session
 from sda_common.crypt4gh.header import DATA_KEY_SIZE, OpenHeader
 from sda_common.crypt4gh.keys import Keyring, read_public_key
-from sda_common.errors import Failure, SdaError
-from sda_common.operations import status, workers
-from sda_common.operations.diagnosis import DiagnosisSettings
-from sda_common.runtime.settings import DaemonSettings
+from sda_common.errors import NodeFault, SdaError
+from sda_common.reports import status, workers
+from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.settings import unknown_settings
 from sda_common.storage.layout import InboxLayout
+from sda_common.worker.settings import DaemonSettings
 
 OLDEST_AND_NEWEST = """
     (SELECT id FROM files WHERE state = 'ready' ORDER BY state_since LIMIT 1)
@@ -44,7 +44,7 @@ async def keys(session: Session) -> list[Flaw]:
     for what, header in headers.items():
         try:
             keyring.open_stored(header)
-        except Failure:
+        except NodeFault:
             flaws.append(Flaw(f"No private key opens {what}.", "Add the missing key to SDA_PRIVATE_KEYS."))
     return flaws
 
@@ -52,8 +52,8 @@ async def keys(session: Session) -> list[Flaw]:
 async def daemons(session: Session) -> list[Flaw]:
     live, hindered = await workers.live(await database_or_skip(session)), defaultdict(list)
     for worker in live:
-        if worker.waiting_for and worker.is_hindered:
-            hindered[worker.waiting_for.partition(":")[0]].append(worker)
+        if worker.is_hindered:
+            hindered[worker.lacks[0]].append(worker)
     return [
         *(
             Flaw(

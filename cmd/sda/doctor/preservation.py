@@ -8,7 +8,7 @@ from sda.doctor.findings import Flaw, Skipped, database_or_skip
 from sda.doctor.node import OLDEST_AND_NEWEST
 from sda.session import Session
 from sda_common.concurrency import in_thread
-from sda_common.operations.causes import Cause
+from sda_common.reports.causes import Cause
 from sda_common.storage import OPTIONAL
 
 _SOME_BODIES = f"""
@@ -16,11 +16,15 @@ _SOME_BODIES = f"""
     WHERE storage = 'archive' AND NOT unwanted AND condition = 'good' AND file_id IN ({OLDEST_AND_NEWEST})
 """
 _UNCATALOGUED = """
-    SELECT count(*), min(mapped_at) < now() - '1 hour'::interval,
+    SELECT count(*), min(created_at) < now() - '1 hour'::interval,
         (SELECT marked_at IS NOT NULL FROM storages WHERE name = 'catalog')
-    FROM uploads_to_clear WHERE mapped_at > coalesce((SELECT max(taken_at) FROM stored_catalogs), 'epoch')
+    FROM tasks WHERE status = 'open' AND kind = 'clear'
+    AND created_at > coalesce((SELECT max(taken_at) FROM stored_catalogs), 'epoch')
 """
-_KEPT = "SELECT reason, count(*) FROM uploads_to_clear WHERE reason IS NOT NULL GROUP BY reason ORDER BY reason"
+_KEPT = """
+    SELECT reason, count(*) FROM tasks WHERE status = 'open' AND kind = 'clear' AND error_code = 'upload_kept'
+    GROUP BY reason ORDER BY reason
+"""
 
 
 async def storage(name: str, session: Session) -> list[Flaw]:

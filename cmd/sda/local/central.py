@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from sda.local.rabbitmq import FROM_FEGA, TO_FEGA
 from sda_common import logs
+from sda_common.broker.connection import Broker, BrokerSettings, Delivery
+from sda_common.broker.envelope import Envelope
+from sda_common.central.messages import Accession, Ingest, Message, Uploaded, Verified
 from sda_common.errors import Outage
-from sda_common.messaging.broker import Broker, BrokerSettings, Delivery
-from sda_common.messaging.envelope import Envelope
-from sda_common.messaging.messages import Accession, Ingest, Message, Uploaded, Verified
 
 log = structlog.get_logger()
 
@@ -41,20 +41,19 @@ def answer_to(body: bytes) -> Message | None:
 async def send(order: Message) -> None:
     broker = Broker(BrokerSettings.load("SDA_CENTRAL_"), "central")
     async with broker.connected():
-        await broker.publish(Envelope(uuid4(), TO_FEGA, order.encode(), str(uuid4())), "")
+        await broker.publish(Envelope(TO_FEGA, order.encode(), str(uuid4())), "")
 
 
 async def stand_in() -> None:
     broker = Broker(BrokerSettings.load("SDA_CENTRAL_"), "central")
 
     async def handle(delivery: Delivery) -> None:
-        received = delivery.envelope
-        log.info("received", body=received.body.decode(errors="replace"))
-        answer = answer_to(received.body)
+        log.info("received", body=delivery.body.decode(errors="replace"))
+        answer = answer_to(delivery.body)
         while not delivery.lost.is_set():
             try:
                 if answer:
-                    await broker.publish(Envelope(uuid4(), TO_FEGA, answer.encode(), received.correlation_id), "")
+                    await broker.publish(Envelope(TO_FEGA, answer.encode(), delivery.correlation_id), "")
                 return await delivery.acknowledge()
             except Outage:
                 await asyncio.sleep(1)

@@ -12,17 +12,19 @@ from types import SimpleNamespace
 from crypt4gh import lib, sodium
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from sda import exporting, uploading, views
+from sda.archive import exports
 from sda.local import node
 from sda.local.sftp import DEMO_USER as USER
 from sda.output import console, say
 from sda.session import Session, actor
+from sda.uploader import local_upload
+from sda.views import pipeline_views
 from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import KEY_SIZE, Keyring, read_public_key
-from sda_common.database.files import File
 from sda_common.errors import SdaError, printable
-from sda_common.operations import lookup
-from sda_common.operations.lookup import FileView
+from sda_common.files.records import File
+from sda_common.reports import lookup, status
+from sda_common.reports.lookup import FileView
 from sda_common.states import State
 
 _JOURNEY = (State.UPLOADED, State.SUBMITTED, State.ARCHIVED, State.VERIFIED, State.READY)
@@ -31,7 +33,7 @@ _HASTY = {"SDA_WATCH_INTERVAL_SECONDS": "0.1", "SDA_WATCH_SETTLE_SECONDS": "0.1"
 
 async def show_a_node(sources: Sequence[Path], storage: str) -> list[FileView]:
     for source in sources:
-        if uploading.is_encrypted(source):
+        if local_upload.is_encrypted(source):
             raise SdaError(f"{source} is already encrypted, for a key that the demo does not have. Give a plain file.")
     with tempfile.TemporaryDirectory(prefix="sda-demo-") as temporary:
         folder = Path(temporary)
@@ -42,11 +44,11 @@ async def show_a_node(sources: Sequence[Path], storage: str) -> list[FileView]:
             say(f"Encrypting for the node, and dropping in the inbox of {USER}...", "bold")
             inbox, recipient = await session.storage("inbox"), read_public_key(local.path / "archive.pub")
             for name, source in named.items():
-                await in_thread(uploading.upload, inbox, session.layout.path_of(USER, name), source, recipient)
+                await in_thread(local_upload.upload, inbox, session.layout.path_of(USER, name), source, recipient)
             files = await _follow(session, list(named))
 
             console.print()
-            views.print_file(await session.report(str(files[0].id)))
+            pipeline_views.print_file(await session.report(str(files[0].id)))
             console.print()
             say("Exporting for a new recipient, and decrypting with the crypt4gh package...", "bold")
             for file in files:
@@ -86,7 +88,8 @@ async def _follow(session: Session, names: Sequence[str]) -> list[File]:
                     continue
                 if file.state not in _JOURNEY:
                     raise SdaError(f"{name} is {file.state}: {file.reason}")
-                within = (file.claim_progress or 0) / (file.size or 1)
+                read = sum(task.done for task in await status.running_tasks(database) if task.id == file.id)
+                within = read / (file.size or 1)
                 progress.update(bar, completed=_JOURNEY.index(file.state) + 1 + within, state=file.state)
                 if file.state == State.READY:
                     done.append(file)
@@ -97,7 +100,7 @@ async def _follow(session: Session, names: Sequence[str]) -> list[File]:
 async def _prove(session: Session, file: File, original: Path, exported: Path) -> None:
     private_key = os.urandom(KEY_SIZE)
     recipient = bytes(sodium.derive_pk(private_key))
-    await exporting.Export(session.storages, Keyring.load(session.environment), file, recipient, actor()).to_file(
+    await exports.Export(session.storages, Keyring.load(session.environment), file, recipient, actor()).to_file(
         exported
     )
 

@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import aiohttp
 from crypt4gh.keys import c4gh
@@ -23,19 +22,17 @@ from sda.local.postgres import Postgres
 from sda.local.rabbitmq import RabbitMq
 from sda.local.supervisor import Program, Supervisor
 from sda.provisioning import storage
+from sda_common.actions import tokens
+from sda_common.broker.connection import Broker, BrokerSettings
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, describe
-from sda_common.messaging.broker import Broker, BrokerSettings
-from sda_common.messaging.queues import DAEMONS
-from sda_common.operations import tokens
-from sda_common.operations.lookup import NotFound
-from sda_common.settings import Settings, refuse_unknown_settings
+from sda_common.pipeline import DAEMONS
+from sda_common.reports.lookup import NotFound
+from sda_common.settings import S, refuse_unknown_settings
 from sda_common.states import Role
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.settings import StorageSettings
-
-S = TypeVar("S", bound=Settings)
 
 SERVERS = ("postgres", "rabbitmq", "minio", "minio-tls", "epmd")
 STORAGES = ("inbox", "archive", "catalog")
@@ -244,13 +241,13 @@ class LocalNode:
                     log = self.supervisor.log_of(name)
                     last_words = log.read_text(errors="replace").strip().rpartition("\n")[2] or describe(error)
                     raise SdaError(f"{name} did not start (see {log}): {last_words}") from error
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.05)
 
 
 @asynccontextmanager
-async def running(path: Path, options: Options) -> AsyncIterator[LocalNode]:
+async def running(path: Path, options: Options, kind: type[LocalNode] = LocalNode) -> AsyncIterator[LocalNode]:
     with closing(Home(path)) as home:
-        node = LocalNode(home, options)
+        node = kind(home, options)
         try:
             await node.start()
             yield node

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from urllib.parse import urlencode
 
-from sda import topology
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
-from sda.topology import Definitions
-from sda_common.messaging import queues
+from sda.provisioning import topology
+from sda.provisioning.topology import Definitions
+from sda_common import pipeline
 
 CENTRAL = "central"
 LINK_USER = "fega"
@@ -102,8 +102,8 @@ class RabbitMq:
             self.surroundings(),
             topology.shipped(),
             topology.link(self.link_url, TO_FEGA, CENTRAL_EXCHANGE),
-            *(topology.daemon_user(daemon, self.password(f"sda_{daemon}")) for daemon in queues.DAEMONS),
-            *map(topology.permissions, queues.DAEMONS),
+            *(topology.daemon_user(daemon, self.password(f"sda_{daemon}")) for daemon in pipeline.DAEMONS),
+            *map(topology.permissions, pipeline.DAEMONS),
             {"permissions": [{"user": OWNER, "vhost": topology.VHOST, **_EVERYTHING}]},
         )
 

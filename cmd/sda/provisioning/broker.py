@@ -4,12 +4,12 @@ from pydantic import Field, SecretStr
 from pydantic_settings import SettingsConfigDict
 from tenacity import retry, retry_if_exception_message, stop_after_attempt, wait_random
 
-from sda import topology
+from sda.provisioning import topology
 from sda.provisioning.logins import LoginSettings
+from sda_common import pipeline
+from sda_common.broker.connection import BrokerSettings
+from sda_common.broker.management import Management
 from sda_common.errors import SettingError
-from sda_common.messaging import queues
-from sda_common.messaging.broker import BrokerSettings
-from sda_common.messaging.management import Management
 from sda_common.settings import Settings
 
 
@@ -42,7 +42,7 @@ async def apply_to_broker(environment: Mapping[str, str]) -> dict[str, int]:
     )
     passwords = LoginSettings.load(environment=environment).passwords("broker")
     users = {user["name"] for user in await management.request("users")}
-    daemons = [daemon for daemon in queues.DAEMONS if daemon in passwords or f"sda_{daemon}" in users]
+    daemons = [daemon for daemon in pipeline.DAEMONS if daemon in passwords or f"sda_{daemon}" in users]
     definitions = topology.merged(
         topology.shipped(),
         *(topology.daemon_user(daemon, password) for daemon, password in passwords.items()),

@@ -10,7 +10,7 @@ from importlib import resources
 import asyncpg
 
 from sda.provisioning import scrub
-from sda_common.database.connection import Database, Sql
+from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
 from sda_common.database.locks import Lock
 from sda_common.database.schema import MIGRATIONS
 from sda_common.errors import SdaError
@@ -24,13 +24,13 @@ _BEGIN = f"""
 """
 _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
 _SCRAM_ROUNDS = 4096
-NO_TIME_LIMIT = 7 * 24 * 3600
 
 
 async def migrate(database: Database) -> list[int]:
     """Apply the missing migrations, all or none, and return their numbers. Safe to run twice, or twice at once."""
 
     async def apply(sql: Sql) -> list[int]:
+        await lift_time_limits(sql)
         await sql.execute(_BEGIN, timeout=NO_TIME_LIMIT)
         applied = {row["version"] for row in await sql.fetch("SELECT version FROM schema_versions")}
         if applied - MIGRATIONS.keys():

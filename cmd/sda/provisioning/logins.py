@@ -1,7 +1,7 @@
 from pydantic import DirectoryPath, Field
 
+from sda_common import pipeline
 from sda_common.errors import SettingError
-from sda_common.messaging import queues
 from sda_common.settings import Settings, read_secret
 
 _SHORTEST_PASSWORD = 12
@@ -16,7 +16,7 @@ class LoginSettings(Settings):
 
     def passwords(self, server: str) -> dict[str, str]:
         """By daemon."""
-        files = {daemon: self.logins_dir / f"{daemon}-{server}" for daemon in queues.DAEMONS if self.logins_dir}
+        files = {daemon: self.logins_dir / f"{daemon}-{server}" for daemon in pipeline.DAEMONS if self.logins_dir}
         found = {daemon: read_secret(path) for daemon, path in files.items() if path.exists()}
         for daemon, password in found.items():
             if len(password) < _SHORTEST_PASSWORD or not (password.isascii() and password.isprintable()):

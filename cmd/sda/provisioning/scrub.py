@@ -2,8 +2,8 @@
 
 import json
 
+from sda_common.central.confidential import redact
 from sda_common.database.connection import Sql
-from sda_common.messaging.confidential import redact
 
 VERSION = 10
 

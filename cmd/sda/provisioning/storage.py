@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from uuid import UUID, uuid4
 
+from sda_common.actions import action_log
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError
-from sda_common.operations import action_log
 from sda_common.storage import NAMES, OPTIONAL, has_storage, load_storage
 from sda_common.storage.base import IDENTITY, STAMP, Storage
 

@@ -6,7 +6,7 @@ import yaml
 
 from charts.schema import CHART, NEEDS
 from docs.generate import variables
-from sda_common.messaging.queues import CONSUMER_OF, DAEMONS
+from sda_common.pipeline import CONSUMER_OF, DAEMONS
 from tests.with_tools.chart.helm import EXAMPLES, containers, environment, secrets
 
 

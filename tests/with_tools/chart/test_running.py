@@ -29,7 +29,7 @@ from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage
-from sda_common.messaging.queues import DAEMONS
+from sda_common.pipeline import DAEMONS
 from sda_common.storage.settings import StorageSettings
 from tests.harness import sftp
 from tests.harness.central import Central

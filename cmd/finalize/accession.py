@@ -1,0 +1,102 @@
+"""Recording the accession ID that Central EGA has given a file."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sda_common import pipeline, tasks
+from sda_common.central import journal
+from sda_common.central.messages import Accession
+from sda_common.database.connection import Database
+from sda_common.database.statements import Changes, bulk_change
+from sda_common.errors import BadMessage, NodeProblem, Postponed
+from sda_common.files import changes
+from sda_common.files.matching import Context, files_meant_by
+from sda_common.files.records import File
+from sda_common.states import Condition, State
+from sda_common.worker.task import Decision, LockedPath, Outcome, Task
+
+_ON_ITS_WAY = (State.SUBMITTED, State.ARCHIVED)
+_MAY_YET_MOVE = (State.UPLOADED, State.FAILED)
+_PROVEN = (State.VERIFIED, State.READY)
+
+_CONTENTS = "SELECT id, decrypted_sha256 FROM accessions WHERE id = ANY($1)"
+# If other content has taken the ID meanwhile, a foreign key refuses the file, and the next attempt finds out why.
+_RESERVE = "INSERT INTO accessions SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING"
+_OPEN = "SELECT inbox_path, id FROM tasks WHERE status = 'open' AND kind = 'accession' AND inbox_path = ANY($1)"
+_TRIGGER_WAITS = "SELECT true FROM tasks WHERE status = 'open' AND kind = 'trigger' AND inbox_path = $1"
+
+
+@dataclass(frozen=True)
+class Finalizer:
+    database: Database
+    has_backup: bool
+
+    async def finalize(self, task: Task) -> Decision:
+        """Give an accession ID to the verified files whose content it names, and tell Central EGA."""
+        accession = task.message(Accession)
+        contents = {content for _, content in await self.database.look_up(_CONTENTS, accession.accession_id)}
+        has_rivals = len(await self.database.look_up(_OPEN, task.inbox_path)) > 1
+
+        async def decide(path: LockedPath) -> Outcome:
+            meant = files_meant_by(accession, path.files, Context())
+            if not meant:
+                return await _without_a_file(task, accession, path)
+            for file in meant:
+                if has_rivals and file.state == State.VERIFIED:  # the first ID for a file is the one that it keeps
+                    await journal.after_accessions(path.sql, task.journal_id, task.inbox_path, file.decrypted)
+                if contents - {file.decrypted_sha256}:
+                    return _refuse(task, file, BadMessage(NodeProblem.ACCESSION_TAKEN, accession.accession_id))
+            if backups := [
+                each for file in meant if self._lacks_backup(file) for each in tasks.add(pipeline.BACKUP, file)
+            ]:
+                return Outcome(backups, Postponed("the file is being backed up", at_least_seconds=10))
+            return Outcome([each for file in meant for each in _complete(task, accession, file)], file_id=meant[0].id)
+
+        return decide
+
+    def _lacks_backup(self, file: File) -> bool:
+        return self.has_backup and file.state == State.VERIFIED and file.backup_copy != Condition.GOOD
+
+
+def _complete(task: Task, accession: Accession, file: File) -> Changes:
+    if file.state == State.READY:
+        return changes.answer(file, task.correlation_id)
+    return bulk_change(_RESERVE, accession.accession_id, file.decrypted_sha256) + changes.move(
+        file,
+        State.READY,
+        accession_id=accession.accession_id,
+        correlation_id=task.correlation_id,
+        username=accession.user,
+        filepath=accession.filepath,
+    )
+
+
+async def _without_a_file(task: Task, accession: Accession, path: LockedPath) -> Outcome:
+    """No file at the path takes the accession. It has come too early, or too late, or is wrong."""
+    at_path, new_id = path.files, accession.accession_id
+    if any(file.state in _ON_ITS_WAY for file in at_path) or await path.sql.fetchval(_TRIGGER_WAITS, task.inbox_path):
+        raise Postponed("the accession is held until its file has been verified")
+    if not at_path and task.created_at < datetime.now(UTC) - timedelta(days=1):
+        raise BadMessage(NodeProblem.ACCESSION_UNKNOWN, new_id)
+    states = {file.state for file in at_path}
+    if not states or (states.isdisjoint(_PROVEN) and not states.isdisjoint(_MAY_YET_MOVE)):
+        raise Postponed("the accession is held until its file has been ingested", code="trigger_missing")
+
+    def has_that_content(file: File) -> bool:
+        return accession.decrypted_checksums.confirms(file.decrypted)
+
+    closest = max(at_path, key=lambda file: (has_that_content(file), file.state in _PROVEN))
+    if closest.state not in _PROVEN:
+        detail = f"{new_id}: the file is {closest.state}"
+        return Outcome(changes.note(closest.id, "accession ignored", detail, task.correlation_id), file_id=closest.id)
+    if has_that_content(closest):
+        detail = f"it has {closest.accession_id}, and was sent {new_id}"
+        return _refuse(task, closest, BadMessage(NodeProblem.ACCESSION_SECOND, detail))
+    return _refuse(task, closest, BadMessage(NodeProblem.ACCESSION_MISMATCH, new_id))
+
+
+def _refuse(task: Task, file: File, why: BadMessage) -> Outcome:
+    shown = changes.note(file.id, "accession refused", str(why), task.correlation_id)
+    if file.state == State.VERIFIED:
+        shown += changes.update(file, error_code=why.problem.code, reason=str(why))
+    return Outcome(shown, why, file.id)

@@ -1,0 +1,77 @@
+"""Removing a mapped file's upload from the inbox, and nothing else that may have come to lie at its path."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from sda_common import pipeline, tasks
+from sda_common.concurrency import in_thread
+from sda_common.errors import Postponed, describe
+from sda_common.files import changes, records
+from sda_common.files.records import File
+from sda_common.preservation import deletion
+from sda_common.preservation.storages import Storages
+from sda_common.states import State
+from sda_common.storage.base import Changed, Entry, Missing, Unguarded
+from sda_common.storage.digests import sha256_of
+from sda_common.worker.task import Decision, LockedPath, Outcome, Task
+
+# The longer an upload has had to stay, the less often it is tried, since each try reads the whole body.
+_SHORTEST_WAIT_SECONDS = 60
+_LONGEST_WAIT_SECONDS = 7 * 24 * 3600
+_MAPPED = "SELECT DISTINCT accession_id FROM dataset_files WHERE accession_id = ANY($1)"
+
+
+@dataclass(frozen=True)
+class Clearer:
+    storages: Storages
+
+    async def clear(self, task: Task) -> Outcome | Decision:
+        file = task.file
+        if file.inbox_cleared or file.state != State.READY:
+            return Outcome()
+        if not await self.storages.database.look_up(_MAPPED, file.accession_id):
+            return partial(_unless_mapped_again, file)
+        try:
+            event, detail = await self._remove_upload(task)
+        except (deletion.StillNeeded, Unguarded) as why:
+            return _try_later(task, why)
+        return Outcome(changes.update(file, inbox_cleared=True) + changes.note(file.id, event, detail))
+
+    async def _remove_upload(self, task: Task) -> tuple[str, str | None]:
+        """Return the event for the file's timeline, and its detail."""
+        try:
+            upload = deletion.Upload(task.file, await in_thread(self._upload_of, task))
+        except Missing:
+            return "inbox copy gone", None
+        except Changed:
+            return "inbox copy kept", "another upload has its path"
+        try:
+            await deletion.delete(self.storages, upload, task.track)
+        except Changed:
+            raise deletion.StillNeeded("it, or a copy of its body, changed at the last moment") from None
+        return "inbox copy removed", None
+
+    def _upload_of(self, task: Task) -> Entry:
+        """Raises Changed unless the inbox has the very bytes that were archived. An untouched file is not read."""
+        file, inbox = task.file, self.storages["inbox"]
+        inbox.recover(file.inbox_path)
+        with inbox.open(file.inbox_path) as upload:
+            if upload.entry.version == file.inbox_version or (
+                upload.entry.size == file.size and sha256_of(task.track(upload.chunks())) == file.encrypted_sha256
+            ):
+                return upload.entry
+        raise Changed(file.inbox_path)
+
+
+async def _unless_mapped_again(file: File, path: LockedPath) -> Outcome:
+    """A mapping that finds this task open adds no other."""
+    if await records.datasets_of(path.sql, file):
+        raise Postponed("the file has just been mapped again", at_most_seconds=0)
+    return Outcome()
+
+
+def _try_later(task: Task, why: Exception) -> Outcome:
+    later = Postponed(str(why), _LONGEST_WAIT_SECONDS, "upload_kept", _SHORTEST_WAIT_SECONDS)
+    note = [] if task.reason == describe(later) else changes.note(task.file.id, "inbox copy kept", str(why))
+    repair = tasks.add(pipeline.REPAIR, task.file) if isinstance(why, deletion.NoGoodCopy) else []
+    return Outcome(note + repair, later)

@@ -1,0 +1,132 @@
+"""How things look on a terminal."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import zip_longest
+
+from pydantic import BaseModel
+from rich.text import Text
+
+from sda.output import console, facts, print_table, say, table
+from sda_common.actions.file_actions import ActionResult
+from sda_common.reports.broker_data import advice
+from sda_common.reports.dead_letters import DeadLetter
+from sda_common.reports.diagnosis import FileReport, StuckGroup
+from sda_common.reports.lookup import FileView
+from sda_common.reports.status import RunningTask, Status
+from sda_common.reports.units import duration, size, up_or_down
+
+_ARROWS = {"event": "", "received": "<- ", "sent": "-> "}
+
+
+def _heading(field: str) -> str:
+    return field.replace("_", " ").capitalize().replace("Id", "ID").replace(" id", " ID")
+
+
+def _age(since: datetime | None) -> str:
+    return duration((datetime.now(UTC) - since).total_seconds()) if since else ""
+
+
+def _progress(job: RunningTask) -> str:
+    done = f"{size(job.done)} of {size(job.size) or '?'}"
+    return (
+        done
+        if job.seconds_left is None
+        else f"{done}, {size(job.bytes_per_second)}/s, {duration(job.seconds_left)} left"
+    )
+
+
+def print_fields(record: BaseModel) -> None:
+    console.print(facts({_heading(name): value for name, value in record}))
+
+
+def print_records(records: Sequence[BaseModel]) -> None:
+    headings = [_heading(name) for record in records[:1] for name, _ in record]
+    print_table(headings, [[value for _, value in record] for record in records], "None.")
+
+
+def print_files(files: Sequence[FileView]) -> None:
+    rows = [(f.id, f.user, f.filepath, f.state, f.reason or f.accession_id) for f in files]
+    print_table(["ID", "User", "Path", "State", "Accession ID or reason"], rows, "No files.")
+
+
+def print_outcomes(outcomes: Sequence[ActionResult]) -> None:
+    rows = [(f.id, f.user, f.filepath, f.state, f.result) for f in outcomes]
+    print_table(["ID", "User", "Path", "Was", "Result"], rows, "No files.")
+
+
+def print_letters(letters: Sequence[DeadLetter]) -> None:
+    rows = [(letter.id, letter.died_at, letter.queue, letter.reason) for letter in letters]
+    print_table(["ID", "Died", "Queue", "Reason"], rows, "No dead letters.")
+
+
+def print_file(file: FileReport) -> None:
+    head = {"User": file.user, "Path": file.filepath, "State": file.state, "Since": file.state_since}
+    diagnosis = {
+        "Stuck": file.cause,
+        "Detail": None if file.detail == file.reason else file.detail,
+        "Remedy": file.remedy,
+    }
+    console.print(facts(head | {"Progress": file.job and _progress(file.job)} | diagnosis | file.facts()))
+    console.print()
+    rows = ((moment.at, moment.actor, _ARROWS[moment.kind] + moment.what, moment.detail) for moment in file.timeline)
+    console.print(table(["When", "Who", "What", "Detail"], rows))
+
+
+def print_status(status: Status) -> None:
+    heard, archive = status.last_heard_from_central, status.archive
+    summary = {
+        "Broker": status.broker_error,
+        "Broker's data": status.broker_lost_since and Text(f"lost. {advice(status.broker_lost_since)}", "red"),
+        "Database": Text("older than the archive: run `sda doctor`", "red") if archive.database_is_older else None,
+        "To Central EGA": up_or_down(status.link.outbound),
+        "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {_age(heard)} ago" if heard else ""),
+        "Dead letters": status.dead_letters,
+        "Outbox lag": duration(status.outbox_lag_seconds),
+        "Damaged files": f"{archive.damaged:,}"
+        + f", {archive.unreadable:,} of them unreadable" * bool(archive.damaged),
+        "Failed checks": archive.unchecked or None,
+        "Without a backup": archive.without_backup,
+        "Oldest fixity check": archive.oldest_check and f"{_age(archive.oldest_check)} ago",
+        "Last catalog": f"{_age(archive.last_catalog)} ago" if archive.last_catalog else "none",
+    }
+    summary |= {f"Cannot notify {n.subscriber}": f"{n.trouble} ({n.waiting:,} waiting)" for n in status.unnotified}
+    console.print(facts(summary))
+    states = [(each.state, each.files, duration(each.oldest_seconds)) for each in status.states]
+    queues = [(queue.name, queue.waiting, queue.consumers, queue.daemon) for queue in status.queues]
+    workers: list[Sequence[object]] = [
+        (worker.name, _age(worker.started_at), worker.waiting_for or "ready") for worker in status.workers
+    ]
+    workers += [
+        (each.daemon, "", Text(f"not running: {each.consequence}", "dim" if each.optional else "red"))
+        for each in status.absent
+    ]
+    jobs = [(f"{job.user}/{job.filepath}", job.worker, _progress(job)) for job in status.jobs]
+    for headings, rows, if_empty in (
+        (["State", "Files", "Oldest"], states, ""),
+        (["Queue", "Waiting", "Consumers", "Daemon"], queues, "The queues cannot be seen."),
+        (["Worker", "Up for", "Status"], workers, ""),
+        (["Running task", "Worker", "Progress"], jobs, "No long task is running."),
+    ):
+        console.print()
+        print_table(headings, rows, if_empty)
+
+
+def print_stuck(groups: Sequence[StuckGroup], offset: int, only_cause: str | None) -> None:
+    if not groups:
+        say(f"Nothing is stuck with the cause {only_cause}." if only_cause else "Nothing is stuck.", "green")
+    for group in groups:
+        say(f"{group.cause} ({group.count:,}): {group.meaning}", "bold red")
+        for file, following in zip_longest(group.files, group.files[1:]):
+            path = f"{file.user}/{file.filepath}  {file.state or 'no file yet'}"
+            what = file.dataset_id or (path if file.user else "the whole node")
+            say(f"  {what}, for {_age(file.since)}")
+            if not following or (following.detail, following.remedy) != (file.detail, file.remedy):
+                if file.detail:
+                    say(f"    {file.detail}", "dim")
+                say(f"    Remedy: {file.remedy}", "cyan")
+        if not group.files:
+            say("  The offset is past all of them.", "dim")
+        if (shown := offset + len(group.files)) < group.count:
+            say(f"  and {group.count - shown:,} more: sda stuck --cause {group.cause} --offset {shown}", "dim")
+        console.print()

@@ -1,0 +1,1 @@
+"""Central EGA's messages, and the order in which they take effect."""

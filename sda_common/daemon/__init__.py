@@ -1,0 +1,1 @@
+"""What every daemon has in common: its start, its health endpoints and its orderly end."""

@@ -1,1 +1,0 @@
-"""RabbitMQ: the connection, and the messages that travel on it."""

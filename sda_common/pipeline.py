@@ -1,0 +1,109 @@
+"""Every kind of task, in the order in which a file meets them.
+
+To add a kind, add its row here, give its daemon a handler with `daemon.handle(KIND, handler)`, and have whatever calls
+for it return `tasks.add(KIND, ...)` among its changes. A new queue also goes in rabbitmq/definitions.json.
+"""
+
+from dataclasses import dataclass
+
+from sda_common.states import State
+
+DAEMONS = ("interceptor", "inbox", "ingest", "verify", "finalize", "mapper", "janitor", "api", "notify", "collector")
+
+FROM_CENTRAL = "from_cega"
+TO_CENTRAL = "to_cega"
+DOWNLOAD = "download"
+CANARY = "canary"
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    name: str
+    daemon: str
+    """The daemon that works on tasks of this kind."""
+    queue: str | None = None
+    """Where a message says that one is due. Without a queue, the daemon finds it by polling."""
+    added_by: tuple[str, ...] = ()
+    """The other daemons that add such tasks, and so may publish to the queue."""
+    state: State | None = None
+    """The state in which a file waits for it. If the task is given up, that file has failed."""
+    locks_file: bool = False
+    """Whether it needs its file to itself, because it reads or writes the file's copies."""
+    after: tuple[str, ...] = ()
+    """The kinds whose earlier tasks for the same inbox path have to end first."""
+    is_outbound: bool = False
+    """Whether the task is to publish its body, under its name. Every daemon that adds such a task also does that."""
+
+    def __post_init__(self) -> None:
+        KINDS[self.name] = self
+
+    @property
+    def daemons(self) -> tuple[str, ...]:
+        return (self.daemon, *self.added_by)
+
+    @property
+    def routing_key(self) -> str:
+        return self.name if self.is_outbound else queue_of(self.name)
+
+
+KINDS: dict[str, Kind] = {}
+
+_ORDERS = ("trigger", "cancel")
+_ANSWERS = ("files.verified", "files.completed", "files.error")
+
+# From an upload to its accession ID.
+ANNOUNCEMENT = Kind("files.inbox", "inbox", TO_CENTRAL, after=("files.inbox",), is_outbound=True)
+PRECHECK = Kind("precheck", "ingest", "precheck", ("inbox",))
+TRIGGER = Kind("trigger", "ingest", "ingest", ("interceptor",), after=_ORDERS)
+ARCHIVE = Kind("archive", "ingest", "ingest", ("verify", "finalize"), State.SUBMITTED, locks_file=True)
+VERIFY = Kind("verify", "verify", "archived", ("ingest",), State.ARCHIVED, locks_file=True)
+VERIFIED = Kind("files.verified", "verify", TO_CENTRAL, ("ingest", "janitor"), after=_ANSWERS, is_outbound=True)
+ACCESSION = Kind("accession", "finalize", "accession", ("interceptor",), after=_ORDERS)
+BACKUP = Kind("backup", "finalize", "accession", state=State.VERIFIED, locks_file=True)
+COMPLETED = Kind("files.completed", "finalize", TO_CENTRAL, ("ingest",), after=_ANSWERS, is_outbound=True)
+
+# When a trigger is repeated, an upload is bad, or a file is not wanted.
+REPEAT_ANSWER = Kind("repeat_answer", "ingest", "ingest")
+ERROR = Kind("files.error", "ingest", TO_CENTRAL, ("verify", "interceptor"), after=_ANSWERS, is_outbound=True)
+CANCEL = Kind("cancel", "ingest", "cancel", ("interceptor",), after=_ORDERS)
+DISCARD = Kind("discard", "ingest", "discard", ("verify",), locks_file=True)
+
+# Datasets.
+MAPPING = Kind("mapping", "mapper", "mappings", ("interceptor",))
+DATASET_STATUS = Kind("dataset_status", "mapper", "mappings", ("interceptor",))
+CLEAR = Kind("clear", "mapper", "clear", ("janitor",), locks_file=True)
+
+# Keeping the copies good.
+CHECK = Kind("check", "janitor", locks_file=True)
+DEEP_CHECK = Kind("deep_check", "verify", locks_file=True)
+REPAIR = Kind("repair", "ingest", "rearchive", ("mapper", "janitor"), locks_file=True)
+
+# Jobs.
+SUBMISSION = Kind("submission", "inbox")
+JOB_ENTRY = Kind("job_entry", "inbox")
+
+# An invalid message from Central EGA is a dead letter from the start. Replaying it publishes it to that queue again.
+PARKED = Kind(FROM_CENTRAL, "interceptor", FROM_CENTRAL, is_outbound=True)
+# A daemon adds this for itself, with its lease already taken, for work that only one replica may do at a time.
+HOLD = Kind("hold", "any")
+
+CONSUMER_OF = {FROM_CENTRAL: "interceptor"} | {
+    kind.queue: kind.daemon for kind in KINDS.values() if kind.queue and not kind.is_outbound
+}
+QUEUES = [*CONSUMER_OF, TO_CENTRAL, DOWNLOAD, CANARY]
+
+
+def routing_keys_of(daemon: str) -> list[str]:
+    """What a daemon may publish."""
+    for_tasks = [kind.routing_key for kind in KINDS.values() if kind.queue and daemon in kind.daemons]
+    others = {"interceptor": [DOWNLOAD], "janitor": [CANARY]}.get(daemon, [])
+    return list(dict.fromkeys(for_tasks + others))
+
+
+def queue_of(name: str) -> str:
+    """A kind that has no queue, or that only a newer release knows, goes by its name wherever queues are shown."""
+    return KINDS[name].queue or name if name in KINDS else name
+
+
+def kinds_in(queue: str) -> list[str]:
+    return [name for name in KINDS if queue_of(name) == queue]

@@ -1,0 +1,1 @@
+"""What the command, the API and the dashboard read."""

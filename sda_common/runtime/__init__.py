@@ -1,1 +1,0 @@
-"""What every daemon has in common: consuming, publishing, health and shutdown."""

@@ -1,0 +1,124 @@
+"""Committing what tasks have done. All that have finished share one transaction, which checks each one's lease."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sda_common import tasks
+from sda_common.batches import Batcher
+from sda_common.database import statements
+from sda_common.database.connection import Database, Sql
+from sda_common.database.statements import Changes
+from sda_common.errors import LeaseLost, SdaError
+from sda_common.files import records
+from sda_common.files.records import File
+from sda_common.tasks import Due
+from sda_common.worker.outcomes import Ending, conclude
+from sda_common.worker.settings import DaemonSettings
+from sda_common.worker.task import Decision, LockedPath, Outcome, Task
+
+_SECONDS_WHILE_LOCKED = 0.02
+
+_LOCK_TASKS = "SELECT id, lease FROM tasks WHERE id = ANY($1) FOR NO KEY UPDATE"
+_STATES = "SELECT id, state, inbox_path FROM files WHERE id = ANY($1)"
+
+
+@dataclass(frozen=True)
+class Committed:
+    outcome: Outcome
+    ending: Ending | None
+    """None if the task goes on."""
+    changes: Changes
+
+
+@dataclass(frozen=True, eq=False)
+class _Request:
+    task: Task
+    outcome: Outcome | Decision
+    ends_the_task: bool
+
+
+@dataclass
+class _Batch:
+    """What one transaction has locked and read."""
+
+    sql: Sql
+    at_path: dict[str, list[File]]
+    read: dict[str, Any] = field(default_factory=dict)
+
+
+class Commits:
+    def __init__(self, database: Database, settings: DaemonSettings, announce: Callable[[list[Due]], None]) -> None:
+        """`announce` is told which tasks each commit has made due."""
+        self._database = database
+        self._settings = settings
+        self._announce = announce
+        self._batcher = Batcher(self._commit)
+
+    async def save(self, task: Task, changes: Changes) -> None:
+        await self._submit(_Request(task, Outcome(changes), ends_the_task=False))
+
+    async def end(self, task: Task, outcome: Outcome | Decision) -> Committed:
+        return await self._submit(_Request(task, outcome, ends_the_task=True))
+
+    async def _submit(self, request: _Request) -> Committed:
+        """A task whose path is locked waits here by itself, so that it holds up no batch."""
+        while (result := await self._batcher.submit(request)) is None:
+            await asyncio.sleep(_SECONDS_WHILE_LOCKED)
+        if isinstance(result, LeaseLost):
+            raise result
+        return result
+
+    async def _commit(self, requests: Sequence[_Request]) -> list[Committed | LeaseLost | None]:
+        results = await self._database.transact(lambda sql: self._write(sql, requests))
+        committed = [result for result in results.values() if isinstance(result, Committed)]
+        self._announce([due for result in committed for due in tasks.due_after(result.changes)])
+        return [results.get(request) for request in requests]
+
+    async def _write(self, sql: Sql, requests: Sequence[_Request]) -> dict[_Request, Committed | LeaseLost]:
+        locked = await _with_free_paths(sql, requests)
+        held = await _still_held(sql, locked)
+        undecided = {request.task.path for request in held if request.task.path and callable(request.outcome)}
+        batch = _Batch(sql, await records.at_paths(sql, undecided) if undecided else {})
+        committed = {request: await self._work_out(request, batch) for request in held}
+        await statements.execute_together(sql, [each.changes for each in committed.values()])
+        return {request: committed.get(request) or LeaseLost() for request in locked}
+
+    async def _work_out(self, request: _Request, batch: _Batch) -> Committed:
+        task, outcome = request.task, request.outcome
+        if callable(outcome):
+            try:
+                outcome = await outcome(LockedPath(batch.sql, batch.at_path.get(task.path or "", []), batch.read))
+            except SdaError as error:
+                outcome = Outcome(error=error)
+        if not request.ends_the_task:
+            return Committed(outcome, None, outcome.changes)
+        ending, conclusion = conclude(task, outcome, self._settings)
+        return Committed(outcome, ending, conclusion + outcome.changes)
+
+
+async def _with_free_paths(sql: Sql, requests: Sequence[_Request]) -> list[_Request]:
+    """The requests whose paths could be locked. Of several for one path, only the first goes in this batch."""
+    paths = {request.task.path for request in requests if request.task.path}
+    free = await records.lock_free_paths(sql, paths) if paths else set()
+    chosen = []
+    for request in requests:
+        if (path := request.task.path) is None or path in free:
+            free.discard(path or "")
+            chosen.append(request)
+    return chosen
+
+
+async def _still_held(sql: Sql, requests: Sequence[_Request]) -> list[_Request]:
+    """The requests whose tasks still have their leases, and whose files have been neither moved on nor renamed."""
+    leases = {row["id"]: row["lease"] for row in await sql.fetch(_LOCK_TASKS, [each.task.id for each in requests])}
+    file_ids = [each.task.file_id for each in requests if each.task.loaded_file]
+    files = set(map(tuple, await sql.fetch(_STATES, file_ids))) if file_ids else set()
+
+    def is_held(task: Task) -> bool:
+        file = task.loaded_file
+        is_unchanged = file is None or (file.id, file.state, file.inbox_path) in files
+        return is_unchanged and leases.get(task.id) == task.lease
+
+    return [request for request in requests if is_held(request.task)]

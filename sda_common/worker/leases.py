@@ -1,0 +1,153 @@
+"""The leases that a process holds, and its one heartbeat.
+
+The heartbeat shows operators that the process is alive, renews its leases with their progress, stops the tasks that it
+has lost, and frees those of workers that have died.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from sda_common.database import statements
+from sda_common.database.connection import Database
+from sda_common.database.statements import Changes, change
+from sda_common.errors import LeaseLost, Outage
+from sda_common.pipeline import HOLD
+from sda_common.worker.settings import DaemonSettings
+from sda_common.worker.task import Task
+
+_LONGEST_PAUSE_SECONDS = 1  # a heartbeat is also how a worker learns of a cancel
+
+_REPORT = """
+    INSERT INTO workers (name, daemon, keys, lacks, waiting_for) VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (name) DO UPDATE SET seen_at = now(), keys = $3, lacks = $4, waiting_for = $5
+"""
+_LEAVE = "DELETE FROM workers WHERE name = $1"
+# A row that is locked is being committed, and the heartbeat must not wait for that.
+_RENEW = """
+    UPDATE tasks SET lease_expires = now() + $4, renewed_at = now(), progress = $3,
+        progressed_at = CASE progress WHEN $3 THEN progressed_at ELSE now() END
+    WHERE id = (SELECT id FROM tasks WHERE id = $1 FOR NO KEY UPDATE SKIP LOCKED) AND lease IS NOT DISTINCT FROM $2
+"""
+_AS_THEY_ARE = "SELECT id, lease, (SELECT state FROM files WHERE files.id = file_id) FROM tasks WHERE id = ANY($1)"
+# A freed task keeps its start. A death that came long after it says less about the task, and counts as a quarter.
+_FREE_EXPIRED = f"""
+    UPDATE tasks SET lease = NULL,
+        starts = starts - CASE WHEN renewed_at - started_at > (lease_expires - renewed_at) / 2 THEN 0.75 ELSE 0 END,
+        status = CASE kind WHEN '{HOLD.name}' THEN 'done' ELSE status END,
+        ended_at = CASE kind WHEN '{HOLD.name}' THEN now() END
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM tasks WHERE lease IS NOT NULL AND lease_expires < now() AND kind = ANY($1)
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+"""
+_HAND_BACK = "UPDATE tasks SET lease = NULL, starts = starts - 1 WHERE id = $1 AND lease = $2"
+_RELEASE_HOLD = "DELETE FROM tasks WHERE id = $1"
+
+
+@dataclass
+class _Held:
+    since: float = field(default_factory=time.monotonic)
+    stop: asyncio.Timeout | None = None
+    """Cancels the handler, while that runs."""
+
+
+class Leases:
+    def __init__(self, database: Database, settings: DaemonSettings, daemon: str, worker: str) -> None:
+        self.worker = worker
+        self._database = database
+        self._settings = settings
+        self._daemon = daemon
+        self._pause = min(settings.lease_seconds / 4, _LONGEST_PAUSE_SECONDS)
+        self._held: dict[Task, _Held] = {}
+        self._hurried = asyncio.Event()
+
+    def keep(self, task: Task) -> None:
+        self._held[task] = _Held()
+
+    def forget(self, task: Task) -> None:
+        del self._held[task]
+
+    @asynccontextmanager
+    async def while_held(self, task: Task) -> AsyncIterator[None]:
+        """Cancel the block and raise LeaseLost if a heartbeat finds that the task is no longer this worker's."""
+        held, stop = self._held[task], asyncio.timeout(None)
+        try:
+            async with stop:
+                held.stop = stop
+                yield
+        except TimeoutError:
+            if stop.expired():
+                raise LeaseLost from None
+            raise
+        finally:
+            held.stop = None
+
+    async def hand_back(self, task: Task) -> None:
+        """Let any worker claim the task again, as if it had not been started."""
+        await self._let_go(task, change(_HAND_BACK, task.id, task.lease))
+
+    async def release_hold(self, task: Task) -> None:
+        await self._let_go(task, change(_RELEASE_HOLD, task.id))
+
+    async def _let_go(self, task: Task, how: Changes) -> None:
+        with suppress(Outage):  # then the lease runs out by itself
+            await self._database.run_once(lambda sql: statements.execute(sql, task.if_lost + how))
+
+    @property
+    def may_repeat(self) -> bool:
+        """Tasks whose worker has died start one at a time, so that the one which kills workers dies alone.
+
+        A long one holds the others up only for the time of a lease.
+        """
+        recently = time.monotonic() - self._settings.lease_seconds
+        return not any(task.starts > 1 and held.since > recently for task, held in self._held.items())
+
+    def hurry(self) -> None:
+        """Have the next heartbeat now."""
+        self._hurried.set()
+
+    async def beat(self, kinds: Collection[str], keys: list[str], troubles: Callable[[], dict[str, str]]) -> None:
+        """Runs until it is cancelled. It frees the expired leases on tasks of these `kinds`."""
+        lease = self._settings.lease_seconds
+        last_beat = unbroken_since = time.monotonic()
+        try:
+            while True:
+                self._hurried.clear()
+                await self.renew()
+                await self._report(keys, troubles())
+                # A lease may have run out only because the database was away, so its holder gets time to renew it.
+                if time.monotonic() - last_beat > self._pause + lease / 2:
+                    unbroken_since = time.monotonic()
+                if (last_beat := time.monotonic()) > unbroken_since + lease:
+                    await self.free_expired(kinds)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._hurried.wait(), self._pause)
+        finally:
+            with suppress(Outage):
+                await self._database.run_once(lambda sql: sql.execute(_LEAVE, self.worker))
+
+    async def renew(self) -> None:
+        """A task that has only just been claimed still has most of its lease, and is left alone."""
+        just_now = time.monotonic() - self._pause / 2
+        older = [task for task, held in self._held.items() if held.since < just_now]
+        if not older:
+            return
+        renewals = [(task.id, task.lease, task.progress, self._settings.lease) for task in older]
+        await self._database.run(lambda sql: sql.executemany(_RENEW, renewals))
+        found = {row[0]: row for row in await self._database.fetch(_AS_THEY_ARE, [task.id for task in older])}
+        for task in older:
+            _, lease, state = found.get(task.id, (None, None, None))
+            is_lost = lease != task.lease or (task.loaded_file and task.file.state != state)
+            stop = self._held[task].stop if task in self._held else None
+            if is_lost and stop and not stop.expired():
+                stop.reschedule(0)
+
+    async def free_expired(self, kinds: Collection[str]) -> None:
+        await self._database.execute(_FREE_EXPIRED, [*kinds, HOLD.name])
+
+    async def _report(self, keys: list[str], troubles: dict[str, str]) -> None:
+        waiting_for = "; ".join(f"{name}: {trouble}" for name, trouble in troubles.items())
+        await self._database.execute(_REPORT, self.worker, self._daemon, keys, list(troubles), waiting_for or None)
