@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 
-from benchmarks import large_files, million, quiet, sftp, small_files
+from benchmarks import large_files, million, other_ways, quiet, sftp, small_files
 from benchmarks.figures import Bench
 
 PARTS = {
@@ -12,6 +12,7 @@ PARTS = {
     "sftp": sftp.upload,
     "small": small_files.rate_and_latency,
     "growth": small_files.growth,
+    "other": other_ways.in_and_out,
     "million": million.with_a_million_files,
     "quiet": quiet.idle_and_scanning,
     "memory": large_files.memory,

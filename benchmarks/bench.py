@@ -12,6 +12,7 @@ import psutil
 
 from sda.local.central import answer_to
 from sda.local.node import LocalNode
+from tests.harness.commands import run
 from tests.harness.rig import rigged
 
 # The listing interval is the daemon's default, not the local node's. Settling comes before any trigger, so it is
@@ -21,11 +22,11 @@ SETTINGS = {"SDA_FIXITY_INTERVAL_DAYS": "1000", "SDA_WATCH_INTERVAL_SECONDS": "5
 
 
 @asynccontextmanager
-async def node(storage="posix", **options):
+async def node(storage="posix", *, backup=False, settings=None):
     """A node whose Central EGA answers files.verified at once."""
     with tempfile.TemporaryDirectory(prefix="sda-bench-") as folder:
-        kinds = {"inbox": storage, "archive": storage}
-        async with rigged(Path(folder), LocalNode, storage=kinds, settings=SETTINGS, **options) as rig:
+        kinds = dict.fromkeys(["inbox", "archive", *["backup"] * backup], storage)
+        async with rigged(Path(folder), LocalNode, storage=kinds, settings=SETTINGS | (settings or {})) as rig:
 
             def answer(message):
                 if message.key == "files.verified":
@@ -36,12 +37,12 @@ async def node(storage="posix", **options):
 
 
 @asynccontextmanager
-async def awaiting(rig, key, count):
-    """The block ends when Central EGA has had this message for `count` more files."""
+async def awaiting(rig, key, count, user=None):
+    """The block ends when Central EGA has had this message for `count` more files, of one user's or anybody's."""
     seen, done = set(), asyncio.get_running_loop().create_future()
 
     def listen(message):
-        if message.key == key:
+        if message.key == key and user in (None, message["user"]):
             seen.add((message["user"], message["filepath"]))
         if not done.done() and (len(seen) == count or message.key == "files.error"):
             done.set_result(message)
@@ -56,10 +57,23 @@ async def trigger(rig, user):
     """Trigger all of a user's announced files, and return the seconds until the last has completed."""
     announced = [message for message in rig.central.received_for(user) if message.body.get("operation") == "upload"]
     bodies, started = [answer_to(message.amqp.body).encode() for message in announced], time.perf_counter()
-    async with awaiting(rig, "files.completed", len(bodies)):
+    async with awaiting(rig, "files.completed", len(bodies), user):
         for at in range(0, len(bodies), 100):
             await asyncio.gather(*map(rig.central.send, bodies[at : at + 100]))
     return time.perf_counter() - started
+
+
+async def seconds(work):
+    started = time.perf_counter()
+    await work
+    return time.perf_counter() - started
+
+
+async def command(rig, *words, **settings):
+    """Run `sda` as a user does, from the start of its process."""
+    result = await run("sda", *words, env=rig.node.env | settings)
+    assert result.status in (0, 1), result.err
+    return result
 
 
 def process_of(rig, name):

@@ -13,20 +13,12 @@ class Figure:
     yardstick: str = ""
     at_least: float | None = None
     at_most: float | None = None
-    peer: str = ""
-    """NeIC SDA's result, from the separate run that PEER describes."""
 
     def verdict(self, value):
         if not (target := self.at_least or self.at_most):
             return ""
         met = value >= target if self.at_least else value <= target
         return f"{target:g}" if met else f"{target:g}, **missed**"
-
-
-PEER = (
-    "NeIC SDA's figures are from a separate run on a 2-core machine, "
-    "of its commit 9121ae1 built with Debian's older Go libraries."
-)
 
 
 class Bench:
@@ -48,14 +40,13 @@ class Bench:
             self._cpu[per][process].append((after[process] - before[process]) / amount)
 
     def print(self):
-        print("| Work | Yardstick | Median | Range | Target | NeIC SDA |\n|" + " --- |" * 6)
+        print("| Work | Yardstick | Median | Range | Target |\n|" + " --- |" * 5)
         for figure, values in self._figures.items():
             median = statistics.median(values)
             spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else "one run"
             result = f"{number(median)} {figure.unit}".strip()
-            cells = figure.work, figure.yardstick, result, spread, figure.verdict(median), figure.peer
+            cells = figure.work, figure.yardstick, result, spread, figure.verdict(median)
             print(f"| {' | '.join(cells)} |".replace("  ", " "))
-        print(f"\n{PEER}")
         if self._cpu:
             print(f"\n| CPU of | {' | '.join(self._cpu)} |\n| --- |{' --- |' * len(self._cpu)}")
         for process in dict.fromkeys(process for column in self._cpu.values() for process in column):

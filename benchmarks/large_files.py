@@ -17,27 +17,22 @@ from sda_common.storage.layout import body_prefix
 from tests.harness.journey import stream
 from tests.harness.proxy import delaying
 from tests.harness.uploads import key_packet, make_body, make_header
-from tests.harness.waiting import eventually
 
 GIB = 2**30
 SIZE = 2 * GIB
 BLOCK = 2**24
 
-VERIFY = Figure("Verify one 2 GiB file, POSIX", yardstick="One core's MD5", at_least=0.92, peer="0.32")
-INGEST = Figure(
-    "Ingest it",
-    yardstick="The slower of `cp` with `sync`, and two SHA-256 passes over both cores",
-    at_least=0.85,
-    peer="371 MB/s",
-)
-WHOLE = Figure("Trigger to completed for it", yardstick="One core's MD5", at_least=0.48, peer="0.20")
+VERIFY = Figure("Verify one 2 GiB file, POSIX", yardstick="One core's MD5", at_least=0.93)
+INGEST = Figure("Ingest it", yardstick="`cp` with `sync`", at_least=1)
+WHOLE = Figure("Trigger to completed for it", yardstick="One core's MD5", at_least=0.66)
+CPU = Figure("CPU time of inbox, ingest and verify for it", "s per GiB", at_most=5)
 FIXITY = Figure("Check its fixity", yardstick="One core's SHA-256", at_least=0.8)
 S3_VERIFY = Figure("Verify from S3", yardstick="The slower of MD5 and a plain download", at_least=0.7)
 S3_INGEST = Figure("Ingest S3 to S3", yardstick="A plain streamed download and upload", at_least=0.7)
 DELAYED_VERIFY = Figure("Verify 1 GiB with 20 ms added to each request", yardstick="No delay", at_least=0.8)
 DELAYED_INGEST = Figure("Ingest 1 GiB with 20 ms added to each request", yardstick="No delay", at_least=0.8)
 MEMORY = {
-    "posix": Figure("Peak memory of the largest daemon, 20 GiB file, POSIX", "MB", at_most=150, peer="44 MB"),
+    "posix": Figure("Peak memory of the largest daemon, 20 GiB file, POSIX", "MB", at_most=110),
     "s3": Figure("The same on S3", "MB", at_most=400),
 }
 
@@ -72,13 +67,9 @@ async def cpu_so_far(rig, _):
 
 async def fixity_rate(rig, file_id):
     """From the janitor's claim to its record of the check, which leaves out the command's start and its polling."""
-    checking = asyncio.create_task(rig.sda("fixity", "check", file_id))
-    started = await eventually(lambda: rig.database.fetchval("SELECT claim_started FROM files WHERE id = $1", file_id))
-    assert (await checking).status == 0
-    return (
-        SIZE
-        / (await rig.database.fetchval("SELECT checked_at FROM files WHERE id = $1", file_id) - started).total_seconds()
-    )
+    assert (await rig.sda("fixity", "check", file_id)).status == 0
+    query = "SELECT ended_at - started_at FROM tasks WHERE kind = 'check' AND file_id = $1"
+    return SIZE / (await rig.database.fetchval(query, file_id)).total_seconds()
 
 
 async def timed(work, *arguments):
@@ -88,7 +79,6 @@ async def timed(work, *arguments):
 
 
 async def on_posix(bench):
-    cores = len(os.sched_getaffinity(0))
     async with node() as rig:
         for run in bench.runs:
             before = cpu_seconds(rig)
@@ -104,8 +94,9 @@ async def on_posix(bench):
             bench.record_cpu("s per GiB, POSIX", before, after, SIZE / GIB)
 
             bench.record(VERIFY, verify / md5)
-            bench.record(INGEST, ingest / min(copying, sha256 * min(cores, 2) / 2))
+            bench.record(INGEST, ingest / copying)
             bench.record(WHOLE, whole / md5)
+            bench.record(CPU, sum(after[name] - before[name] for name in ("inbox", "ingest", "verify")) / (SIZE / GIB))
             bench.record(FIXITY, fixity / sha256)
             rates = {"Verify": verify, "Ingest": ingest, "MD5": md5, "SHA-256": sha256, "`cp` with `sync`": copying}
             bench.record_rates("POSIX", rates)

@@ -5,7 +5,7 @@ from functools import partial
 
 import aiohttp
 
-from benchmarks.bench import node
+from benchmarks.bench import command, node, seconds
 from benchmarks.figures import Figure
 from benchmarks.small_files import seconds_for
 from tests.harness.commands import run
@@ -27,12 +27,13 @@ SEED = """
     INSERT INTO copies (storage, key, file_id, condition, checked_at)
     SELECT 'archive', left(id::text, 3) || '/' || id, id, 'good', state_since FROM files;
     INSERT INTO events (at, file_id, event, correlation_id) SELECT created_at, id, state, correlation_id FROM files;
-    INSERT INTO journal (received_at, correlation_id, type, inbox_path, applied, file_id)
-    SELECT created_at, correlation_id, 'ingest', inbox_path, true, id FROM files
-    WHERE created_at > now() - '89d'::interval;
-    INSERT INTO outbox (created_at, sent_at, routing_key, file_id, status)
-    SELECT now(), now(), 'files.verified', id, 'handled' FROM files
-    WHERE created_at > now() - '89d'::interval OR state = 'verified';
+    INSERT INTO journal (received_at, correlation_id, type, inbox_path)
+    SELECT created_at, correlation_id, 'ingest', inbox_path FROM files WHERE created_at > now() - '89d'::interval;
+    INSERT INTO tasks (created_at, ended_at, status, kind, owner, file_id, inbox_path)
+    SELECT now(), now(), 'done', kind, username, id, inbox_path
+    FROM files, unnest('{trigger, archive, verify, files.verified, accession, files.completed}'::text[]) AS kind
+    WHERE created_at > now() - '89d'::interval OR state = 'verified' AND kind = 'files.verified';
+    UPDATE broker_watch SET delivered_until = now();
     INSERT INTO tallies SELECT state, backup_copy, count(*) FROM files GROUP BY state, backup_copy;
     RESET session_replication_role;
 """
@@ -44,9 +45,9 @@ BACKLOG = """
     SELECT 'many', n || '.c4gh', 'many/' || n || '.c4gh', md5(n::text), 'uploaded' FROM generate_series(1, 100000) AS n;
     WITH triggers AS (
         INSERT INTO journal (correlation_id, type, inbox_path)
-        SELECT correlation_id, 'ingest', inbox_path FROM files WHERE username = 'many' RETURNING id
+        SELECT correlation_id, 'ingest', inbox_path FROM files WHERE username = 'many' RETURNING id, inbox_path
     )
-    INSERT INTO outbox (sent_at, routing_key, journal_id, status) SELECT now(), 'ingest', id, 'sent' FROM triggers;
+    INSERT INTO tasks (kind, owner, journal_id, inbox_path) SELECT 'trigger', 'many', id, inbox_path FROM triggers;
 """
 ACCESSION = "EGAF900000500500"
 COMMANDS = [["status"], ["stuck"], ["files", "show", ACCESSION]]
@@ -56,15 +57,13 @@ PAGES = [
 ]
 
 
-async def seconds(work):
-    started = time.perf_counter()
-    await work
-    return time.perf_counter() - started
-
-
 async def write(rig, *statements):
-    for statement in (*statements, "ANALYZE", "CHECKPOINT"):
-        await rig.database.run(lambda sql: sql.execute(statement, timeout=1800))  # noqa: B023
+    async def without_a_time_limit(sql):
+        await sql.execute("SET statement_timeout = 0")
+        for statement in (*statements, "ANALYZE", "CHECKPOINT"):
+            await sql.execute(statement, timeout=1800)
+
+    await rig.database.run(without_a_time_limit)
 
 
 async def with_a_million_files(bench):
@@ -77,16 +76,12 @@ async def with_a_million_files(bench):
             bench.record(Figure("2,000 files of 1 KiB, after a million", "files/s"), rate)
         await map_a_large_dataset(bench, rig)
 
-        for daemon in ("ingest", "janitor"):  # the janitor would send the seeded messages, which no queue holds
-            await rig.supervisor.stop(daemon)
+        await rig.supervisor.stop("ingest")
         await write(rig, BACKLOG)
         await look(bench, rig, "with 100,000 more that are stuck")
 
 
 async def look(bench, rig, circumstance, at_most=None):
-    async def command(words):
-        assert (await run("sda", *words, env=rig.node.env)).status < 2
-
     async def page(path):
         async with http.get(path, raise_for_status=True) as response:
             assert response.url.path != "/login"
@@ -97,7 +92,7 @@ async def look(bench, rig, circumstance, at_most=None):
         for _ in bench.runs:
             for words in COMMANDS:
                 figure = Figure(f"`sda {' '.join(words[:2])}`, {circumstance}", "s", at_most=at_most)
-                bench.record(figure, await seconds(command(words)))
+                bench.record(figure, await seconds(command(rig, *words)))
             slowest = max([await seconds(page(path)) for path in PAGES])
             bench.record(Figure(f"The slowest dashboard page, {circumstance}", "s", at_most=at_most), slowest)
 
@@ -111,7 +106,5 @@ async def map_a_large_dataset(bench, rig):
         await eventually(partial(rig.database.fetchval, "SELECT mapped_at FROM datasets WHERE id = $1", dataset), 300)
         bench.record(Figure("Map a dataset of 100,000 of them", "s"), time.perf_counter() - started)
         await rig.supervisor.stop("mapper")  # the uploads that it would go on to clear do not exist
-        async with rig.channel() as channel:
-            await (await channel.get_queue("clear")).purge()
-        await rig.database.execute("DELETE FROM outbox WHERE routing_key = 'clear'")
+        await rig.database.execute("DELETE FROM tasks WHERE kind = 'clear' AND status = 'open'")
         await rig.start("mapper")

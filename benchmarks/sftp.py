@@ -19,6 +19,7 @@ from tests.harness.waiting import eventually
 SIZE = 2**30
 OTHER_USER = pwd.getpwnam("daemon") if os.geteuid() == 0 else None  # sshd counts `nobody` as locked
 UPLOAD = Figure("Upload 1 GiB by SFTP", yardstick="The same client to OpenSSH's server", at_least=0.5)
+SMALL = Figure("Upload 2,000 files of 1 KiB by SFTP", yardstick="The same client to OpenSSH's server")
 
 
 async def start_sshd(rig, client_key):
@@ -60,16 +61,24 @@ async def upload(bench):
         theirs = replace(ours, port=port, user=OTHER_USER.pw_name if OTHER_USER else getpass.getuser())
         (home / "large").write_bytes(b"crypt4gh" + os.urandom(2**24) * (SIZE // 2**24))
 
-        async def rate(client, lands_in):
+        (home / "small").mkdir()
+        for number in range(2000):
+            (home / "small" / f"{number}.c4gh").write_bytes(b"crypt4gh" + os.urandom(1024))
+
+        async def seconds_for(client, line):
             os.sync()
             started = time.perf_counter()
-            result = await client.sftp("put large")
-            seconds = time.perf_counter() - started
+            result = await client.sftp(line)
             assert result.status == 0, result.err + rig.supervisor.log_of("sshd").read_text()
-            (lands_in / "large").unlink()
-            return SIZE / seconds
+            return time.perf_counter() - started
 
-        for _ in bench.runs:
-            rates = {"The inbox": await rate(ours, home / "inbox/bench"), "OpenSSH": await rate(theirs, served)}
-            bench.record(UPLOAD, rates["The inbox"] / rates["OpenSSH"])
-            bench.record_rates("SFTP", rates)
+        for run in bench.runs:
+            inbox, plain = await seconds_for(ours, "put large"), await seconds_for(theirs, "put large")
+            for folder in (home / "inbox/bench", served):
+                (folder / "large").unlink()
+            bench.record(UPLOAD, plain / inbox)
+            bench.record_rates("SFTP", {"The inbox": SIZE / inbox, "OpenSSH": SIZE / plain})
+
+            inbox, plain = [await seconds_for(client, f"put -r small run{run}") for client in (ours, theirs)]
+            bench.record(SMALL, plain / inbox)
+            bench.record(Figure("The inbox, in those runs with small files", "files/s"), 2000 / inbox)

@@ -2,14 +2,19 @@
 
 import asyncio
 import os
+from functools import partial
 
 from benchmarks.bench import awaiting, cpu_seconds, node, trigger
 from benchmarks.figures import Figure
 from tests.harness.uploads import encrypt
+from tests.harness.waiting import eventually
 
-RATE = Figure("2,000 files of 1 KiB, trigger to completed", "files/s", at_least=150, peer="61 files/s")
-LATENCY = Figure("One small file on an idle node (nine runs)", "ms", at_most=150)
+RATE = Figure("2,000 files of 1 KiB, trigger to completed", "files/s")
+LATENCY = Figure("One small file on an idle node (nine runs)", "ms", at_most=100)
+BESIDE = Figure("One small file just behind another user's 2,000", yardstick="The time for those")
 GROWTH = Figure("The time for 20,000 files", yardstick="That for 2,000", at_most=11)
+
+_ALL_JOURNALLED = "SELECT count(*) = 2000 FROM journal WHERE type = 'ingest' AND inbox_path LIKE $1"
 
 
 async def drop(rig, counts):
@@ -38,6 +43,11 @@ async def rate_and_latency(bench):
         for run in range(9):
             await asyncio.sleep(1)
             bench.record(LATENCY, 1000 * await trigger(rig, f"alone{run}"))
+        for run in bench.runs:
+            await drop(rig, {f"many{run}": 2000, f"one{run}": 1})
+            many = asyncio.create_task(trigger(rig, f"many{run}"))
+            await eventually(partial(rig.database.fetchval, _ALL_JOURNALLED, f"many{run}/%"))
+            bench.record(BESIDE, await trigger(rig, f"one{run}") / await many)
 
 
 async def growth(bench):

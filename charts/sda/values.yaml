@@ -72,7 +72,7 @@ defaults:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}  # a daemon takes on no more files at once than fit
-  drainSeconds: 20  # how long running jobs get at a shutdown. The pod's grace period is 15 s more
+  drainSeconds: 20  # how long running tasks get at a shutdown. The pod's grace period is 15 s more
   maxUnavailable: 1  # the disruption budget
   spreadOver: [kubernetes.io/hostname, topology.kubernetes.io/zone]
   probes:

@@ -16,11 +16,11 @@ import asyncpg
 from sda_common.broker.connection import Broker, BrokerSettings
 from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.errors import Outage, SdaError, describe, printable
+from sda_common.errors import Outage, SdaError, printable
 from sda_common.preservation.storages import Storages
 from sda_common.reports import diagnosis, lookup
 from sda_common.reports.diagnosis import DiagnosisSettings, FileReport
-from sda_common.reports.survey import Survey, survey
+from sda_common.reports.survey import Survey, survey, without_broker
 from sda_common.storage import NAMES
 from sda_common.storage.base import Storage
 from sda_common.storage.layout import InboxLayout
@@ -58,7 +58,7 @@ class Session(AsyncExitStack):
             async with broker.connected():
                 return await survey(broker)
         except Outage as outage:
-            return Survey(broker_error=describe(outage))
+            return without_broker(outage)
 
     async def database_and_survey(self) -> tuple[Database, Survey]:
         return await asyncio.gather(self.database(), self.survey())

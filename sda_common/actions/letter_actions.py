@@ -48,6 +48,8 @@ async def replay(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
 async def discard(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
     """Take the task off the list. Its file stays as it is."""
     letter = await dead_letters.get(database, letter_id)
+    if letter.kind == pipeline.SUBMISSION.name:
+        raise SdaError("Its job would stay pending for ever. Replay it instead.")
 
     async def write(sql: Sql) -> None:
         await _record(sql, letter, "discard", actor)

@@ -11,7 +11,13 @@ from typing import cast
 import aio_pika
 import aiormq
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, InvalidFrameError, ProbableAuthenticationError
+from aio_pika.exceptions import (
+    AMQPError,
+    ChannelInvalidStateError,
+    ChannelNotFoundEntity,
+    InvalidFrameError,
+    ProbableAuthenticationError,
+)
 from aiormq.abc import AbstractChannel as RawChannel
 from pydantic import Field, HttpUrl, SecretStr
 from pydantic_settings import SettingsConfigDict
@@ -30,6 +36,10 @@ _ERRORS = (AMQPError, ChannelInvalidStateError, OSError, RuntimeError)
 # These report each failed connection at length. Our callers get an Outage, and say so once.
 for _library in ("aiormq", "aio_pika"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
+
+
+class DefinitionMissing(Outage):
+    """The broker is there, and lacks a queue or an exchange."""
 
 
 class BrokerSettings(TlsSettings):
@@ -290,7 +300,8 @@ async def _talking() -> AsyncIterator[None]:
         async with asyncio.timeout(_TIMEOUT):
             yield
     except _ERRORS as error:
-        raise Outage(f"the broker failed: {describe(error)}") from error
+        kind = DefinitionMissing if isinstance(error, ChannelNotFoundEntity) else Outage
+        raise kind(f"the broker failed: {describe(error)}") from error
     except asyncio.CancelledError:
         # aiormq ends the calls of a closed channel by cancelling what they wait for.
         if (task := asyncio.current_task()) and task.cancelling():

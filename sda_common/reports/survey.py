@@ -2,14 +2,15 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Literal
 
 from pydantic import BaseModel
 
 from sda_common import pipeline
-from sda_common.broker.connection import Broker
+from sda_common.broker.connection import Broker, DefinitionMissing
 from sda_common.broker.management import Management
 from sda_common.database.connection import Database
-from sda_common.errors import Outage, describe
+from sda_common.errors import Misconfigured, Outage, describe
 
 _DUE = "SELECT kind, count(*) FROM tasks WHERE status = 'open' AND lease IS NULL AND due_at <= now() GROUP BY kind"
 
@@ -30,8 +31,18 @@ class Link(BaseModel):
 
 class Survey(BaseModel):
     broker_error: str | None = None
+    broker_error_code: Literal["misconfigured", "definition_missing", "away"] | None = None
     queues: list[Queue] = []
     link: Link = Link()
+
+
+def without_broker(outage: Outage) -> Survey:
+    match outage:
+        case Misconfigured():
+            return Survey(broker_error=describe(outage), broker_error_code="misconfigured")
+        case DefinitionMissing():
+            return Survey(broker_error=describe(outage), broker_error_code="definition_missing")
+    return Survey(broker_error=describe(outage), broker_error_code="away")
 
 
 async def survey(broker: Broker) -> Survey:
@@ -39,7 +50,7 @@ async def survey(broker: Broker) -> Survey:
     try:
         found, inbound = await asyncio.gather(broker.look_at(names), _federation_runs(broker))
     except Outage as outage:
-        return Survey(broker_error=describe(outage))
+        return without_broker(outage)
     return Survey(
         queues=[Queue(name=name, daemon=pipeline.CONSUMER_OF.get(name), **vars(found[name])) for name in names],
         # The shovel consumes only while it is connected at both ends.

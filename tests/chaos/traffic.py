@@ -14,6 +14,8 @@ class Traffic:
         self._rig, self._random, self._planned = rig, random, []
         self._ends = [(number + 1) * count // bursts for number in range(bursts)]
         self._by_name, self._answered = {}, set()
+        # All files are held in memory, so a run of over 1,000 has no more large ones than a run of 1,000.
+        self._share_of_large = min(1, 1000 / count)
         for number in range(count):
             self._plan(f"user{number % 7}@example.org", f"run{number % 11}/{number}.c4gh")
         rig.central.listeners.append(self._answer)
@@ -46,7 +48,7 @@ class Traffic:
 
     def _plan(self, user, filepath):
         random = self._random
-        [limit] = random.choices([2**10, 2**18, 2**22, 2**26], [50, 35, 12, 3])
+        [limit] = random.choices([2**10, 2**18, 2**22, 2**26], [50, 35, 12 * self._share_of_large, 3 * self._share_of_large])
         plaintext = random.randbytes(random.randrange(limit // 2, limit))
         content = encrypt(plaintext, self._rig.public_key)
         spoiled = {

@@ -21,7 +21,7 @@ from sda.local.home import Home
 from sda.local.postgres import Postgres
 from sda.local.supervisor import Supervisor
 from sda.provisioning import storage
-from sda_common import pipeline
+from sda_common import logs, pipeline
 from sda_common.crypt4gh.keys import read_public_key
 from sda_common.daemon.lifecycle import Daemon
 from sda_common.database import statements
@@ -67,6 +67,7 @@ class Server:
 
 @asynccontextmanager
 async def with_a_template(folder):
+    logs.configure("warning")  # as a daemon does. structlog's own default takes a second to draw each traceback
     async with AsyncExitStack() as stack:
         home, supervisor = stack.enter_context(closing(Home(folder))), Supervisor(folder)
         postgres = Postgres(home, await installer.installed(installer.POSTGRES_AND_RABBITMQ), None)

@@ -109,7 +109,7 @@ volumeMounts:
     {{- end }}
   {{- end }}
 env:
-  {{- /* A pod that took more messages than KEDA counts for it would leave the new pods idle. */}}
+  {{- /* A pod that took more large tasks than KEDA counts for it would leave the new pods idle. */}}
   {{- $scaled := and .needs.queue .values.autoscaling.enabled | empty | ternary dict (dict "SDA_CONCURRENCY" .values.autoscaling.messagesPerReplica) }}
   {{- range $name, $value := mergeOverwrite $scaled .values.settings .wiring.env }}
   {{- /* As JSON, a large number keeps its digits. Kubernetes would expand $(NAME). */}}

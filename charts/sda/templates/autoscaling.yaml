@@ -18,7 +18,7 @@ spec:
   maxReplicaCount: {{ int .values.autoscaling.maxReplicas }}
   advanced:
     horizontalPodAutoscalerConfig:
-      behavior:  {{- /* A job that loses its pod starts over. */}}
+      behavior:  {{- /* A task that loses its pod starts over. */}}
         scaleDown: {stabilizationWindowSeconds: 3600}
   triggers:
     - type: rabbitmq

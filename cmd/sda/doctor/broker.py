@@ -10,16 +10,20 @@ from sda_common.errors import Outage
 from sda_common.reports import broker_data
 
 _APPLY = "Run `sda broker apply`."
-_NO_QUEUE = "NOT_FOUND"
+_FIXES = {
+    "misconfigured": "Correct the setting that it names.",
+    "definition_missing": _APPLY,
+    "away": "Start RabbitMQ, or correct SDA_BROKER_URL.",
+}
 
 
 async def queues_exist(session: Session) -> list[Flaw]:
-    error = (await session.survey()).broker_error
-    if not error:
-        return []
-    if error.startswith("SDA_"):
-        return [Flaw(error, "Correct the setting that it names.")]
-    return [Flaw(error, _APPLY if _NO_QUEUE in error else "Start RabbitMQ, or correct SDA_BROKER_URL.")]
+    seen = await session.survey()
+    return (
+        [Flaw(seen.broker_error, _FIXES[seen.broker_error_code])]
+        if seen.broker_error and seen.broker_error_code
+        else []
+    )
 
 
 async def topology_is_whole(session: Session) -> list[Flaw]:
@@ -40,6 +44,8 @@ async def topology_is_whole(session: Session) -> list[Flaw]:
 
 
 async def rights(session: Session) -> list[Flaw]:
+    if "administrator" not in (await _ask(session, "whoami"))["tags"]:
+        raise Skipped("only an administrator of the broker may look at its users' permissions")
     flaws = []
     for kind in ("permissions", "topic_permissions"):
         given = {each["user"]: each for each in await _ask(session, f"vhosts/{{vhost}}/{kind.replace('_', '-')}")}
@@ -79,8 +85,8 @@ async def _ask(session: Session, path: str) -> Any:
     try:
         return await Management(settings).request(path)
     except Outage as outage:
-        if not settings.management_url or "Not administrator" in str(outage):
+        if not settings.management_url:
             raise Skipped(str(outage)) from outage
-        if (error := (await session.survey()).broker_error) and _NO_QUEUE not in error:
+        if (await session.survey()).broker_error_code in ("misconfigured", "away"):
             raise Skipped("the broker cannot be used") from outage
         raise

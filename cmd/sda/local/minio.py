@@ -3,6 +3,8 @@
 from contextlib import closing
 from pathlib import Path
 
+import aiohttp
+
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
 from sda_common.concurrency import run_aside
@@ -47,6 +49,12 @@ class Minio:
             await supervisor.start(
                 "minio-tls", folder.program(self._prefix, [*command, f"TCP:{HOST}:{port},nodelay"], {})
             )
+
+    async def require_ready(self) -> None:
+        """MinIO takes requests while it is still loading its buckets' settings, and then forgets a change to them."""
+        url = f"http://{HOST}:{self._home.port('minio')}/minio/health/cluster"
+        async with aiohttp.request("GET", url) as response:
+            response.raise_for_status()
 
     def create_bucket(self, settings: StorageSettings, keeps_versions: bool = False) -> None:
         from sda_common.storage.bucket import Bucket

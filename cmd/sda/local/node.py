@@ -212,6 +212,7 @@ class LocalNode:
             if kinds[name] == "posix":
                 (self.path / name).mkdir(exist_ok=True)
             else:
+                await self._wait_for("minio", self.minio.require_ready)
                 # MinIO can delete an upload without risk to a newer one only by its version.
                 create = partial(self.minio.create_bucket, StorageSettings.of(name, self.env), name == "inbox")
                 await self._wait_for("minio", partial(in_thread, create))
