@@ -17,6 +17,7 @@ from sda_common.storage.layout import body_prefix
 from tests.harness.journey import stream
 from tests.harness.proxy import delaying
 from tests.harness.uploads import key_packet, make_body, make_header
+from tests.harness.waiting import eventually
 
 GIB = 2**30
 SIZE = 2 * GIB
@@ -67,9 +68,12 @@ async def cpu_so_far(rig, _):
 
 async def fixity_rate(rig, file_id):
     """From the janitor's claim to its record of the check, which leaves out the command's start and its polling."""
-    assert (await rig.sda("fixity", "check", file_id)).status == 0
-    query = "SELECT ended_at - started_at FROM tasks WHERE kind = 'check' AND file_id = $1"
-    return SIZE / (await rig.database.fetchval(query, file_id)).total_seconds()
+    checking = asyncio.create_task(rig.sda("fixity", "check", file_id))
+    claimed = "SELECT started_at FROM tasks WHERE kind = 'check' AND file_id = $1"
+    started = await eventually(lambda: rig.database.fetchval(claimed, file_id))
+    assert (await checking).status == 0
+    ended = await rig.database.fetchval("SELECT checked_at FROM files WHERE id = $1", file_id)
+    return SIZE / (ended - started).total_seconds()
 
 
 async def timed(work, *arguments):

@@ -115,7 +115,7 @@ async def write_catalog(rig, _):
 async def restore_catalog(rig, _):
     await rig.database.execute("CREATE DATABASE anew")
     anew = {"SDA_DATABASE_URL": rig.node.postgres.url(database="anew"), "SDA_CATALOG_LOCATION": ""}
-    return await seconds(until_done(rig, "catalog", "restore", rig.node.path / "written", **anew))
+    return await seconds(command(rig, "catalog", "restore", rig.node.path / "written", **anew))
 
 
 async def rotate(rig, _):

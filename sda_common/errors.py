@@ -93,7 +93,7 @@ class NodeProblem(Problem):
     )
     ATTEMPTS_EXHAUSTED = ("Every attempt failed.", "Fix the cause that the reason names, then run `sda files retry`.")
     KILLS_WORKER = (
-        "The worker died each time it handled the message.",
+        "The worker died each time it ran the task.",
         "Look for an out-of-memory kill or a crash in the daemon's log, fix it, then run `sda files retry`.",
     )
     KEY_MISSING = (
@@ -107,6 +107,10 @@ class NodeProblem(Problem):
     UPLOAD_GONE = (
         "The archived body is damaged, and the inbox no longer has the upload.",
         "Check the archive's storage. Run `sda files cancel`, and ask for a new upload.",
+    )
+    UPLOAD_DAMAGED = (
+        "The upload no longer has the checksum that it was announced with, though nobody has written to it.",
+        "Check the inbox's storage. Run `sda files cancel`, and ask for a new upload.",
     )
     HEADER_LOST = (
         "The upload is gone, and the archive has a body for it that this database has no header for.",
@@ -161,7 +165,7 @@ class BadUpload(Fault):
 
 
 class NodeFault(Fault):
-    """The node cannot go on with this file: it is failed and the task becomes a dead letter."""
+    """The node cannot go on: the task becomes a dead letter, and a file that was waiting for it is failed."""
 
 
 class BadMessage(Fault):

@@ -1,7 +1,6 @@
 """Every kind of task, in the order in which a file meets them.
 
-To add a kind, add its row here, give its daemon a handler with `daemon.handle(KIND, handler)`, and have whatever calls
-for it return `tasks.add(KIND, ...)` among its changes. A new queue also goes in rabbitmq/definitions.json.
+docs/architecture.md has the steps for adding one.
 """
 
 from dataclasses import dataclass
@@ -26,11 +25,17 @@ class Kind:
     added_by: tuple[str, ...] = ()
     """The other daemons that add such tasks, and so may publish to the queue."""
     state: State | None = None
-    """The state in which a file waits for it. If the task is given up, that file has failed."""
+    """The state in which a file waits for it. If the task is given up, that file has failed.
+
+    It is files/changes.py that adds the task when a file enters the state.
+    """
     locks_file: bool = False
-    """Whether it needs its file to itself, because it reads or writes the file's copies."""
+    """Whether it needs its file to itself, because it reads or writes the file's copies.
+
+    Such a task has its file's size, and so may be a large one. All others are small.
+    """
     after: tuple[str, ...] = ()
-    """The kinds whose earlier tasks for the same inbox path have to end first."""
+    """The kinds whose earlier tasks for the same inbox path have to end first. Only messages have a path."""
     is_outbound: bool = False
     """Whether the task is to publish its body, under its name. Every daemon that adds such a task also does that."""
 

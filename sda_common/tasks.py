@@ -81,7 +81,10 @@ def send(
 
 
 def wake(kind: Kind, inbox_path: str) -> Changes:
-    """Make the path's postponed tasks of this kind due now. One that is running is not postponed again."""
+    """Make the path's postponed tasks of this kind due now. One that is running is not postponed again.
+
+    This is for messages and jobs' entries. A task from `add` names a file, and no path.
+    """
     return [MakesDue(_WAKE.format(kind.name), (inbox_path,), takes_arrays=True, due=Due(kind))]
 
 

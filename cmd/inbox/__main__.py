@@ -11,7 +11,7 @@ from sda_common.storage.layout import InboxLayout
 
 def build(daemon: Daemon) -> None:
     inbox, layout, settings = daemon.storage("inbox"), daemon.load(InboxLayout), daemon.load(WatchSettings)
-    announcer = Announcer(daemon.database, daemon.pool.announce, inbox, layout)
+    announcer = Announcer(daemon.database, daemon.pool.tell_due, inbox, layout)
     taker = EntryTaker(daemon.storages, announcer, Unpacker(inbox, daemon.load(BundleSettings)), daemon.settings)
 
     daemon.lead(lambda: Watcher(daemon.storages, announcer, settings).run())

@@ -27,8 +27,7 @@ log = structlog.get_logger()
 
 HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hashed.")
 
-_LARGE = 64 * 2**20
-_AT_ONCE = {"small": 8, "large": 2}
+_AT_ONCE = {"small": 64, "medium": 8, "large": 2}
 _LISTINGS_AFTER_FAILURE = 6
 _SECONDS_TO_COMPLAIN_AGAIN = 3600
 _LONGEST_PAUSE_SECONDS = 300
@@ -41,6 +40,13 @@ class WatchSettings(Settings):
         5, gt=0, description="The pause between two listings. It grows to ten times what a listing takes."
     )
     settle_seconds: float = Field(30, ge=0, description="How long a file must stay unchanged, or gone, to count.")
+
+
+def _size_class(upload: Entry) -> str:
+    """Many small ones are taken at once, so that they share their commits."""
+    if upload.size <= 2**16:
+        return "small"
+    return "medium" if upload.size <= 64 * 2**20 else "large"
 
 
 class Watcher:
@@ -91,7 +97,7 @@ class Watcher:
         for path in settled:
             if path in new:
                 self._hashing.add(path)
-                self._to_hash["large" if new[path][0].size > _LARGE else "small"].put_nowait(new[path])
+                self._to_hash[_size_class(new[path][0])].put_nowait(new[path])
             else:
                 await self._announcer.remove(path, self._announced[path].version)
         return took

@@ -64,7 +64,7 @@ class Archiver:
 
     async def archive(self, task: Task) -> Outcome | Decision:
         """Store a submitted upload's body in the archive and its header in the database, and have it verified."""
-        copy = await copies.begin_attempt(task, "archive")
+        copy = await copies.begin_writing(task, "archive")
         hashed = await announced_digests(self.storages.database, task.file.inbox_path)
         try:
             split = await in_thread(self._split, task, copy, hashed)
@@ -135,7 +135,17 @@ class Archiver:
         # The upload was good once, and it is the node that has lost its copy.
         if rejection.problem is UploadProblem.WRONG_KEY:
             return NodeFault(NodeProblem.ARCHIVE_DAMAGED, "no key of ingest opens the upload any more")
+        if rejection.problem is UploadProblem.CHECKSUM_MISMATCH and await self._is_untouched(file):
+            return NodeFault(NodeProblem.UPLOAD_DAMAGED)
         return NodeFault(NodeProblem.UPLOAD_GONE, rejection.problem.code)
+
+    async def _is_untouched(self, file: File) -> bool:
+        """Whether the inbox still has the version that was announced with the file's checksum."""
+        announced = await announced_digests(self.storages.database, file.inbox_path)
+        with suppress(Missing):
+            digests = announced.get((await in_thread(self.storages["inbox"].stat, file.inbox_path)).version)
+            return digests is not None and digests.sha256 == file.encrypted.sha256
+        return False
 
 
 def _are_enough(digests: UploadDigests, file: File, header: Header) -> bool:

@@ -5,7 +5,7 @@ from sda_common.storage.layout import InboxLayout
 
 
 def build(daemon: Daemon) -> None:
-    router = Router(daemon.database.for_tasks, daemon.pool.announce)
+    router = Router(daemon.database.for_tasks, daemon.pool.tell_due)
     consumer = Consumer(daemon.broker, router, daemon.load(InboxLayout), daemon.settings.max_attempts)
     daemon.keep_running(consumer.run, consumer.drain)
 

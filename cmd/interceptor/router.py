@@ -50,7 +50,7 @@ class Received:
 @dataclass(frozen=True)
 class Router:
     database: Database
-    announce: Callable[[list[Due]], None]
+    tell_due: Callable[[list[Due]], None]
 
     async def route(self, batch: Sequence[Received]) -> None:
         """Journal messages in one commit. One that cannot be used becomes a dead letter."""
@@ -67,7 +67,7 @@ class Router:
 
         is_one_statement = not any(each.why_parked for each in batch)
         task_ids = await (self.database.run if is_one_statement else self.database.transact)(write)
-        self.announce(
+        self.tell_due(
             [
                 Due(each.reading.kind, task_id, correlation_id=each.correlation_id)
                 for each, task_id in zip(batch, task_ids, strict=True)

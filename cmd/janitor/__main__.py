@@ -49,7 +49,7 @@ def _preservation(daemon: Daemon, settings: JanitorSettings) -> dict[str, Chore]
         )
         chores[f"delete replaced copies from the {name}"] = partial(delete_spare_copies, storages, name, protected=True)
     if daemon.storage_if_set("catalog"):
-        chores["write the catalog"] = Cataloguer(storages, settings, daemon.pool.announce).write_if_due
+        chores["write the catalog"] = Cataloguer(storages, settings, daemon.pool.tell_due).write_if_due
 
     async def require_storages() -> None:
         for name in with_copies:

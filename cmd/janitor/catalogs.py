@@ -40,8 +40,8 @@ _LET_UPLOADS_GO = f"""
 
 
 class Cataloguer:
-    def __init__(self, storages: Storages, settings: JanitorSettings, announce: Callable[[list[Due]], None]) -> None:
-        self._announce = announce
+    def __init__(self, storages: Storages, settings: JanitorSettings, tell_due: Callable[[list[Due]], None]) -> None:
+        self._tell_due = tell_due
         self._storages = storages
         self._database = storages.database
         self._settings = settings
@@ -55,7 +55,7 @@ class Cataloguer:
         if is_due:
             await self._write()
         while due := await self._database.fetch(_LET_UPLOADS_GO):
-            self._announce([Due(pipeline.CLEAR, *row) for row in due])
+            self._tell_due([Due(pipeline.CLEAR, *row) for row in due])
         if is_due:
             await self._prune()
         return int(is_due)

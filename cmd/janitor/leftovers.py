@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 _BATCH = 10_000
 
-_CLAIMED = """
+_LEASED = """
     SELECT file_id AS id FROM tasks WHERE lease IS NOT NULL AND lock = ANY($1::uuid[]::text[]) AND lease_expires > now()
 """
 _ADD_UP = """
@@ -36,14 +36,14 @@ class Partials:
     def __init__(self, database: Database, archive: Storage) -> None:
         self._database = database
         self._archive = archive
-        self._unclaimed: set[Partial] = set()
+        self._unleased: set[Partial] = set()
 
     async def remove_orphans(self) -> int:
         """Only after two rounds: just after a database outage, a live worker's lease looks as if it had run out."""
         owners = {partial: file_id_of(partial.key) for partial in await in_thread(self._archive.partials)}
-        claimed = {row["id"] for row in await self._database.fetch(_CLAIMED, list(owners.values()))}
-        unclaimed = {partial for partial, file_id in owners.items() if file_id and file_id not in claimed}
-        orphans, self._unclaimed = unclaimed & self._unclaimed, unclaimed
+        leased = {row["id"] for row in await self._database.fetch(_LEASED, list(owners.values()))}
+        unleased = {partial for partial, file_id in owners.items() if file_id and file_id not in leased}
+        orphans, self._unleased = unleased & self._unleased, unleased
         for partial in orphans:
             await in_thread(self._archive.abort, partial)
         return len(orphans)

@@ -17,7 +17,7 @@ from sda_common.reports.survey import survey
 FILES = Gauge("sda_files", "Files in each state.", ["state"])
 OLDEST = Gauge("sda_oldest_file_age_seconds", "The longest that a file has been in each state.", ["state"])
 STUCK = Gauge("sda_stuck_files", "Stuck files, by cause.", ["cause"])
-WAITING = Gauge("sda_queue_messages", "Messages waiting in each queue.", ["queue"])
+WAITING = Gauge("sda_queue_messages", "Due tasks, or for the link its messages, waiting in each queue.", ["queue"])
 CONSUMERS = Gauge("sda_queue_consumers", "Consumers of each queue that a daemon should consume.", ["queue"])
 WORKERS = Gauge("sda_workers", "Live workers of each daemon that has any.", ["daemon"])
 SOURCES = Gauge("sda_source_failed_runs", "Scheduled runs in a row that have failed. Infinite if invalid.", ["source"])

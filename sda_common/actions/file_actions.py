@@ -28,7 +28,7 @@ _REOPEN_MESSAGES = f"""
 """
 _CLOSE_OTHERS = "UPDATE tasks SET status = 'done' WHERE status = 'dead' AND file_id = $1 AND kind <> 'accession'"
 
-_NEEDS_THE_INBOX = (NodeProblem.ARCHIVE_DAMAGED.code, NodeProblem.UPLOAD_GONE.code)
+_NEEDS_THE_INBOX = (NodeProblem.ARCHIVE_DAMAGED.code, NodeProblem.UPLOAD_GONE.code, NodeProblem.UPLOAD_DAMAGED.code)
 _NEXT_STEP = {State.SUBMITTED: "archive", State.ARCHIVED: "verify", State.VERIFIED: "ask for its accession ID"}
 
 

@@ -48,7 +48,7 @@ async def replay(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
 async def discard(database: Database, letter_id: UUID, actor: str) -> DeadLetter:
     """Take the task off the list. Its file stays as it is."""
     letter = await dead_letters.get(database, letter_id)
-    if letter.kind == pipeline.SUBMISSION.name:
+    if letter.kind in (pipeline.SUBMISSION.name, pipeline.JOB_ENTRY.name):
         raise SdaError("Its job would stay pending for ever. Replay it instead.")
 
     async def write(sql: Sql) -> None:

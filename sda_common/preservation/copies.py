@@ -99,7 +99,7 @@ async def unrecorded(storages: Storages, name: str, file_id: UUID) -> list[Copy]
     return [Copy(file_id, name, entry.key) for entry in listing.entries if entry.key not in known]
 
 
-async def begin_attempt(task: Task, name: str) -> Copy:
+async def begin_writing(task: Task, name: str) -> Copy:
     """Record a pending copy under a new key. Unless the task finishes it, the janitor deletes what was written."""
     copy = Copy(task.file.id, name, new_body_key(task.file.id))
     # If this worker is frozen, the janitor may drop the record before the object appears.
@@ -126,7 +126,7 @@ async def make(storages: Storages, task: Task, source: Place, name: str, origin:
     database, file = storages.database, task.file
     is_repair = any(copy.storage == name and copy.counts for copy in await recorded(database, file.id))
     event, detail = ("copy repaired", f"{name}, from the {origin}") if is_repair else ("backed up", None)
-    copy = await begin_attempt(task, name)
+    copy = await begin_writing(task, name)
     await in_thread(bodies.duplicate, source, copy.place_in(storages), file.body, meter)
     await task.save(finish(copy) + changes.note(file.id, event, detail))
     if is_repair:

@@ -111,7 +111,7 @@ async def delete(storages: Storages, target: Copy | Upload | UnpackedBundle | Ca
         case Upload(file, entry):
             mapped_at = await _require_catalogued(database, file)
             await _require_good_copy(storages, file, "archive", meter)
-            await database.transact(lambda sql: _require_unclaimed_upload(sql, file, entry))
+            await database.transact(lambda sql: _require_not_submitted_again(sql, file, entry))
             await storages.stamp("inbox", unless_since=mapped_at)  # an older database would miss the upload
             await in_thread(storage.delete, entry.key, entry.version)
         case UnpackedBundle(entry):
@@ -170,7 +170,7 @@ async def _require_catalogued(database: Database, file: File) -> datetime:
     return mapped_at
 
 
-async def _require_unclaimed_upload(sql: Sql, file: File, entry: Entry) -> None:
+async def _require_not_submitted_again(sql: Sql, file: File, entry: Entry) -> None:
     """The same upload may have been submitted again, as another file that has yet to be archived from it."""
     for other in await records.lock_path(sql, file.inbox_path):
         if other.state not in _DONE_WITH_THE_INBOX and not other.encrypted.contradicts(file.encrypted):

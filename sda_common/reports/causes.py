@@ -20,7 +20,7 @@ class Cause(Problem):
         "and `sda files retry {file}` to ask for an ID again.",
     )
     UPLOAD_GONE = (
-        "The node has no good copy of the file, and the inbox no longer has its upload.",
+        "The node has no good copy of the file, and the inbox no longer has a good upload.",
         "Run `sda files cancel {file}`. Then ask for a new upload, unless one has already taken its place.",
     )
     DEAD_LETTER = (

@@ -40,10 +40,10 @@ class DeadLetter(BaseModel):
     @classmethod
     def of(cls, row: Record) -> "DeadLetter":
         body = None if row["body"] is None else row["body"].decode(errors="backslashreplace")
-        queue = pipeline.queue_of(row["kind"])
-        return cls(
-            **dict(row, body=body), queue=queue, remedy=_REMEDIES.get(row["error_code"], "A newer release knows it.")
-        )
+        remedy = _REMEDIES.get(row["error_code"], "A newer release knows it.")
+        if not ((kind := pipeline.KINDS.get(row["kind"])) and kind.state):  # then no file has failed with it
+            remedy = remedy.replace("sda files retry", f"sda dead-letters replay {row['id']}")
+        return cls(**dict(row, body=body), queue=pipeline.queue_of(row["kind"]), remedy=remedy)
 
 
 async def list_letters(database: Database, queue: str | None, limit: int | None, offset: int) -> list[DeadLetter]:

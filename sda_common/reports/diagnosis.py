@@ -194,7 +194,7 @@ class _Circumstances:
         details = {
             Cause.BROKER_DOWN: self.broker.broker_error,
             Cause.OUTAGE: self._hindrance(daemon) or row["reason"],
-            Cause.BACKLOG: f"messages waiting in {queue}: {self._waiting_in(queue):,}",
+            Cause.BACKLOG: f"waiting in {queue}: {self._waiting_in(queue):,}" if self.broker.queues else None,
         }
         folder, _, rest = (row["inbox_path"] or "").partition("/")
         return StuckFile(

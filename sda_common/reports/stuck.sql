@@ -44,7 +44,7 @@ WITH pending AS (
 ), states AS (
     SELECT id, inbox_path, NULL, NULL::uuid, 'from_cega', error_code, reason, NULL::timestamptz, state_since, CASE
         WHEN state = 'failed' THEN CASE
-            WHEN error_code = 'upload_gone' AND NOT $is_in_the_inbox THEN 'upload_gone'
+            WHEN error_code = 'upload_damaged' OR error_code = 'upload_gone' AND NOT $is_in_the_inbox THEN 'upload_gone'
             WHEN (body_sha256 IS NULL OR error_code = 'archive_damaged') AND $is_superseded THEN 'upload_gone'
             ELSE 'dead_letter'
         END

@@ -18,8 +18,6 @@ from sda_common.worker.outcomes import Ending, conclude
 from sda_common.worker.settings import DaemonSettings
 from sda_common.worker.task import Decision, LockedPath, Outcome, Task
 
-_SECONDS_WHILE_LOCKED = 0.02
-
 _LOCK_TASKS = "SELECT id, lease FROM tasks WHERE id = ANY($1) FOR NO KEY UPDATE"
 _STATES = "SELECT id, state, inbox_path FROM files WHERE id = ANY($1)"
 
@@ -49,11 +47,11 @@ class _Batch:
 
 
 class Commits:
-    def __init__(self, database: Database, settings: DaemonSettings, announce: Callable[[list[Due]], None]) -> None:
-        """`announce` is told which tasks each commit has made due."""
+    def __init__(self, database: Database, settings: DaemonSettings, tell_due: Callable[[list[Due]], None]) -> None:
+        """`tell_due` is told which tasks each commit has made due."""
         self._database = database
         self._settings = settings
-        self._announce = announce
+        self._tell_due = tell_due
         self._batcher = Batcher(self._commit)
 
     async def save(self, task: Task, changes: Changes) -> None:
@@ -65,7 +63,7 @@ class Commits:
     async def _submit(self, request: _Request) -> Committed:
         """A task whose path is locked waits here by itself, so that it holds up no batch."""
         while (result := await self._batcher.submit(request)) is None:
-            await asyncio.sleep(_SECONDS_WHILE_LOCKED)
+            await asyncio.sleep(records.SECONDS_WHILE_LOCKED)
         if isinstance(result, LeaseLost):
             raise result
         return result
@@ -73,11 +71,11 @@ class Commits:
     async def _commit(self, requests: Sequence[_Request]) -> list[Committed | LeaseLost | None]:
         results = await self._database.transact(lambda sql: self._write(sql, requests))
         committed = [result for result in results.values() if isinstance(result, Committed)]
-        self._announce([due for result in committed for due in tasks.due_after(result.changes)])
+        self._tell_due([due for result in committed for due in tasks.due_after(result.changes)])
         return [results.get(request) for request in requests]
 
     async def _write(self, sql: Sql, requests: Sequence[_Request]) -> dict[_Request, Committed | LeaseLost]:
-        locked = await _with_free_paths(sql, requests)
+        locked = await records.with_free_paths(sql, requests, lambda request: request.task.path)
         held = await _still_held(sql, locked)
         undecided = {request.task.path for request in held if request.task.path and callable(request.outcome)}
         batch = _Batch(sql, await records.at_paths(sql, undecided) if undecided else {})
@@ -96,18 +94,6 @@ class Commits:
             return Committed(outcome, None, outcome.changes)
         ending, conclusion = conclude(task, outcome, self._settings)
         return Committed(outcome, ending, conclusion + outcome.changes)
-
-
-async def _with_free_paths(sql: Sql, requests: Sequence[_Request]) -> list[_Request]:
-    """The requests whose paths could be locked. Of several for one path, only the first goes in this batch."""
-    paths = {request.task.path for request in requests if request.task.path}
-    free = await records.lock_free_paths(sql, paths) if paths else set()
-    chosen = []
-    for request in requests:
-        if (path := request.task.path) is None or path in free:
-            free.discard(path or "")
-            chosen.append(request)
-    return chosen
 
 
 async def _still_held(sql: Sql, requests: Sequence[_Request]) -> list[_Request]:

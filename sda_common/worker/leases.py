@@ -33,13 +33,15 @@ _RENEW = """
 """
 _AS_THEY_ARE = "SELECT id, lease, (SELECT state FROM files WHERE files.id = file_id) FROM tasks WHERE id = ANY($1)"
 # A freed task keeps its start. A death that came long after it says less about the task, and counts as a quarter.
+# Another daemon's lease stays a minute longer, so that `sda stuck` can name the worker that died.
 _FREE_EXPIRED = f"""
     UPDATE tasks SET lease = NULL,
         starts = starts - CASE WHEN renewed_at - started_at > (lease_expires - renewed_at) / 2 THEN 0.75 ELSE 0 END,
         status = CASE kind WHEN '{HOLD.name}' THEN 'done' ELSE status END,
         ended_at = CASE kind WHEN '{HOLD.name}' THEN now() END
     WHERE id = ANY (ARRAY(
-        SELECT id FROM tasks WHERE lease IS NOT NULL AND lease_expires < now() AND kind = ANY($1)
+        SELECT id FROM tasks WHERE lease IS NOT NULL
+        AND lease_expires < now() - CASE WHEN kind = ANY($1) THEN '0'::interval ELSE '1 minute' END
         FOR NO KEY UPDATE SKIP LOCKED
     ))
 """
@@ -110,7 +112,7 @@ class Leases:
         self._hurried.set()
 
     async def beat(self, kinds: Collection[str], keys: list[str], troubles: Callable[[], dict[str, str]]) -> None:
-        """Runs until it is cancelled. It frees the expired leases on tasks of these `kinds`."""
+        """Runs until it is cancelled. `kinds` are those that this process works on."""
         lease = self._settings.lease_seconds
         last_beat = unbroken_since = time.monotonic()
         try:

@@ -35,7 +35,7 @@ DURATION = Histogram(
 )
 
 _CLAIM = (resources.files(__package__) / "claim.sql").read_text().replace("{columns}", COLUMNS)
-_SECONDS_BETWEEN_CLAIMS = 0.05
+_MOST_TASKS_PER_SECOND = 2500
 _SECONDS_AFTER_ERROR = 1
 
 
@@ -102,7 +102,7 @@ class Worker:
                     log.exception("cannot claim tasks", kind=self.kind.name)
                     await asyncio.sleep(_SECONDS_AFTER_ERROR)
                 if self.running:  # a busy node gets larger batches this way, and an idle one loses no time
-                    await asyncio.sleep(_SECONDS_BETWEEN_CLAIMS)
+                    await asyncio.sleep(self.room.tasks / _MOST_TASKS_PER_SECOND)
         finally:
             for running in self.running.values():
                 running.cancel()

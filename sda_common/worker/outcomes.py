@@ -51,7 +51,7 @@ def conclude(task: Task, outcome: Outcome, settings: DaemonSettings) -> tuple[En
     match error := outcome.error:
         case None:
             return Ending.DONE, _done(task, file_id, outcome.remark)
-        case BadUpload():
+        case BadUpload() if _file_waits_for(task):
             return Ending.DONE, _done(task, file_id, None) + changes.reject(task.file, error)
         case Outage():
             return Ending.POSTPONED, _postpone(task, Postponed(str(error), _SECONDS_AFTER_OUTAGE, "outage"))

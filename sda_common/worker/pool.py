@@ -14,7 +14,7 @@ from sda_common.broker.connection import Broker
 from sda_common.database.connection import Database
 from sda_common.errors import LeaseLost
 from sda_common.files import records
-from sda_common.pipeline import HOLD, Kind
+from sda_common.pipeline import CONSUMER_OF, HOLD, Kind
 from sda_common.tasks import Due
 from sda_common.worker import queues
 from sda_common.worker.commits import Commits
@@ -55,7 +55,7 @@ class Pool:
         self._settings = settings
         self._database = database
         self._broker = broker
-        self._commits = Commits(database, settings, self.announce)
+        self._commits = Commits(database, settings, self.tell_due)
         self._publishing: set[asyncio.Task[None]] = set()
 
     def add(
@@ -78,7 +78,7 @@ class Pool:
             )
             self.workers.append(worker)
 
-    def announce(self, due: Sequence[Due]) -> None:
+    def tell_due(self, due: Sequence[Due]) -> None:
         """Wake this process's workers for tasks that have been committed, and publish a message for each.
 
         A small task that this process takes on itself needs none, since no other replica would be faster.
@@ -88,7 +88,7 @@ class Pool:
         for each in due:
             if worker := own.get((each.kind, each.is_large)):
                 worker.wake()
-            if each.task_id and each.kind.queue and (each.is_large or not worker):
+            if each.task_id and each.kind.queue in CONSUMER_OF and (each.is_large or not worker):
                 to_publish.append(each)
         if self._broker and to_publish:
             publishing = asyncio.create_task(queues.publish_due(self._broker, to_publish), context=Context())

@@ -1,7 +1,7 @@
 """The messages between daemons. Each says that one task is due, so that a worker need not wait for its next poll.
 
 Nothing depends on them: a worker claims whichever tasks have their turn, and a lost message only costs a poll's delay.
-A daemon holds as many of them unacknowledged as there are pending tasks, since autoscaling goes by a queue's length.
+A daemon acknowledges only those that outnumber the pending tasks, since autoscaling goes by a queue's length.
 """
 
 import asyncio

@@ -16,16 +16,18 @@ class DaemonSettings(Settings):
         None,
         ge=1,
         le=256,
-        description="How many files of over 16 MiB are worked on at once. Smaller ones go beside them, in batches. "
-        "By default twice the cores that the container may use "
+        description="How many files of over 16 MiB each step works on at once. Smaller ones go beside them, "
+        "in batches. By default twice the cores that the container may use "
         "and at least 4, or as many as fit in SDA_MEMORY_MIB if that is fewer.",
     )
     memory_mib: int = Field(1024, ge=128, description="The memory that the default concurrency has to fit in.")
     lease_seconds: float = Field(20, ge=1, description="How long a silent worker keeps a task before another takes it.")
     drain_seconds: float = Field(20, ge=0, description="How long running tasks get after SIGTERM to finish.")
-    max_attempts: int = Field(5, ge=1, description="How often a task may fail before it becomes a dead letter.")
+    max_attempts: int = Field(
+        5, ge=1, description="How often a task may fail, or its worker die, before it becomes a dead letter."
+    )
     retry_seconds: float = Field(
-        5, gt=0, description="The wait after a first failure. Each next one is 4 times longer."
+        5, gt=0, description="The wait after a first failure. Each next one is 4 times longer, up to an hour."
     )
 
     @property

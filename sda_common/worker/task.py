@@ -113,7 +113,7 @@ class Task:
         """The inbox path that is locked while the task's changes are committed."""
         if self.loaded_file:
             return self.loaded_file.inbox_path
-        return self.inbox_path if self.journal_id and self.inbox_path else None
+        return self.inbox_path if self.inbox_path and not self.kind.is_outbound else None
 
     def message(self, kind: type[M]) -> M:
         """The message from Central EGA that the task is for."""

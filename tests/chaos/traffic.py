@@ -48,7 +48,9 @@ class Traffic:
 
     def _plan(self, user, filepath):
         random = self._random
-        [limit] = random.choices([2**10, 2**18, 2**22, 2**26], [50, 35, 12 * self._share_of_large, 3 * self._share_of_large])
+        [limit] = random.choices(
+            [2**10, 2**18, 2**22, 2**26], [50, 35, 12 * self._share_of_large, 3 * self._share_of_large]
+        )
         plaintext = random.randbytes(random.randrange(limit // 2, limit))
         content = encrypt(plaintext, self._rig.public_key)
         spoiled = {

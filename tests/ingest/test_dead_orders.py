@@ -1,6 +1,10 @@
 """A trigger, cancel or accession that the node has given up on, or that has to wait."""
 
+import pytest
+
 from sda_common.actions import letter_actions
+from sda_common.errors import SdaError
+from sda_common.reports import dead_letters
 from tests.harness.uploads import checksums
 from tests.operations.test_actions import failing
 
@@ -65,3 +69,17 @@ async def test_of_two_early_accessions_the_first_is_kept_whichever_is_due_first(
 
     await workbench.work()
     assert [row["accession_id"] for row in await upload.rows()] == [upload.accession_id]
+
+
+@pytest.mark.parametrize("kind", ["submission", "job_entry"])
+async def test_a_jobs_task_cannot_be_discarded_since_the_job_would_never_end(database, kind):
+    give_up = """
+        INSERT INTO tasks (kind, owner, status, ended_at, error_code, reason)
+        VALUES ($1, 'ann', 'dead', now(), 'attempts_exhausted', '') RETURNING id
+    """
+    letter = await database.fetchval(give_up, kind)
+    with pytest.raises(SdaError, match="Replay it"):
+        await letter_actions.discard(database, letter, "test")
+    assert f"`sda dead-letters replay {letter}`" in (await dead_letters.get(database, letter)).remedy
+    await letter_actions.replay(database, letter, "test")
+    assert await database.fetchval("SELECT status FROM tasks") == "open"

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,8 @@ from sda_common import tasks
 from sda_common.actions import file_actions
 from sda_common.files.digests import UploadHasher
 from sda_common.files.records import File
+from sda_common.reports import diagnosis
+from sda_common.reports.survey import Survey
 from tests.harness.journey import stream
 from tests.harness.proxy import Proxy
 from tests.harness.uploads import checksums, encrypt, flip, key_pair
@@ -48,7 +51,9 @@ async def test_an_upload_that_has_rotted_since_it_was_hashed_gets_no_accession(w
     await workbench.announce(upload, digests_of(upload.content))
     await upload.send("ingest")
     await workbench.work()
-    assert (await upload.in_state("failed"))["error_code"] == "upload_gone"
+    assert (await upload.in_state("failed"))["error_code"] == "upload_damaged"
+    [stuck] = await diagnosis.stuck(workbench.database, Survey(), timedelta(), cause="upload_gone")
+    assert "sda files cancel" in stuck.files[0].remedy
     assert not upload.received("verified", "error")
 
 

@@ -81,3 +81,20 @@ async def test_an_optional_daemon_that_is_not_running_is_noted(posix):
 async def test_what_cannot_be_seen_is_not_called_ok(posix):
     findings = (await posix.sda("doctor", "--json", SDA_BROKER_MANAGEMENT_URL="")).json
     assert [each["check"] for each in findings if each["result"] == "skipped"] == ["topology", "broker rights", "link"]
+
+
+async def test_a_login_that_is_no_administrator_skips_only_the_brokers_rights(posix):
+    findings = (await posix.sda("doctor", "--json", SDA_BROKER_URL=posix.node.rabbitmq.url("api"))).json
+    assert [(each["check"], each["result"]) for each in findings if each["result"] != "ok"] == [
+        ("broker rights", "skipped")
+    ]
+
+
+async def test_a_missing_queue_is_mended_by_the_fix_that_is_named(posix):
+    async with posix.without("ingest"):
+        async with posix.channel() as channel:
+            await channel.queue_delete("discard")
+        found = await faults(posix)
+        assert (await posix.sda("broker", "apply")).status == 0
+    assert found["queues"].endswith("Run `sda broker apply`.")
+    assert list(found)[:2] == ["queues", "topology"]

@@ -244,6 +244,16 @@ async def test_a_heartbeat_renews_the_lease_and_frees_others_only_after_a_lease_
     await asyncio.wait([beating])
 
 
+@pytest.mark.parametrize(("expired_for", "is_freed"), [("1s", False), ("2 minutes", True)])
+async def test_another_daemons_lease_is_freed_in_the_end(workbench, expired_for, is_freed):
+    await submitted(workbench)
+    await workbench.database.execute(
+        "UPDATE tasks SET lease = gen_random_uuid(), lease_expires = now() - $1::text::interval", expired_for
+    )
+    await empty_pool(workbench, "verify").leases.free_expired(["verify"])
+    assert ((await rows(workbench))[0]["lease"] is None) == is_freed
+
+
 async def die(bench, after):
     """Claim what is due as a worker that dies so long afterwards, and free that."""
     pool = pool_of(bench, gate := Gate())

@@ -5,7 +5,7 @@ import typer
 
 from sda.commands.options import Json, Limit, Offset, page_size
 
-app = typer.Typer(name="dead-letters", help="Messages that the node has given up on.")
+app = typer.Typer(name="dead-letters", help="Tasks that the node has given up.")
 
 Letters = Annotated[list[UUID], typer.Argument(metavar="ID...", help="As `sda dead-letters list` shows them.")]
 
@@ -41,7 +41,7 @@ def show(letter: Annotated[UUID, typer.Argument(metavar="ID")], json: Json = Fal
 
 @app.command()
 def replay(letters: Letters, json: Json = False) -> None:
-    """Send dead letters again, with all their attempts, and resume the files that they failed."""
+    """Try dead letters again, with all their attempts, and resume the files that they failed."""
     _settle("replay", letters, json)
 
 

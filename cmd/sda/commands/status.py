@@ -2,7 +2,7 @@ from sda.commands.options import Json
 
 
 def status(json: Json = False) -> None:
-    """Show the files in each state, the queues, the workers, the link to Central EGA and the running jobs."""
+    """Show the files in each state, the queues, the workers, the link to Central EGA and the running tasks."""
     from sda import output, session
     from sda.views import pipeline_views
     from sda_common.reports import status

@@ -56,8 +56,8 @@ def print_outcomes(outcomes: Sequence[ActionResult]) -> None:
 
 
 def print_letters(letters: Sequence[DeadLetter]) -> None:
-    rows = [(letter.id, letter.died_at, letter.queue, letter.reason) for letter in letters]
-    print_table(["ID", "Died", "Queue", "Reason"], rows, "No dead letters.")
+    rows = [(letter.id, letter.died_at, letter.queue, letter.kind, letter.reason) for letter in letters]
+    print_table(["ID", "Died", "Queue", "Kind", "Reason"], rows, "No dead letters.")
 
 
 def print_file(file: FileReport) -> None:
@@ -82,7 +82,7 @@ def print_status(status: Status) -> None:
         "To Central EGA": up_or_down(status.link.outbound),
         "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {_age(heard)} ago" if heard else ""),
         "Dead letters": status.dead_letters,
-        "Outbox lag": duration(status.outbox_lag_seconds),
+        "Oldest unsent message": duration(status.outbox_lag_seconds),
         "Damaged files": f"{archive.damaged:,}"
         + f", {archive.unreadable:,} of them unreadable" * bool(archive.damaged),
         "Failed checks": archive.unchecked or None,
@@ -106,7 +106,7 @@ def print_status(status: Status) -> None:
         (["State", "Files", "Oldest"], states, ""),
         (["Queue", "Waiting", "Consumers", "Daemon"], queues, "The queues cannot be seen."),
         (["Worker", "Up for", "Status"], workers, ""),
-        (["Running task", "Worker", "Progress"], jobs, "No long task is running."),
+        (["Running task", "Worker", "Progress"], jobs, "No large file is being archived, verified or backed up."),
     ):
         console.print()
         print_table(headings, rows, if_empty)

@@ -1,0 +1,121 @@
+"""What a hashed upload changes: the inbox's record of its path, the files there, and Central EGA's knowledge."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from uuid import UUID, uuid4
+
+from asyncpg import Record
+
+from sda_common import pipeline, tasks
+from sda_common.central.messages import AboutUpload, Checksums, Uploaded
+from sda_common.concurrency import in_thread
+from sda_common.database import statements
+from sda_common.database.connection import Sql
+from sda_common.database.statements import Changes, bulk_change
+from sda_common.files import changes, records
+from sda_common.files.digests import UploadDigests
+from sda_common.files.matching import Context, files_meant_by
+from sda_common.files.records import File
+from sda_common.states import State
+from sda_common.storage.base import Changed, Entry, Storage
+
+_REMEMBERED = "SELECT inbox_path, version, sha256, cleared FROM inbox_entries WHERE inbox_path = ANY($1)"
+_REMEMBER = """
+    INSERT INTO inbox_entries (inbox_path, version, identity, sha256, header_sha256, body_sha256, body_seal)
+    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[])
+    ON CONFLICT (inbox_path) DO UPDATE SET
+        version = excluded.version, identity = excluded.identity, sha256 = excluded.sha256, cleared = false,
+        header_sha256 = excluded.header_sha256, body_sha256 = excluded.body_sha256, body_seal = excluded.body_seal
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class HashedUpload:
+    entry: Entry
+    name: AboutUpload
+    digests: UploadDigests
+    wanted: bool
+    """Whether a job names it."""
+
+
+@dataclass(frozen=True)
+class Announcement:
+    file_id: UUID | None
+    changes: Changes
+
+
+async def announce_together(
+    sql: Sql, inbox: Storage, uploads: Sequence[HashedUpload]
+) -> dict[HashedUpload, Announcement | BaseException]:
+    """Announce those whose paths are free to be locked. One that is no longer in the inbox gets the error instead."""
+    locked = await records.with_free_paths(sql, uploads, lambda upload: upload.entry.key)
+    paths = [upload.entry.key for upload in locked]
+    at_path = await records.at_paths(sql, paths)
+    remembered = {row["inbox_path"]: row for row in await sql.fetch(_REMEMBERED, paths)}
+    entries = await asyncio.gather(*(in_thread(inbox.stat, path) for path in paths), return_exceptions=True)
+
+    results: dict[HashedUpload, Announcement | BaseException] = {}
+    for upload, path, entry in zip(locked, paths, entries, strict=True):
+        if isinstance(entry, BaseException):
+            results[upload] = entry
+        elif entry.version != upload.entry.version:
+            results[upload] = Changed(f"{path} has been replaced since it was hashed")
+        else:
+            results[upload] = _announcement(upload, at_path[path], remembered.get(path))
+    await statements.execute_together(
+        sql, [each.changes for each in results.values() if isinstance(each, Announcement)]
+    )
+    return results
+
+
+def withdraw(at_path: list[File], why: str) -> Changes:
+    unsubmitted = [file for file in at_path if file.state == State.UPLOADED]
+    return [each for file in unsubmitted for each in changes.move(file, State.CANCELLED, why)]
+
+
+def _announcement(upload: HashedUpload, at_path: list[File], remembered: Record | None) -> Announcement:
+    entry, digests = upload.entry, upload.digests
+    if remembered and remembered["cleared"] and remembered["version"] == entry.version and not upload.wanted:
+        return Announcement(None, [])  # the node is just removing it
+    message = Uploaded(
+        **dict(upload.name),
+        filesize=entry.size,
+        file_last_modified=int(entry.modified),
+        encrypted_checksums=Checksums(sha256=digests.sha256),
+    )
+    made = _remember(entry, digests) + tasks.wake(pipeline.JOB_ENTRY, entry.key)
+
+    file = next(iter(files_meant_by(message, at_path, Context(entry.version))), None)
+    if upload.wanted and file and file.state in (State.UPLOADED, State.REJECTED) and file.error_code:
+        file = None
+    if file and file.state != State.REJECTED and file.inbox_version != entry.version:
+        made += changes.update(file, inbox_version=entry.version)
+    was_only_touched = remembered and not remembered["cleared"] and remembered["sha256"] == digests.sha256
+    if was_only_touched and (file or not upload.wanted):
+        return Announcement(file.id if file else None, made)
+
+    correlation_id = str(uuid4())
+    made += withdraw([other for other in at_path if other is not file], "A new upload replaced the file.")
+    if file is None:
+        file = _new_file(upload, correlation_id)
+        made += changes.create(file) + tasks.add(pipeline.PRECHECK, file)
+    return Announcement(file.id, made + tasks.send(message, upload.name.user, correlation_id, file.id, entry.key))
+
+
+def _new_file(upload: HashedUpload, correlation_id: str) -> File:
+    return File(
+        state=State.UPLOADED,
+        username=upload.name.user,
+        filepath=upload.name.filepath,
+        inbox_path=upload.entry.key,
+        inbox_version=upload.entry.version,
+        correlation_id=correlation_id,
+        announced_sha256=upload.digests.sha256,
+        size=upload.entry.size,
+    )
+
+
+def _remember(entry: Entry, digests: UploadDigests) -> Changes:
+    parts = digests.sha256, digests.header_sha256, digests.body_sha256, digests.body_seal
+    return bulk_change(_REMEMBER, entry.key, entry.version, entry.identity, *parts)
