@@ -31,6 +31,7 @@ class Folder:
     def __init__(self, volume: Volume, layout: InboxLayout, user: str) -> None:
         self._volume = volume
         self._root = layout.folder_of(user)
+        self._unswept: str | None = None
 
     def key_of(self, path: bytes) -> str:
         filepath = absolute(path).decode(errors="surrogateescape").lstrip("/")
@@ -118,8 +119,16 @@ class Folder:
             if not self._is(key, file):
                 os.ftruncate(file, os.fstat(file).st_size - 1)  # so that it can be resumed
             raise
-        self._sweep(posixpath.dirname(key))
+        # The next upload most likely goes to the same folder, and making the hidden one anew would take it a while.
+        if self._unswept != posixpath.dirname(key):
+            self.sweep_up()
+        self._unswept = posixpath.dirname(key)
         return entry_of(key, os.fstat(file))
+
+    def sweep_up(self) -> None:
+        """Remove the hidden folder that the last finished upload has left empty."""
+        if key := self._unswept:
+            self._sweep(key)
 
     def touch(self, key: str, modified: int) -> tuple[Entry, Entry]:
         """Set a finished file's time, and return it as it was and as it is."""
@@ -156,6 +165,7 @@ class Folder:
         if not replace and old != new and any(map(self._exists, self._versions(new))):
             raise FileExistsError(errno.EEXIST, "The new name is taken.")
         self.stat(old)
+        self.sweep_up()  # or it could move with its folder, or keep another from being replaced
         if old == new:
             return
         if self._exists(old):

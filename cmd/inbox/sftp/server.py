@@ -180,6 +180,7 @@ class _Handler(SFTPServerHandler):
     async def _cleanup(self, exc: Exception | None) -> None:
         """At a session's end asyncssh closes its open files, just as if the client had asked to."""
         self._server.has_ended = True
+        await self._server.tidy_up()
         if not exc and not self._server.channel.is_closing():
             self._server.channel.exit(0)  # or scp reports a failure
         await super()._cleanup(exc)

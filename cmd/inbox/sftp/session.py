@@ -1,6 +1,5 @@
 """One user's SFTP requests."""
 
-import asyncio
 import dataclasses
 import errno
 import functools
@@ -13,9 +12,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import asyncssh
 import structlog
 from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
-from cachetools import LRUCache
 
 from inbox.announcer import Announcer
+from inbox.sftp.announcements import Announcements
 from inbox.sftp.attributes import attributes_of, space_of
 from inbox.sftp.folder import Folder, absolute
 from inbox.sftp.open_uploads import OpenUploads
@@ -23,11 +22,9 @@ from inbox.sftp.quota import Quota
 from inbox.sftp.receiver import Receiver
 from sda_common.concurrency import in_thread
 from sda_common.errors import BadUpload, Outage, printable
-from sda_common.files.digests import UploadDigests
-from sda_common.storage.base import Changed, Entry, Missing
+from sda_common.storage.base import Missing
 from sda_common.storage.layout import is_temporary
 from sda_common.storage.posix import entry_of
-from sda_common.storage.spellings import composed
 
 log = structlog.get_logger()
 
@@ -35,7 +32,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MOST_OPEN_FILES = 32
-_SECONDS_TO_ANNOUNCE = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,16 +56,20 @@ class Session(asyncssh.SFTPServer):
     ) -> None:
         super().__init__(channel)
         self.has_ended = False
-        self._folder, self._quota, self._announcer = folder, quota, announcer
+        self._folder, self._quota = folder, quota
+        self._announcements = Announcements(announcer)
         self._open_files = 0
         self._uploads = OpenUploads()
         self._last_complaint = ""
-        self._hashed: LRUCache[str | None, UploadDigests] = LRUCache(100)
-        """The latest uploads, by their identity, which a rename keeps."""
 
     async def begin(self) -> None:
         with suppress(Outage):  # each request then says so
             await in_thread(self._folder.create)
+
+    async def tidy_up(self) -> None:
+        with suppress(Outage):
+            await in_thread(self._folder.sweep_up)
+        await self._announcements.until_done()
 
     def map_path(self, path: bytes) -> bytes:
         """Every request that is left to the base class, such as those about links, comes through here."""
@@ -114,6 +114,7 @@ class Session(asyncssh.SFTPServer):
 
     @_explained
     async def remove(self, path: bytes) -> None:
+        await self._announcements.until_done()
         if upload := self._uploads.at(key := await self._key_of(path)):
             upload.fail(FileNotFoundError(errno.ENOENT, "The file was removed while it was written."))
             self._uploads.discard(upload)
@@ -122,6 +123,7 @@ class Session(asyncssh.SFTPServer):
 
     @_explained
     async def rename(self, oldpath: bytes, newpath: bytes, *, replace: bool = False) -> None:
+        await self._announcements.until_done()
         old, new = await self._key_of(oldpath), await self._key_of(newpath)
         if old != new and self._uploads.at(new):
             raise OSError(errno.EBUSY, "A file of the new name is being written.")
@@ -130,8 +132,8 @@ class Session(asyncssh.SFTPServer):
         self._uploads.rename(old, new)
         with suppress(Missing):
             entry = entry_of(new, await in_thread(self._folder.stat, new))
-            if is_temporary(old) and (digests := self._hashed.get(entry.identity)):
-                await self._announce(entry, digests)
+            if is_temporary(old) and (digests := self._announcements.hashed.get(entry.identity)):
+                await self._announcements.begin(entry, digests)
 
     async def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
         await self.rename(oldpath, newpath, replace=True)
@@ -141,6 +143,7 @@ class Session(asyncssh.SFTPServer):
         """Modes are let pass without effect, since clients set them unasked. Those that synchronise need the time."""
         if upload := self._uploads.at(key := await self._key_of(path)):
             return await self.fsetstat(upload, attrs)
+        await self._announcements.until_done()
         size = (await in_thread(self._folder.stat, key)).st_size
         if attrs.size is not None and attrs.size != size:
             if attrs.size > size:
@@ -149,8 +152,8 @@ class Session(asyncssh.SFTPServer):
         elif attrs.mtime is not None:
             with suppress(Missing):  # a folder, or an unfinished upload
                 before, after = await in_thread(self._folder.touch, key, attrs.mtime)
-                if digests := self._hashed.get(before.identity):  # so that the watcher does not read it all again
-                    await self._announce(after, digests)
+                if digests := self._announcements.hashed.get(before.identity):
+                    await self._announcements.begin(after, digests)  # or the watcher would read it all again
 
     lsetstat = setstat
 
@@ -219,7 +222,7 @@ class Session(asyncssh.SFTPServer):
         finally:
             await file_obj.release()
         if received and received.digests:  # any other is announced by the watcher, which reads it for its checksum
-            await self._announce(received.entry, received.digests)
+            await self._announcements.begin(received.entry, received.digests)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -271,10 +274,3 @@ class Session(asyncssh.SFTPServer):
         upload = Receiver(self._folder, self._quota, key, size, appending=bool(flags & asyncssh.FXF_APPEND))
         self._uploads.add(upload)
         return upload
-
-    async def _announce(self, entry: Entry, digests: UploadDigests) -> None:
-        self._hashed[entry.identity] = digests
-        entry = dataclasses.replace(entry, key=composed(entry.key))
-        if not is_temporary(entry.key) and (name := self._announcer.name_of(entry.key)):
-            with suppress(TimeoutError, Changed, Missing):  # the watcher finds whatever is there
-                await asyncio.wait_for(self._announcer.upload(entry, name, digests), _SECONDS_TO_ANNOUNCE)
