@@ -8,7 +8,7 @@ import importlib
 import json
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from uuid import uuid4
 
 from crypt4gh.keys import c4gh
@@ -138,11 +138,14 @@ class Workbench(Uploads):
             bench.inbox, bench.archive = await bench.storages.open("inbox"), await bench.storages.open("archive")
             yield bench
 
+    @cached_property
+    def _announcer(self):
+        return Announcer(self.database, lambda _: None, self.inbox, InboxLayout())
+
     async def announce(self, upload, digests=None):
         """As the inbox daemon does when it has hashed the upload."""
-        announcer = Announcer(self.database, lambda _: None, self.inbox, InboxLayout())
         digests = digests or UploadHasher().of(stream(upload.content))
-        await announcer.upload(self.inbox.stat(upload.key), announcer.name_of(upload.key), digests)
+        await self._announcer.upload(self.inbox.stat(upload.key), self._announcer.name_of(upload.key), digests)
         return upload
 
     async def announced(self, *arguments):
