@@ -151,8 +151,11 @@ class Daemon:
                 ended.pop().result()
                 await self._drain()
             finally:
-                for tasks in (working, beating, watching + stop):
-                    await _cancel(tasks)
+                await _cancel(working)
+                await _cancel(beating)
+                # If the broker's connection is still being opened, closing it fails calls that nobody waits for.
+                asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+                await _cancel(watching + stop)
         log.info("stopped")
 
     def _work_on_tasks(self) -> list[Work]:
