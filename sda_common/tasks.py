@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 
 from sda_common.central.messages import Message
 from sda_common.database.statements import Changes, Statement
-from sda_common.pipeline import HOLD, KINDS, Kind
+from sda_common.pipeline import ACCESSION, CANCEL, HOLD, KINDS, TO_CENTRAL, TRIGGER, Kind, kinds_in
 
 LARGE = 16 * 2**20
 """A task that reads more bytes than this takes one of its daemon's few slots. The column `is_large` says the same."""
@@ -17,6 +17,10 @@ BODY = """coalesce(tasks.body, CASE WHEN tasks.journal_id IS NULL AND tasks.file
 
 REOPEN = "status = 'open', starts = 0, attempts = 0, ended_at = NULL, error_code = NULL"
 """The assignments that give a task which has ended a fresh start."""
+
+NAMES_A_PATH = f"kind IN {tuple(kind.name for kind in (TRIGGER, CANCEL, ACCESSION))}"
+"""Central EGA's messages about an upload. Such a task has a file only once it has ended."""
+IS_FOR_CENTRAL = f"kind IN {tuple(kinds_in(TO_CENTRAL))}"
 
 _ADD = """
     INSERT INTO tasks (id, kind, owner, file_id, inbox_path, subject, lock, size, body, correlation_id)

@@ -1,9 +1,8 @@
 """Telling Central EGA of a change in the inbox, in the transaction that remembers it has been told."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from uuid import UUID, uuid4
 
 import structlog
@@ -11,13 +10,13 @@ from pydantic import ValidationError
 
 from inbox.uploads import Announcement, HashedUpload, announce_together, withdraw
 from sda_common import pipeline, tasks
-from sda_common.batches import Batcher
 from sda_common.central.messages import AboutUpload, Removed, Renamed
 from sda_common.database import statements
 from sda_common.database.connection import Database, Sql
-from sda_common.database.statements import Changes, change
+from sda_common.database.statements import change
 from sda_common.files import changes, records
 from sda_common.files.digests import UploadDigests
+from sda_common.files.path_batches import PathBatches
 from sda_common.states import State
 from sda_common.storage.base import Entry, Storage
 from sda_common.storage.layout import InboxLayout
@@ -26,7 +25,7 @@ from sda_common.tasks import Due
 log = structlog.get_logger()
 
 _ANNOUNCED = "SELECT inbox_path, version, identity FROM inbox_entries"
-_FORGET = "DELETE FROM inbox_entries WHERE inbox_path = $1 RETURNING sha256, cleared"
+_FORGET = "DELETE FROM inbox_entries WHERE inbox_path = $1 RETURNING cleared"
 _STILL_ANNOUNCED = "SELECT true FROM inbox_entries WHERE inbox_path = $1 AND version = $2"
 _RENAME = (
     "UPDATE inbox_entries SET (inbox_path, version, identity, cleared) = ($2, $3, $4, false) WHERE inbox_path = $1"
@@ -64,34 +63,24 @@ class Announcer:
         self, entry: Entry, name: AboutUpload, digests: UploadDigests, *, wanted: bool = False
     ) -> UUID | None:
         """Return the upload's file. If it is `wanted`, one that has been turned down gets a new file."""
-        upload = HashedUpload(entry, name, digests, wanted)
-        while (result := await self._uploads.submit(upload)) is None:
-            await asyncio.sleep(records.SECONDS_WHILE_LOCKED)
-        if isinstance(result, BaseException):
-            raise result
-        log.info("inbox changed", operation="upload", file_id=result.file_id, path=entry.key)
-        return result.file_id
+        file_id = (await self._uploads.commit(HashedUpload(entry, name, digests, wanted))).file_id
+        log.info("inbox changed", operation="upload", file_id=file_id, path=entry.key)
+        return file_id
 
     @cached_property
-    def _uploads(self) -> Batcher[HashedUpload, Announcement | BaseException | None]:
-        return Batcher(self._commit_uploads)
-
-    async def _commit_uploads(self, uploads: Sequence[HashedUpload]) -> list[Announcement | BaseException | None]:
-        """Uploads that have been hashed at the same time share a transaction. None is for one whose path is locked."""
-        results = await self.database.transact(lambda sql: announce_together(sql, self.inbox, uploads))
-        announced = [result for result in results.values() if isinstance(result, Announcement)]
-        self.tell_due([due for each in announced for due in tasks.due_after(each.changes)])
-        return [results.get(upload) for upload in uploads]
+    def _uploads(self) -> PathBatches[HashedUpload, Announcement]:
+        """Uploads that have been hashed at the same time share a transaction."""
+        return PathBatches(self.database, partial(announce_together, self.inbox), self.tell_due)
 
     async def rename(
         self, old_path: str, old: Announced, old_name: AboutUpload, entry: Entry, name: AboutUpload
     ) -> None:
         correlation_id = str(uuid4())
 
-        async def decide(sql: Sql) -> tuple[UUID | None, Changes]:
+        async def decide(sql: Sql) -> Announcement:
             at_old, at_new = await records.lock_path(sql, old_path), await records.lock_path(sql, entry.key)
             if not await sql.fetchval(_STILL_ANNOUNCED, old_path, old.version):  # a new upload has just come by SFTP
-                return None, []
+                return Announcement(None, [])
             made = change(_FORGET, entry.key) + change(_RENAME, old_path, entry.key, entry.version, entry.identity)
             made += tasks.wake(pipeline.JOB_ENTRY, entry.key)
             made += withdraw(at_new, "Another file was renamed to this path.")
@@ -102,39 +91,34 @@ class Announcer:
                         file, filepath=name.filepath, inbox_path=entry.key, inbox_version=entry.version
                     )
             file_id, message = at_old[0].id if at_old else None, Renamed(**dict(name), oldpath=old_name.filepath)
-            return file_id, made + tasks.send(message, name.user, correlation_id, file_id, entry.key, old_path)
+            made += tasks.send(message, name.user, correlation_id, file_id, entry.key, old_path)
+            return Announcement(file_id, made)
 
         await self._commit("rename", entry.key, decide)
 
     async def remove(self, path: str, version: str) -> None:
         correlation_id = str(uuid4())
 
-        async def decide(sql: Sql) -> tuple[UUID | None, Changes]:
+        async def decide(sql: Sql) -> Announcement:
             at_path = await records.lock_path(sql, path)
             if not await sql.fetchval(_STILL_ANNOUNCED, path, version):  # a new upload has just come by SFTP
-                return None, []
-            if not (await _forget(sql, path) and (name := self.name_of(path))):
-                return None, []
+                return Announcement(None, [])
+            was_cleared_by_the_node, name = await sql.fetchval(_FORGET, path), self.name_of(path)
+            if was_cleared_by_the_node or not name:
+                return Announcement(None, [])
             file_id = at_path[0].id if at_path else None
             made = withdraw(at_path, "The file was removed from the inbox.")
-            return file_id, made + tasks.send(Removed(**dict(name)), name.user, correlation_id, file_id, path)
+            made += tasks.send(Removed(**dict(name)), name.user, correlation_id, file_id, path)
+            return Announcement(file_id, made)
 
         await self._commit("remove", path, decide)
 
-    async def _commit(
-        self, operation: str, path: str, decide: Callable[[Sql], Awaitable[tuple[UUID | None, Changes]]]
-    ) -> UUID | None:
-        async def write(sql: Sql) -> tuple[UUID | None, Changes]:
-            file_id, made = await decide(sql)
-            await statements.execute(sql, made)
-            return file_id, made
+    async def _commit(self, operation: str, path: str, decide: Callable[[Sql], Awaitable[Announcement]]) -> None:
+        async def write(sql: Sql) -> Announcement:
+            announcement = await decide(sql)
+            await statements.execute(sql, announcement.changes)
+            return announcement
 
-        file_id, made = await self.database.transact(write)
-        self.tell_due(tasks.due_after(made))
-        log.info("inbox changed", operation=operation, file_id=file_id, path=path)
-        return file_id
-
-
-async def _forget(sql: Sql, path: str) -> str | None:
-    """The SHA-256 of the upload that was at the path, unless it is the node that has cleared it away."""
-    return next((sha256 for sha256, cleared in await sql.fetch(_FORGET, path) if not cleared), None)
+        announcement = await self.database.transact(write)
+        self.tell_due(tasks.due_after(announcement.changes))
+        log.info("inbox changed", operation=operation, file_id=announcement.file_id, path=path)

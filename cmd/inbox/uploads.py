@@ -10,7 +10,6 @@ from asyncpg import Record
 from sda_common import pipeline, tasks
 from sda_common.central.messages import AboutUpload, Checksums, Uploaded
 from sda_common.concurrency import in_thread
-from sda_common.database import statements
 from sda_common.database.connection import Sql
 from sda_common.database.statements import Changes, bulk_change
 from sda_common.files import changes, records
@@ -38,6 +37,10 @@ class HashedUpload:
     wanted: bool
     """Whether a job names it."""
 
+    @property
+    def path(self) -> str:
+        return self.entry.key
+
 
 @dataclass(frozen=True)
 class Announcement:
@@ -46,27 +49,23 @@ class Announcement:
 
 
 async def announce_together(
-    sql: Sql, inbox: Storage, uploads: Sequence[HashedUpload]
-) -> dict[HashedUpload, Announcement | BaseException]:
-    """Announce those whose paths are free to be locked. One that is no longer in the inbox gets the error instead."""
-    locked = await records.with_free_paths(sql, uploads, lambda upload: upload.entry.key)
-    paths = [upload.entry.key for upload in locked]
+    inbox: Storage, sql: Sql, uploads: Sequence[HashedUpload]
+) -> dict[HashedUpload, Announcement | Exception]:
+    """Their paths are locked. An upload that is no longer in the inbox gets the error instead."""
+    paths = [upload.path for upload in uploads]
     at_path = await records.at_paths(sql, paths)
     remembered = {row["inbox_path"]: row for row in await sql.fetch(_REMEMBERED, paths)}
-    entries = await asyncio.gather(*(in_thread(inbox.stat, path) for path in paths), return_exceptions=True)
 
-    results: dict[HashedUpload, Announcement | BaseException] = {}
-    for upload, path, entry in zip(locked, paths, entries, strict=True):
-        if isinstance(entry, BaseException):
-            results[upload] = entry
-        elif entry.version != upload.entry.version:
-            results[upload] = Changed(f"{path} has been replaced since it was hashed")
-        else:
-            results[upload] = _announcement(upload, at_path[path], remembered.get(path))
-    await statements.execute_together(
-        sql, [each.changes for each in results.values() if isinstance(each, Announcement)]
-    )
-    return results
+    async def announce(upload: HashedUpload) -> Announcement | Exception:
+        try:
+            entry = await in_thread(inbox.stat, upload.path)
+        except Exception as error:
+            return error
+        if entry.version != upload.entry.version:
+            return Changed(f"{upload.path} has been replaced since it was hashed")
+        return _announcement(upload, at_path[upload.path], remembered.get(upload.path))
+
+    return dict(zip(uploads, await asyncio.gather(*map(announce, uploads)), strict=True))
 
 
 def withdraw(at_path: list[File], why: str) -> Changes:

@@ -11,7 +11,7 @@ _SEEN_TO = "UPDATE broker_watch SET lost_since = NULL WHERE lost_since >= $1"
 _RESEND = f"""
     WITH resent AS (
         UPDATE tasks SET {tasks.REOPEN}, due_at = created_at, reason = 'an operator sent it again'
-        WHERE kind LIKE 'files.%' AND status = 'done' AND ended_at >= $1
+        WHERE {tasks.IS_FOR_CENTRAL} AND status = 'done' AND ended_at >= $1
         AND NOT EXISTS (
             SELECT FROM files WHERE files.id = file_id AND CASE kind
                 WHEN 'files.inbox' THEN inbox_cleared

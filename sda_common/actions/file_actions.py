@@ -23,7 +23,7 @@ _BRING_FORWARD = f"""
 # Central EGA's messages are tried again, unless they were refused. The other tasks make way for the file's next one.
 _REOPEN_MESSAGES = f"""
     UPDATE tasks SET {tasks.REOPEN}, due_at = now(), file_id = NULL
-    WHERE status = 'dead' AND kind IN ('trigger', 'cancel', 'accession') AND error_code NOT LIKE 'accession%'
+    WHERE status = 'dead' AND {tasks.NAMES_A_PATH} AND error_code NOT LIKE 'accession%'
     AND {_OF_THE_FILE} RETURNING kind
 """
 _CLOSE_OTHERS = "UPDATE tasks SET status = 'done' WHERE status = 'dead' AND file_id = $1 AND kind <> 'accession'"

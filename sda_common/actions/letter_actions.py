@@ -15,7 +15,7 @@ from sda_common.states import State
 # A message from Central EGA looks for its file anew. A file may have another open task of the kind by now.
 _REOPEN = f"""
     UPDATE tasks SET {tasks.REOPEN}, due_at = now(),
-        file_id = CASE WHEN kind NOT IN ('trigger', 'cancel', 'accession') THEN file_id END
+        file_id = CASE WHEN NOT {tasks.NAMES_A_PATH} THEN file_id END
     WHERE id = $1 AND status = 'dead' AND NOT EXISTS (
         SELECT FROM tasks AS other
         WHERE other.status = 'open'

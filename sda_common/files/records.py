@@ -1,10 +1,9 @@
 """A file's row, and reading it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypeVar
 from uuid import UUID, uuid4
 
 from asyncpg import Record
@@ -14,11 +13,6 @@ from sda_common.database.connection import Sql
 from sda_common.errors import SdaError
 from sda_common.states import Canceller, Condition, State
 from sda_common.storage.bodies import Body
-
-T = TypeVar("T")
-
-SECONDS_WHILE_LOCKED = 0.02
-"""The pause before a path that was not free is tried again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,21 +140,6 @@ async def lock_path(sql: Sql, inbox_path: str) -> list[File]:
     """The files that were uploaded to a path, newest first. None changes or joins them until the commit."""
     query = f"SELECT {COLUMNS} FROM lock_path($1) AS files ORDER BY created_at DESC"
     return [File.of(row) for row in await sql.fetch(query, inbox_path)]
-
-
-async def with_free_paths(sql: Sql, items: Sequence[T], path_of: Callable[[T], str | None]) -> list[T]:
-    """Lock the items' paths as lock_path does, but leave out those that somebody else has locked.
-
-    Of several items with one path only the first is returned. Those without a path all are.
-    """
-    paths = set(filter(None, map(path_of, items)))
-    free = set(await sql.fetchval("SELECT lock_free_paths($1)", paths)) if paths else set()
-    chosen = []
-    for item in items:
-        if (path := path_of(item)) is None or path in free:
-            free.discard(path)
-            chosen.append(item)
-    return chosen
 
 
 async def at_paths(sql: Sql, inbox_paths: Collection[str]) -> dict[str, list[File]]:

@@ -40,7 +40,7 @@ _TIMELINE = f"""
             SELECT tasks.id FROM journal JOIN tasks ON journal_id = journal.id
             WHERE journal.inbox_path = $2 AND file_id IS NULL AND received_at > $3
         ))
-        AND (kind LIKE 'files.%' OR added_by <> ($5::text[])[array_position($4, kind)] OR reason IS NOT NULL)
+        AND ({tasks.IS_FOR_CENTRAL} OR added_by <> ($5::text[])[array_position($4, kind)] OR reason IS NOT NULL)
     )
     SELECT at, 'event' AS kind, event AS what, detail, actor, correlation_id, NULL::bytea AS body
     FROM events WHERE file_id = $1

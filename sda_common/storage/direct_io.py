@@ -9,6 +9,7 @@ import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import cycle
 
 from sda_common.concurrency import HelperThread
@@ -62,12 +63,8 @@ def write(file: int, size: int, chunks: Chunks) -> None:
     buffers = cycle(_new_buffer() for _ in range(HelperThread.BACKLOG + 1))
     buffer, filled = next(buffers), 0
 
-    def write_whole(data: memoryview) -> None:
-        while data:
-            data = data[os.write(file, data) :]
-
     os.ftruncate(file, size)  # a write that extends the file is much slower
-    with HelperThread(write_whole) as writer:
+    with HelperThread(partial(write_whole, file)) as writer:
         for chunk in chunks:
             while chunk:
                 piece, chunk = chunk[: _BUFFER_SIZE - filled], chunk[_BUFFER_SIZE - filled :]
@@ -78,6 +75,11 @@ def write(file: int, size: int, chunks: Chunks) -> None:
                     buffer, filled = next(buffers), 0
         writer.put(buffer[: _in_blocks(filled)])
     os.ftruncate(file, size)  # the last block was written whole
+
+
+def write_whole(file: int, data: memoryview) -> None:
+    while data:
+        data = data[os.write(file, data) :]
 
 
 def _new_buffer() -> memoryview:

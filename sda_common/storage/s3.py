@@ -32,6 +32,7 @@ from sda_common.storage.bucket_deletes import BucketDeletes
 from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
 from sda_common.storage.settings import StorageSettings
 
+KEYS_PER_PAGE = 1000
 _RANGE_SIZE = 2 * CHUNK_SIZE
 _RANGES_AHEAD = 2
 _SECONDS_TO_APPEAR = 300
@@ -64,7 +65,7 @@ class S3Storage(Storage):
         listing, own = Listing(), f"{self._bucket.prefix}{OWN_FOLDER}/"
         query = {"Prefix": self._bucket.prefix + prefix}
         while True:
-            page = run_aside(self._bucket.request("list_objects_v2", **query))
+            page = run_aside(self._bucket.request("list_objects_v2", MaxKeys=KEYS_PER_PAGE, **query))
             listing.entries += [
                 _entry(self._key_of(item), item["Size"], item)
                 for item in page.get("Contents", ())

@@ -1,17 +1,14 @@
 """Committing what tasks have done. All that have finished share one transaction, which checks each one's lease."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sda_common import tasks
-from sda_common.batches import Batcher
-from sda_common.database import statements
 from sda_common.database.connection import Database, Sql
 from sda_common.database.statements import Changes
 from sda_common.errors import LeaseLost, SdaError
 from sda_common.files import records
+from sda_common.files.path_batches import PathBatches
 from sda_common.files.records import File
 from sda_common.tasks import Due
 from sda_common.worker.outcomes import Ending, conclude
@@ -36,6 +33,10 @@ class _Request:
     outcome: Outcome | Decision
     ends_the_task: bool
 
+    @property
+    def path(self) -> str | None:
+        return self.task.path
+
 
 @dataclass
 class _Batch:
@@ -49,39 +50,21 @@ class _Batch:
 class Commits:
     def __init__(self, database: Database, settings: DaemonSettings, tell_due: Callable[[list[Due]], None]) -> None:
         """`tell_due` is told which tasks each commit has made due."""
-        self._database = database
         self._settings = settings
-        self._tell_due = tell_due
-        self._batcher = Batcher(self._commit)
+        self._batches = PathBatches(database, self._decide, tell_due)
 
     async def save(self, task: Task, changes: Changes) -> None:
-        await self._submit(_Request(task, Outcome(changes), ends_the_task=False))
+        await self._batches.commit(_Request(task, Outcome(changes), ends_the_task=False))
 
     async def end(self, task: Task, outcome: Outcome | Decision) -> Committed:
-        return await self._submit(_Request(task, outcome, ends_the_task=True))
+        return await self._batches.commit(_Request(task, outcome, ends_the_task=True))
 
-    async def _submit(self, request: _Request) -> Committed:
-        """A task whose path is locked waits here by itself, so that it holds up no batch."""
-        while (result := await self._batcher.submit(request)) is None:
-            await asyncio.sleep(records.SECONDS_WHILE_LOCKED)
-        if isinstance(result, LeaseLost):
-            raise result
-        return result
-
-    async def _commit(self, requests: Sequence[_Request]) -> list[Committed | LeaseLost | None]:
-        results = await self._database.transact(lambda sql: self._write(sql, requests))
-        committed = [result for result in results.values() if isinstance(result, Committed)]
-        self._tell_due([due for result in committed for due in tasks.due_after(result.changes)])
-        return [results.get(request) for request in requests]
-
-    async def _write(self, sql: Sql, requests: Sequence[_Request]) -> dict[_Request, Committed | LeaseLost]:
-        locked = await records.with_free_paths(sql, requests, lambda request: request.task.path)
-        held = await _still_held(sql, locked)
-        undecided = {request.task.path for request in held if request.task.path and callable(request.outcome)}
+    async def _decide(self, sql: Sql, requests: Sequence[_Request]) -> dict[_Request, Committed | Exception]:
+        held = await _still_held(sql, requests)
+        undecided = {request.path for request in held if request.path and callable(request.outcome)}
         batch = _Batch(sql, await records.at_paths(sql, undecided) if undecided else {})
         committed = {request: await self._work_out(request, batch) for request in held}
-        await statements.execute_together(sql, [each.changes for each in committed.values()])
-        return {request: committed.get(request) or LeaseLost() for request in locked}
+        return {request: committed.get(request) or LeaseLost() for request in requests}
 
     async def _work_out(self, request: _Request, batch: _Batch) -> Committed:
         task, outcome = request.task, request.outcome

@@ -15,6 +15,7 @@ from sda_common.concurrency import abandon, in_thread
 from sda_common.errors import BadUpload, UploadProblem
 from sda_common.files.digests import UploadDigests, UploadHasher
 from sda_common.storage.base import CHUNK_SIZE, Entry, Missing
+from sda_common.storage.direct_io import write_whole
 
 RECEIVED = Counter("sda_sftp_received_bytes", "Bytes of uploads that have been written.")
 
@@ -166,8 +167,7 @@ class Receiver:
         self._folder.require_room(len(data))
         self._hasher.update(data)
         RECEIVED.inc(len(data))
-        while data:
-            data = data[os.write(file, data) :]
+        write_whole(file, data)
 
     def _ends_of_what_is_kept(self) -> tuple[bytes, bytes]:
         """Enough for the gate to go on where it was."""
