@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-with-tools test-with-fuse chaos lint docs bench
+.PHONY: demo test test-slow test-with-tools test-with-fuse chaos lint docs bench
 
 demo: .venv/installed
 	$(BIN)/sda demo
 
 test: .venv/installed
 	$(BIN)/python -m compileall -q cmd sda_common  # the tests start hundreds of processes
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed
+	$(PYTEST) -m slow
 
 test-with-tools: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest tests/with_tools

@@ -38,9 +38,8 @@ IMPATIENT = {
 # Tests of these folders get a second POSIX node, in another process.
 ON_THE_SECOND_NODE = {"api", "collector", "faults", "janitor", "mapper", "notify", "preservation", "security"}
 
-# Two processes take the long groups. The third takes all that needs no shared node, and only then starts its own,
-# since a node that idles still costs a tenth of a core.
-TURNS = {"s3": -2, "posix 1": -1, "posix 2": 1}
+# Each shared node has a process to itself. The other tests fill the fourth, and then whichever is free.
+TURNS = {"s3": -3, "posix 1": -2, "posix 2": -1}
 
 
 def _group_of(item):

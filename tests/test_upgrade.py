@@ -175,6 +175,7 @@ async def upgrade_under_the_old_daemons(node, files):
     return before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", ["posix", "s3"])
 async def test_a_node_of_the_first_release_goes_on_with_nothing_lost(old_code, tmp_path, storage):
     async with old_node(old_code, tmp_path / "node", storage) as node:

@@ -73,6 +73,7 @@ async def test_sftp_works_for_a_user_whom_the_machine_does_not_know(posix, user,
         assert outcome(await run(posix, name)) == {upload.filepath: None}
 
 
+@pytest.mark.slow
 async def test_a_killed_collectors_partial_file_is_removed(either, user, name, sftp_source, outgoing):
     source, proxy = sftp_source
     upload = delivery(either, user, outgoing, "a.c4gh", LARGE)
@@ -109,13 +110,10 @@ def client(service, endpoint, access_key, secret_key):
     return botocore.session.get_session().create_client(service, "us-east-1", endpoint_url=endpoint, **keys)
 
 
-async def test_s3_reads_every_page_of_a_listing_and_resumes_a_cut(s3, user, name, bucket):
+async def test_s3_lists_its_prefix_and_resumes_a_cut(s3, user, name, bucket):
     partner, source = bucket
     upload = s3.new_upload(user, "z+ last.c4gh", LARGE)
-    objects = {f"out/{number}.txt": b"" for number in range(1000)} | {
-        f"out/{upload.filepath}": upload.content,
-        "other.c4gh": b"",
-    }
+    objects = {"out/notes.txt": b"", f"out/{upload.filepath}": upload.content, "other.c4gh": b""}
     for key, content in objects.items():
         await asyncio.to_thread(partner.put_object, Bucket=name, Key=key, Body=content)
     async with Proxy(s3.node.home.port("minio")) as proxy:

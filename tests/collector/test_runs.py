@@ -139,6 +139,7 @@ async def test_a_late_report_does_not_set_a_runs_counts_back_but_a_new_start_doe
     assert await posix.database.transact(counts_in_turn) == ((3, 2, 1, 9), (0, 0, 0, 0))
 
 
+@pytest.mark.slow
 async def test_replicas_share_sources_a_slow_one_delays_no_other_and_a_dead_ones_run_goes_on(
     posix, user, name, source, outgoing
 ):

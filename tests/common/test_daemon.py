@@ -4,7 +4,7 @@ import pytest
 
 from inbox.sftp.settings import SftpSettings
 from sda_common.pipeline import DAEMONS
-from tests.harness.commands import run
+from tests.harness.commands import forked
 
 
 @pytest.mark.parametrize("daemon", DAEMONS)
@@ -32,7 +32,7 @@ async def test_every_daemon_serves_live_ready_and_metrics(posix, daemon):
 )
 async def test_a_bad_setting_stops_a_daemon_with_one_line_that_names_it(posix, setting, value):
     env = posix.node.env
-    result = await run("sda-verify", env=env | {setting: value(env) if callable(value) else value})
+    result = await forked("verify", env=env | {setting: value(env) if callable(value) else value})
 
     *logged, last = result.err.splitlines()
     assert result.status == 2
@@ -43,8 +43,8 @@ async def test_a_bad_setting_stops_a_daemon_with_one_line_that_names_it(posix, s
 
 async def test_a_misspelt_setting_is_answered_with_the_nearest_one(posix, tmp_path):
     misspelt = {"SDA_BACKUP_LOCATON": "/x"}
-    for command in (["sda-finalize"], ["sda", "storage", "prepare"], ["sda", "node", "up", "--dir", tmp_path]):
-        result = await run(*command, env=posix.node.env | misspelt)
+    for command in (["finalize"], ["sda", "storage", "prepare"], ["sda", "node", "up", "--dir", tmp_path]):
+        result = await forked(*command, env=posix.node.env | misspelt)
         assert (result.status, "Did you mean SDA_BACKUP_LOCATION?" in result.err) == (2, True)
 
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tracemalloc
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from uuid import uuid4
 
@@ -269,10 +269,11 @@ def test_a_bucket_that_is_gone_or_closed_is_an_outage(s3):
         storage.close()
 
 
-def test_a_listing_goes_past_its_first_page(bucket):
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda n: put(bucket, str(n), b""), range(1001)))
-    assert len(keys(bucket)) == 1001
+def test_a_listing_goes_past_its_first_page(bucket, monkeypatch):
+    monkeypatch.setattr("sda_common.storage.s3.KEYS_PER_PAGE", 4)
+    for number in range(9):
+        put(bucket, str(number), b"")
+    assert len(keys(bucket)) == 9
 
 
 @pytest.mark.parametrize("size", [17 * MIB, 160_000 * MIB, 160_000 * MIB + 1, 5 * 2**40])

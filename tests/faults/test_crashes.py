@@ -7,7 +7,9 @@ import pytest
 from tests.harness import poisoned_verify
 from tests.harness.waiting import eventually
 
-LARGE = 80 * 2**20
+pytestmark = pytest.mark.slow
+
+LARGE = 40 * 2**20
 POISONED = [sys.executable, "-m", poisoned_verify.__name__]
 
 

@@ -33,6 +33,7 @@ async def assert_unharmed(uploads):
         assert (await upload.events()).count("ready") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 async def test_daemons_wait_for_a_server_that_was_killed_and_go_on(s3, user, server):
     dependency, daemons = SERVERS[server]
@@ -53,6 +54,7 @@ async def test_daemons_wait_for_a_server_that_was_killed_and_go_on(s3, user, ser
     assert [s3.supervisor.deaths[name] for name in DAEMONS] == [deaths[name] for name in DAEMONS]
 
 
+@pytest.mark.slow
 async def test_daemons_wait_for_servers_that_hang_and_go_on(s3, user):
     uploads, all_ready = await trigger_many(s3, user, 30)
     await uploads[0].expect("verified")
@@ -66,6 +68,7 @@ async def test_daemons_wait_for_servers_that_hang_and_go_on(s3, user):
     await assert_unharmed(uploads)
 
 
+@pytest.mark.slow
 async def test_restarts_of_broker_database_and_storage_do_not_start_long_jobs_again(s3, user):
     verifying, copying = await s3.upload(user, "verifying", LARGE), await s3.upload(user, "copying", LARGE)
     async with s3.slowed("verify") as reads, s3.slowed("ingest") as writes:
@@ -89,6 +92,7 @@ async def test_restarts_of_broker_database_and_storage_do_not_start_long_jobs_ag
         assert await s3.metric("verify", "sda_read_bytes_total") == 2 * (size - 124)
 
 
+@pytest.mark.slow
 async def test_a_long_job_outlives_heartbeats_and_the_consumer_timeout(s3, user):
     upload, log = await s3.upload(user, size=LARGE), s3.supervisor.log_of("rabbitmq")
     hurry = """

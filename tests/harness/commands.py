@@ -3,6 +3,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tests.harness.forks import run_forked
@@ -32,9 +33,12 @@ def _with_outer(env):
     return outer | (env or {})
 
 
-async def sda(*arguments, env=None, stdin=b""):
-    status, out, err = await run_forked("sda", arguments, _with_outer(env), stdin)
+async def forked(module, *arguments, env=None, stdin=b""):
+    status, out, err = await run_forked(module, arguments, _with_outer(env), stdin)
     return Result(status, out.decode(errors="replace"), err.decode(), out)
+
+
+sda = partial(forked, "sda")
 
 
 async def run(program, *arguments, env=None, stdin=b""):

@@ -168,7 +168,7 @@ class Rig(Uploads):
             Proxy(self.node.home.port("minio-tls")) as proxy,
             self.changed(daemon, SDA_ARCHIVE_S3_ENDPOINT=f"https://127.0.0.1:{proxy.port}", **settings),
         ):
-            proxy.hold_after(24 * 2**20)
+            proxy.hold_after(20 * 2**20)
             try:
                 yield proxy
             finally:

@@ -87,7 +87,7 @@ async def test_cancel_stops_a_copy_while_every_worker_is_busy(posix, user):
 
 
 async def test_cancel_stops_a_verification(s3, user):
-    upload = await s3.announced(user, size=80 * 2**20)
+    upload = await s3.announced(user, size=40 * 2**20)
     async with s3.slowed("verify") as proxy:
         await upload.send("ingest")
         await proxy.holding.wait()
@@ -168,6 +168,7 @@ async def test_a_rename_or_removal_gives_a_right_result_or_a_clear_rejection(pos
     await renamed.ready()
 
 
+@pytest.mark.slow
 async def test_an_upload_that_is_removed_halfway_is_rejected_and_can_come_again(s3, user):
     halfway = await s3.upload(user, size=150 * 2**20)
     async with s3.slowed("ingest") as proxy:

@@ -5,6 +5,8 @@ import shutil
 from functools import partial
 from uuid import uuid4
 
+import pytest
+
 from sda_common.concurrency import in_thread
 from sda_common.storage.layout import new_body_key
 from tests.common.test_storage import LARGE, stalling
@@ -37,6 +39,7 @@ async def test_each_stage_has_its_message_and_goes_on_without_it(posix, user):
         await ready
 
 
+@pytest.mark.slow
 async def test_nothing_is_lost_when_the_broker_loses_all_its_data(posix, user):
     awaiting, inside, leaving = [await posix.upload(user, name) for name in ("awaiting", "inside", "leaving")]
     for upload in (awaiting, leaving):
@@ -118,6 +121,7 @@ async def test_orphaned_partials_are_removed_and_unknown_bodies_are_not(either):
     archive.delete(unknown)
 
 
+@pytest.mark.slow
 async def test_a_running_job_is_left_alone(s3, user):
     upload = await s3.upload(user, size=80 * 2**20)
     async with s3.slowed("ingest") as proxy:

@@ -6,6 +6,8 @@ import signal
 from datetime import timedelta
 from functools import partial
 
+import pytest
+
 from sda_common.files.records import File
 from sda_common.reports import diagnosis
 from sda_common.reports.survey import Queue, Survey
@@ -88,6 +90,7 @@ async def test_a_backlog_but_not_the_long_job_in_front_of_it(posix, user):
             await running.in_state("cancelled")
 
 
+@pytest.mark.slow
 async def test_a_job_stalls_and_its_worker_dies(s3, user):
     upload = await s3.upload(user, size=LARGE)
     async with s3.slowed("verify") as proxy:
@@ -148,6 +151,7 @@ async def test_a_retry_is_due_and_then_the_message_is_a_dead_letter(posix, user)
     assert await entry_of(upload, "--after", "0") is None
 
 
+@pytest.mark.slow
 async def test_the_broker_is_down_and_then_the_outbox_is_unsent(posix, user):
     unsubmitted = await posix.announced(user, "unsubmitted")
     async with posix.without("rabbitmq"):
@@ -173,6 +177,7 @@ async def test_the_broker_refuses_a_message_and_the_lag_shows_it(posix, user):
     await upload.completed()
 
 
+@pytest.mark.slow
 async def test_a_daemon_has_the_broker_and_not_the_database(posix, user):
     upload = await posix.upload(user)
     await posix.database.execute("ALTER ROLE sda_verify NOLOGIN")

@@ -10,6 +10,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import aiohttp
+import pytest
 
 from tests.harness.waiting import eventually
 from tests.interceptor.test_parking import parked
@@ -45,6 +46,7 @@ MESSAGES = {
 }
 
 
+@pytest.mark.slow
 async def test_wasteful_messages_are_parked_and_the_largest_mapping_is_taken(posix, dataset):
     mapping = {"type": "mapping", "dataset_id": dataset}
     async with started_afresh(posix, "interceptor", "mapper"):
@@ -87,6 +89,7 @@ async def post(rig, path, fields):
         return answer.status
 
 
+@pytest.mark.slow
 async def test_large_requests_are_answered(posix, user):
     async with started_afresh(posix, "api", "inbox"):
         for fields in SELECTIONS:

@@ -142,6 +142,7 @@ async def test_a_storage_that_another_node_has_marked_cannot_replace_ours(posix,
     assert (result.status, (tmp_path / ".sda/identity").read_text()) == (2, theirs)
 
 
+@pytest.mark.slow
 async def test_a_worker_that_froze_while_discarding_does_not_delete_the_newer_body(either, user):
     upload = either.new_upload(user, "late.part")
     freezing = [sys.executable, "-m", freezing_ingest.__name__]

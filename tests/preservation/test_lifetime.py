@@ -28,6 +28,8 @@ from tests.harness.journey import Upload, read, stream
 from tests.harness.rig import rigged
 from tests.harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 DATASET = "EGAD00000000001"
 
 

@@ -19,6 +19,8 @@ from tests.mapper.test_datasets import ready, settled, state_of
 from tests.operations.test_doctor import faults
 from tests.operations.test_stuck import named
 
+pytestmark = pytest.mark.slow
+
 LEFT_OUT = ["api", "notify", "collector"]
 RUNNING = [name for name in DAEMONS if name not in LEFT_OUT]
 

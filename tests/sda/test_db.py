@@ -2,7 +2,7 @@ import asyncio
 from uuid import uuid4
 
 from sda_common.database.schema import MIGRATIONS
-from tests.harness.commands import run
+from tests.harness.commands import forked
 
 
 async def test_daemons_refuse_an_old_schema_until_it_is_migrated(posix):
@@ -10,7 +10,7 @@ async def test_daemons_refuse_an_old_schema_until_it_is_migrated(posix):
     await posix.database.execute(f"CREATE DATABASE {name}")
     there = {"SDA_DATABASE_URL": posix.node.postgres.url(database=name)}
 
-    for result in (await run("sda-finalize", env=posix.node.env | there), await posix.sda("files", "list", **there)):
+    for result in (await forked("finalize", env=posix.node.env | there), await posix.sda("files", "list", **there)):
         assert result.status == 2
         assert "the schema is too old" in result.err
         assert "sda db migrate" in result.err

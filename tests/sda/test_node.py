@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from sda.local.home import HOST, Home
 from tests.harness.commands import run
@@ -65,6 +66,7 @@ async def in_states(env, *expected):
     await eventually(there)
 
 
+@pytest.mark.slow
 async def test_a_node_restarts_what_dies_keeps_its_data_and_leaves_nothing_running(tmp_path):
     folder = tmp_path / "a node's folder"
     async with node_up(folder, "--without", "finalize", *FEWER, stop=signal.SIGINT) as (launcher, env):
@@ -103,6 +105,7 @@ def test_a_node_keeps_its_port_unless_another_node_has_chosen_it_or_a_program_ha
         assert port_of("first") != port
 
 
+@pytest.mark.slow
 async def test_the_demo_takes_plain_files_to_ready_and_proves_the_export(tmp_path):
     sources = [tmp_path / "a.vcf", tmp_path / "other/a.vcf", tmp_path / "empty"]
     for source, content in zip(sources, (b"one", os.urandom(100_000), b""), strict=True):
