@@ -15,7 +15,7 @@ NEEDS = yaml.safe_load((CHART / "needs.yaml").read_text())
 # The chart has values for these, and a second way to set them would leave the mounts and policies behind.
 _SET_BY_THE_CHART = re.compile(
     r"SDA_(DATABASE|BROKER|CENTRAL|DIRECTORY(?!_CACHE)|DEMO|LINK|LOGINS|HTTP|API|DRAIN|MEMORY|PRIVATE|KEY|PUBLIC|CACHE|NOTIFY_SUBSCRIBERS)_"
-    r"|SDA_SFTP_(HOST|PORT)|SDA_SOURCES_FILE|SDA_\w+_(LOCATION|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
+    r"|SDA_SFTP_(HOST|PORT)|SDA_SOURCES_FILE|SDA_\w+_(LOCATION|READ_ONLY|MAX_GB|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
 )
 
 TEXT, SWITCH, ANY_MAP = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
@@ -57,7 +57,7 @@ PEERS = list_of(fields(ipBlock=ANY_MAP, namespaceSelector=ANY_MAP, podSelector=A
 CERTIFICATES = {"caSecret": NAME, "clientSecret": NAME}
 SERVER = {"host": HOST, "port": PORT, "owner": NAME, "tls": fields(enabled=SWITCH, **CERTIFICATES), "peers": PEERS}
 S3 = fields(
-    *("endpoint", "bucket", "readSecret", "writeSecret"),
+    *("endpoint", "bucket", "readSecret"),
     endpoint={"type": "string", "pattern": "^https?://"},
     bucket={"type": "string", "pattern": "^[^:/]+(/.*)?$"},
     region=NAME,
@@ -75,6 +75,8 @@ DIRECTORY = fields(
     peers=PEERS,
 )
 STORAGE = fields(claim=NAME, subPath=TEXT, s3=S3) | {"oneOf": [{"required": ["claim"]}, {"required": ["s3"]}]}
+FOR_COPIES = STORAGE | fields(**STORAGE["properties"], readOnly=SWITCH, maxGB={"type": "number", "exclusiveMinimum": 0})
+EGRESS = list_of(fields(to=PEERS, ports=list_of(ANY_MAP)))
 PROBE = fields(
     **dict.fromkeys(["initialDelaySeconds", "periodSeconds", "timeoutSeconds", "failureThreshold"], whole(0))
 )
@@ -97,7 +99,7 @@ def daemon(variables):
         settings=fields(**dict.fromkeys(settings, defined("setting"))),
         secret=TEXT,
         claims=TEXTS | {"propertyNames": {"pattern": "^[a-z0-9-]+$"}},
-        egress=list_of(fields(to=PEERS, ports=list_of(ANY_MAP))),
+        egress=EGRESS,
         nodeSelector=TEXTS,
         tolerations=list_of(ANY_MAP),
         podAnnotations=TEXTS,
@@ -120,12 +122,13 @@ def values():
             pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
             pullSecrets=list_of(NAME),
         ),
-        logins=fields("secret", secret=NAME),
+        logins=fields("secret", secret=NAME, download=SWITCH),
         keys=fields("secret", "files", secret=NAME, files=list_of(NAME, at_least=1), passphrase=TEXT),
         database=fields("host", name=NAME, **SERVER),
         broker=fields("host", managementPort=PORT, vhost=NAME, **SERVER),
         central=fields("secret", secret=NAME, queue=NAME, exchange=NAME),
-        storage=fields("inbox", "archive", **dict.fromkeys(NEEDS["tools"]["install"]["storage"], defined("storage"))),
+        storage=fields("inbox", inbox=defined("storage"), catalog=defined("storage"))
+        | {"patternProperties": {"^(archive|backup)(-([2-9]|[1-9][0-9]+))?$": FOR_COPIES}},
         defaults=defined("daemon"),
         daemons=fields(**{name: of(needs) for name, needs in NEEDS["daemons"].items()}),
         podSecurityContext=fields(
@@ -139,7 +142,7 @@ def values():
         ingress=optional("host", "tlsSecret", host=HOST, tlsSecret=NAME, className=TEXT, annotations=TEXTS),
         sftp=optional("secret", "directory", secret=NAME, directory=DIRECTORY),
         keda=fields(secret=NAME),
-        shell=fields(withKey=SWITCH, withWriteAccess=SWITCH),
+        shell=fields(withKey=SWITCH, withWriteAccess=SWITCH, exportClaim=TEXT, egress=EGRESS),
         monitoring=fields(serviceMonitor=SWITCH, rules=SWITCH, dashboard=SWITCH, labels=TEXTS),
         sources=each_like(Source),
         subscribers=each_like(Subscriber),

@@ -27,7 +27,7 @@ from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.settings import TlsSettings, is_secret
 from sda_common.sources import SourcesSettings
 from sda_common.storage.layout import InboxLayout
-from sda_common.storage.settings import StorageSettings
+from sda_common.storage.settings import ArchiveSettings, StorageSettings
 from sda_common.worker.settings import DaemonSettings
 from verify.inspection import InspectSettings
 
@@ -42,11 +42,17 @@ SETTINGS = [
     ("Inbox", "inbox, ingest, mapper, collector and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
     (
         "Archive",
-        "ingest, verify, mapper, janitor, `sda`, and finalize if there is a backup.",
-        StorageSettings,
+        "ingest, verify, mapper, janitor, `sda`, and finalize if there is a backup. A further archive has the same "
+        "settings with its number, from 2 on: `SDA_ARCHIVE_2_LOCATION`. It inherits none from the first.",
+        ArchiveSettings,
         "SDA_ARCHIVE_",
     ),
-    ("Backup", "finalize, janitor and `sda`. Without a location there is none.", StorageSettings, "SDA_BACKUP_"),
+    (
+        "Backup",
+        "finalize, janitor and `sda`. Without a location there is none. Further ones are numbered like archives.",
+        ArchiveSettings,
+        "SDA_BACKUP_",
+    ),
     (
         "Catalogs",
         "janitor and `sda`. Without a location none is written, and mapped uploads stay in the inbox.",
@@ -59,7 +65,7 @@ SETTINGS = [
         InboxLayout,
         None,
     ),
-    ("Keys", "ingest, verify, `sda export` and `sda keys`.", KeySettings, None),
+    ("Keys", "ingest, verify, `sda export`, `sda import` and `sda keys`.", KeySettings, None),
     ("Watching the inbox", "inbox. The local node lists every 0.5 s and waits 3 s.", WatchSettings, None),
     ("SFTP", "inbox.", SftpSettings, None),
     ("Central EGA's user directory", "inbox, if it serves SFTP.", DirectorySettings, None),

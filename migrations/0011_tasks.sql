@@ -167,20 +167,15 @@ DROP FUNCTION log_state, tally CASCADE;
 
 -- These have the owner's rights, since no daemon may choose an event's time. Neither joins the rows before to those
 -- after: the plan that suits one row would be kept for a million.
-CREATE FUNCTION log_states() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
+CREATE FUNCTION log_moved() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 BEGIN
-    IF TG_OP = 'INSERT' THEN
-        INSERT INTO events (at, file_id, event, detail, correlation_id)
-        SELECT state_since, id, state, reason, correlation_id FROM after;
-    ELSE
-        INSERT INTO events (at, file_id, event, detail, correlation_id)
-        SELECT state_since, id, state, reason, correlation_id FROM (
-            SELECT *, count(*) OVER (PARTITION BY id, state) AS in_that_state FROM (
-                SELECT true AS is_new, state_since, id, state, reason, correlation_id FROM after
-                UNION ALL SELECT false, NULL, id, state, NULL, NULL FROM before
-            ) AS versions
-        ) AS counted WHERE is_new AND in_that_state = 1;
-    END IF;
+    INSERT INTO events (at, file_id, event, detail, correlation_id)
+    SELECT state_since, id, state, reason, correlation_id FROM (
+        SELECT *, count(*) OVER (PARTITION BY id, state) AS in_that_state FROM (
+            SELECT true AS is_new, state_since, id, state, reason, correlation_id FROM after
+            UNION ALL SELECT false, NULL, id, state, NULL, NULL FROM before
+        ) AS versions
+    ) AS counted WHERE is_new AND in_that_state = 1;
     RETURN NULL;
 END $$;
 
@@ -198,9 +193,8 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER log_new AFTER INSERT ON files REFERENCING NEW TABLE AS after EXECUTE FUNCTION log_states();
 CREATE TRIGGER log_moved AFTER UPDATE ON files REFERENCING OLD TABLE AS before NEW TABLE AS after
-    EXECUTE FUNCTION log_states();
+    EXECUTE FUNCTION log_moved();
 CREATE TRIGGER tally_new AFTER INSERT ON files REFERENCING NEW TABLE AS after EXECUTE FUNCTION tally();
 CREATE TRIGGER tally_deleted AFTER DELETE ON files REFERENCING OLD TABLE AS before EXECUTE FUNCTION tally();
 CREATE TRIGGER tally_moved AFTER UPDATE ON files REFERENCING OLD TABLE AS before NEW TABLE AS after

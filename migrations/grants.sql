@@ -22,6 +22,9 @@ BEGIN
             lease, lease_expires, worker, started_at, renewed_at, progress, progressed_at
         ) ON tasks TO %I', role);
     END LOOP;
+    IF to_regrole('sda_download') IS NULL THEN  -- download.sql has its rights
+        CREATE ROLE sda_download;
+    END IF;
 END $$;
 
 -- The two daemons that talk to outsiders can neither read Central EGA's messages nor have any sent.
@@ -41,6 +44,9 @@ GRANT SELECT ON files, journal TO sda_ingest, sda_verify, sda_finalize, sda_mapp
 GRANT INSERT (file_id, event, detail, correlation_id) ON events
     TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT UPDATE (state, error_code, reason, correlation_id) ON files TO sda_inbox, sda_ingest, sda_verify, sda_finalize;
+GRANT INSERT (
+    id, state, username, filepath, inbox_path, inbox_version, size, trigger_id, correlation_id, announced_sha256, announced_md5
+) ON files TO sda_inbox, sda_ingest;
 GRANT UPDATE (cancelled_by) ON files TO sda_ingest, sda_mapper, sda_api;
 GRANT SELECT ON inbox_entries, subscribers, notifications TO sda_janitor, sda_api;
 GRANT SELECT ON datasets, dataset_files TO sda_ingest, sda_janitor, sda_api;
@@ -48,19 +54,22 @@ GRANT UPDATE (found_stamp) ON storages
     TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_collector;
 GRANT SELECT, UPDATE (condition, checked_at) ON copies TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;
 GRANT INSERT ON copies TO sda_ingest, sda_finalize, sda_janitor;
-GRANT UPDATE (unwanted) ON copies TO sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api;
+GRANT SELECT ON copy_tallies TO sda_ingest, sda_finalize, sda_janitor, sda_api;
+GRANT UPDATE (unwanted, size) ON copies TO sda_ingest, sda_verify, sda_finalize, sda_janitor, sda_api;
 GRANT DELETE ON copies TO sda_ingest, sda_janitor;
+GRANT INSERT (file_id, is_removed, what, place, key, detail) ON receipt_lines TO sda_ingest, sda_mapper, sda_janitor;
+GRANT SELECT ON receipt_lines TO sda_janitor, sda_api;
 GRANT SELECT ON keys TO sda_ingest, sda_verify, sda_janitor;
 
 GRANT INSERT (id, body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
 GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
 
-GRANT SELECT, INSERT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
+GRANT SELECT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries, unreadable_uploads TO sda_inbox;
 GRANT INSERT ON logins TO sda_inbox;
 GRANT SELECT, UPDATE (fanned_out) ON jobs TO sda_inbox;
 
-GRANT INSERT, UPDATE (
+GRANT UPDATE (
     username, filepath, inbox_version, trigger_id, announced_sha256, announced_md5,
     size, encrypted_sha256, body_size, body_sha256, body_seal, upload_key_id
 ) ON files TO sda_ingest;
@@ -69,7 +78,9 @@ GRANT SELECT ON inbox_entries TO sda_ingest;
 GRANT SELECT ON rotations TO sda_ingest;
 GRANT INSERT (id) ON keys TO sda_ingest;
 
-GRANT UPDATE (repairs, decrypted_size, decrypted_sha256, decrypted_md5, findings, decrypt_fault) ON files TO sda_verify;
+GRANT UPDATE (repairs, body_seal, decrypted_size, decrypted_sha256, decrypted_md5, findings, decrypt_fault) ON files
+    TO sda_verify;
+GRANT SELECT, UPDATE (decrypted_sha256) ON accessions TO sda_verify;
 GRANT SELECT ON headers, job_entries TO sda_verify;
 GRANT SELECT (id, inspectors) ON jobs TO sda_verify;
 
@@ -87,7 +98,8 @@ GRANT UPDATE (checked_at, check_failed_at) ON files TO sda_janitor;
 GRANT SELECT ON headers, rotations, sources, runs, unreadable_uploads TO sda_janitor;
 GRANT SELECT (id) ON events TO sda_janitor;
 GRANT SELECT, UPDATE ON broker_watch TO sda_janitor;
-GRANT SELECT, INSERT, DELETE ON stored_catalogs, tallies TO sda_janitor;
+GRANT SELECT, INSERT, DELETE ON stored_catalogs, tallies, copy_tallies TO sda_janitor;
+GRANT UPDATE (location, endpoint, read_only, max_bytes, free_bytes, erased_until) ON storages TO sda_janitor;
 GRANT DELETE ON journal TO sda_janitor;
 GRANT SELECT, DELETE ON logins TO sda_janitor;
 
@@ -103,7 +115,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify
 
 GRANT SELECT, INSERT, DELETE ON jobs, job_entries, begun_fetches TO sda_collector;
 GRANT SELECT, INSERT ON run_manifests TO sda_collector;
-GRANT SELECT (inbox_path, state, accession_id, announced_sha256) ON files TO sda_collector;
+GRANT SELECT (inbox_path, state, accession_id, announced_sha256, erased_at) ON files TO sda_collector;
 GRANT SELECT, INSERT, UPDATE ON runs, collected TO sda_collector;
 GRANT SELECT, INSERT, UPDATE, DELETE ON sources TO sda_collector;
 GRANT SELECT, INSERT, UPDATE (sha256), DELETE ON manifests TO sda_collector;

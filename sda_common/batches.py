@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import structlog
 
-from sda_common.errors import Outage
+from sda_common.errors import Outage, Postponed
 
 log = structlog.get_logger()
 
@@ -40,7 +40,7 @@ class Batcher(Generic[Request, Answer]):
         try:
             results = await self._run([request for request, _ in batch])
         except Exception as error:
-            if len(batch) == 1 or isinstance(error, Outage):
+            if len(batch) == 1 or isinstance(error, Outage | Postponed):
                 for _, answer in batch:
                     if not answer.cancelled():
                         answer.set_exception(error)

@@ -82,6 +82,7 @@ CLEAR = Kind("clear", "mapper", "clear", ("janitor",), locks_file=True)
 CHECK = Kind("check", "janitor", locks_file=True)
 DEEP_CHECK = Kind("deep_check", "verify", locks_file=True)
 REPAIR = Kind("repair", "ingest", "rearchive", ("mapper", "janitor"), locks_file=True)
+MOVE = Kind("move", "janitor", locks_file=True)
 
 # Jobs.
 SUBMISSION = Kind("submission", "inbox")

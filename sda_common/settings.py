@@ -18,6 +18,8 @@ from sda_common.errors import SettingError, describe
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
+# A further archive or backup has the settings of the first, with its number.
+_NUMBERED = re.compile(r"(SDA_ARCHIVE_|SDA_BACKUP_)([2-9]|[1-9]\d+)_")
 # For a Service named sda-api, Kubernetes sets SDA_API_SERVICE_HOST, SDA_API_PORT=tcp://ADDRESS:80 and the like.
 _SET_BY_KUBERNETES = re.compile(
     r"""
@@ -92,9 +94,12 @@ def unknown_settings(environment: Mapping[str, str]) -> dict[str, str]:
     known = (resources.files("sda_common") / "settings.txt").read_text().split()
     advice = {}
     for name in sorted(_given(environment)):
-        if name.upper().startswith("SDA_") and name not in known:
-            nearest = difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.7)
-            advice[name] = f"Did you mean {nearest[0]}?" if nearest else "Remove it."
+        numbered = _NUMBERED.match(name)
+        of_the_first = name.replace(numbered[0], numbered[1], 1) if numbered else name
+        if name.upper().startswith("SDA_") and of_the_first not in known:
+            nearest = difflib.get_close_matches(of_the_first.upper(), known, n=1, cutoff=0.7)
+            meant = [each.replace(numbered[1], numbered[0]) for each in nearest] if numbered else nearest
+            advice[name] = f"Did you mean {meant[0]}?" if meant else "Remove it."
     return advice
 
 

@@ -8,6 +8,8 @@ WAYS_TO_DELETE = {"delete", "unlink", "rmtree", "removedirs", "unlink_if", "dele
 
 MAY = {
     ("sda_common/preservation/deletion.py", "delete"): "The one function.",
+    ("sda_common/preservation/deletion.py", "_delete_copy"): "A part of it.",
+    ("sda_common/preservation/deletion.py", "_delete_erased_upload"): "The same.",
     ("sda_common/storage/posix.py", "delete"): "What it calls in a folder.",
     ("sda_common/storage/inbox.py", "delete"): "The same.",
     ("sda_common/storage/guarded_unlink.py", "unlink_if"): "The same.",
@@ -15,7 +17,7 @@ MAY = {
     ("sda_common/storage/s3.py", "delete"): "What it calls in a bucket.",
     ("sda_common/storage/bucket_deletes.py", "delete"): "The same.",
     ("sda_common/storage/bucket_deletes.py", "_delete_only_version"): "The same.",
-    ("sda_common/storage/bucket_deletes.py", "_delete_versions"): "The same.",
+    ("sda_common/storage/bucket_deletes.py", "_delete_version"): "The same.",
     ("sda_common/storage/bucket_deletes.py", "_can_delete_on_condition"): "Its own probe.",
     ("sda_common/storage/bucket.py", "check_writing"): "Its own probe.",
     ("sda_common/storage/posix.py", "abort"): "An unfinished write.",

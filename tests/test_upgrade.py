@@ -18,7 +18,8 @@ import pytest
 from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.storage import NAMES, has_storage, load_storage
+from sda_common.storage import load_storage
+from sda_common.storage.names import ROLES, names_in
 from tests.conftest import IMPATIENT
 from tests.harness.central import Central
 from tests.harness.commands import ROOT, run
@@ -75,9 +76,7 @@ async def old_node(old_code, folder, storage):
         async with AsyncExitStack() as stack:
             database = Database(DatabaseSettings.load(environment=env), "test", patient=True)
             stack.push_async_callback(database.close)
-            storages = {
-                name: stack.enter_context(closing(load_storage(name, env))) for name in NAMES if has_storage(name, env)
-            }
+            storages = {name: stack.enter_context(closing(load_storage(name, env))) for name in names_in(env)}
             assert await database.fetchval("SELECT max(version) FROM schema_versions") == 8
             yield SimpleNamespace(
                 folder=folder,
@@ -166,7 +165,7 @@ async def upgrade_under_the_old_daemons(node, files):
             assert (await run("sda", "db", "migrate", env=node.env)).status == 0
     before = contents(node)
     prepared = await run("sda", "storage", "prepare", "--json", env=node.env)
-    assert prepared.json == {"marked": list(NAMES)}
+    assert prepared.json == {"marked": list(ROLES)}
 
     for daemon in ("ingest", "mapper", "janitor"):
         log = node.folder / "logs" / f"{daemon}.log"

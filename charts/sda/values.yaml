@@ -7,8 +7,9 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-logins: {}
+logins:
   # secret: sda-logins   # required: the keys NAME-database and NAME-broker, for `owner` and each daemon
+  download: false  # whether it also has download-database, the password for NeIC's download service
 
 keys:
   # secret: sda-keys   # required
@@ -55,6 +56,10 @@ storage: {}
   #     readSecret: NAME    # the same for a login that can only read
   #     tls: {}             # caSecret and clientSecret, as for the database
   #     peers: []
+  #   maxGB: 500000   # for an archive or a backup: the most that the node's copies there may add up to
+  # archive-2:        # and so on, and backup-2 and so on
+  #   claim: old-archive
+  #   readOnly: true  # the node writes nothing there, and a bucket needs no writeSecret
 
 sftp:  # the door for uploaders. The inbox must be a claim
   enabled: false
@@ -106,6 +111,8 @@ daemons:
 shell:  # a Deployment with no replicas, to run `sda` in with the owner's logins
   withKey: false
   withWriteAccess: false  # to every storage, for `sda storage replace`
+  exportClaim: ""  # a claim for `sda export` to write to, at /mnt/export
+  egress: []  # further NetworkPolicy rules, such as to the database that `sda import` reads
 
 sources: {}  # what the collector fetches: see docs/sources.md
 subscribers: {}  # whom notify tells: see docs/monitoring.md

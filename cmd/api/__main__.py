@@ -26,7 +26,7 @@ def build(daemon: Daemon) -> None:
     )
     listener = listen(settings)
     config = uvicorn.Config(
-        application(node, daemon.troubles), lifespan="off", log_config=None, access_log=False, server_header=False
+        application(node, daemon.hindrances), lifespan="off", log_config=None, access_log=False, server_header=False
     )
     daemon.keep_running(lambda: _Server(config).serve([listener]))
 

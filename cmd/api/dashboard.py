@@ -18,7 +18,7 @@ from api.pages import page
 from api.routes import Offset
 from sda_common.actions import file_actions, letter_actions
 from sda_common.actions.tokens import Token
-from sda_common.reports import datasets, dead_letters, diagnosis, health, jobs, lookup, sources, status
+from sda_common.reports import datasets, dead_letters, diagnosis, health, jobs, lookup, sources, status, storages
 from sda_common.reports.survey import survey
 from sda_common.settings import LOOPBACK
 from sda_common.states import State
@@ -76,9 +76,17 @@ async def overview(node: TheNode, visit: Anybody, span: Literal["hour", "day", "
         diagnosis.stuck(node.database, seen, node.patience, limit=3),
         status.throughput(node.database, *_SPANS[span]),
     )
-    partners = await sources.list_sources(node.database)
+    partners, stored = await sources.list_sources(node.database), await storages.list_storages(node.database)
     return page(
-        "overview", visit=visit, sources=partners, status=now, stuck=stuck, periods=periods, span=span, spans=_SPANS
+        "overview",
+        visit=visit,
+        sources=partners,
+        storages=stored,
+        status=now,
+        stuck=stuck,
+        periods=periods,
+        span=span,
+        spans=_SPANS,
     )
 
 
@@ -160,7 +168,8 @@ async def show_dataset(node: TheNode, visit: Visitor, dataset_id: str, offset: O
 @router.get("/archive")
 async def show_archive(node: TheNode, visit: Visitor, offset: Offset = 0) -> Response:
     now, files = await health.health(node.database), await health.damaged(node.database, PAGE_SIZE + 1, offset)
-    return page("archive", visit=visit, health=now, files=files[:PAGE_SIZE], more=_more(files, offset))
+    stored = await storages.list_storages(node.database)
+    return page("archive", visit=visit, health=now, storages=stored, files=files[:PAGE_SIZE], more=_more(files, offset))
 
 
 @router.get("/dead-letters")

@@ -13,7 +13,7 @@ from sda_common.actions import action_log, file_actions, letter_actions
 from sda_common.actions.tokens import Token
 from sda_common.files.records import File
 from sda_common.json_limits import StrictModel
-from sda_common.reports import datasets, dead_letters, diagnosis, health, status
+from sda_common.reports import datasets, dead_letters, diagnosis, health, status, storages
 from sda_common.reports.lookup import FileView, Filter
 from sda_common.reports.survey import survey
 
@@ -113,6 +113,11 @@ async def show_dataset(
 ) -> datasets.DatasetReport:
     """The limit and offset apply to its files."""
     return await datasets.report(node.database, dataset_id, limit, offset)
+
+
+@router.get("/storages")
+async def list_storages(node: TheNode) -> list[storages.StorageView]:
+    return await storages.list_storages(node.database)
 
 
 @router.get("/damaged")

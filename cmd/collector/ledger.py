@@ -20,7 +20,7 @@ log = structlog.get_logger()
 _KNOWN = """
     SELECT inbox_path, fingerprint, sha256, inbox_version FROM collected WHERE source = $1 AND inbox_path = ANY($2)
     AND NOT ($3 AND coalesce((
-        SELECT bool_and(state = 'cancelled' AND accession_id IS NULL) FROM files
+        SELECT bool_and(state = 'cancelled' AND accession_id IS NULL AND erased_at IS NULL) FROM files
         WHERE files.inbox_path = collected.inbox_path AND announced_sha256 = sha256
     ), false))
 """

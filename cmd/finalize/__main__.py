@@ -2,13 +2,14 @@ from finalize.accession import Finalizer
 from finalize.backup import Backup
 from sda_common import pipeline
 from sda_common.daemon.lifecycle import Daemon, run
+from sda_common.preservation.placement import Placement
 
 
 def build(daemon: Daemon) -> None:
-    backup = daemon.storage_if_set("backup", writing=True)
-    storages = [daemon.storage("archive"), backup] if backup else []
-    daemon.handle(pipeline.ACCESSION, Finalizer(daemon.database, has_backup=bool(backup)).finalize)
-    daemon.handle(pipeline.BACKUP, Backup(daemon.storages).back_up, needs=storages)
+    backups = daemon.storages_of("backup", writing=True)
+    storages = [*daemon.storages_of("archive"), *backups] if backups else []
+    daemon.handle(pipeline.ACCESSION, Finalizer(daemon.database, has_backup=bool(backups)).finalize)
+    daemon.handle(pipeline.BACKUP, Backup(Placement(daemon.storages)).back_up, needs=storages)
 
 
 def main() -> None:

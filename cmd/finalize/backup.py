@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sda_common import pipeline, tasks
 from sda_common.files import changes
 from sda_common.preservation import copies
-from sda_common.preservation.storages import Storages
+from sda_common.preservation.placement import Placement
 from sda_common.states import Condition
 from sda_common.storage.bodies import Damage
 from sda_common.worker.task import Outcome, Task
@@ -13,11 +13,11 @@ from sda_common.worker.task import Outcome, Task
 
 @dataclass(frozen=True)
 class Backup:
-    storages: Storages
+    placement: Placement
 
     async def back_up(self, task: Task) -> Outcome:
         """Give a verified file its second copy. If the first turns out to be damaged, have it archived again."""
-        if task.file.backup_copy != Condition.GOOD and "backup" in self.storages.names:
+        if task.file.backup_copy != Condition.GOOD and self.placement.storages.writable("backup"):
             try:
                 await self._copy(task)
             except Damage as damage:
@@ -25,9 +25,10 @@ class Backup:
         return Outcome(tasks.wake(pipeline.ACCESSION, task.file.inbox_path))
 
     async def _copy(self, task: Task) -> None:
-        first = await copies.archived(self.storages, task.file.id)
+        storages = self.placement.storages
+        first = await copies.archived(storages.database, task.file.id)
         try:
-            await copies.make(self.storages, task, first.place_in(self.storages), "backup", "archive", task.track)
+            await self.placement.provide_copy(task, first.place_in(storages), first.storage, "backup", task.track)
         except Damage as damage:
-            await copies.record_damage(self.storages, first, damage)
+            await copies.record_damage(storages, first, damage)
             raise

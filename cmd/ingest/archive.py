@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Generator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ingest.headers import read_header
 from sda_common import tasks
@@ -13,12 +13,13 @@ from sda_common.crypt4gh.header import Header, OpenHeader
 from sda_common.crypt4gh.keys import Keyring, public_key_of
 from sda_common.database.keys import PublishedKeys
 from sda_common.database.statements import Changes, bulk_change
-from sda_common.errors import BadUpload, Fault, NodeFault, NodeProblem, UploadProblem
+from sda_common.errors import BadUpload, Fault, NodeFault, NodeProblem, Outage, UploadProblem
 from sda_common.files import changes
 from sda_common.files.digests import UploadDigests, UploadHasher, announced_digests
 from sda_common.files.records import File
 from sda_common.preservation import copies
 from sda_common.preservation.copies import Copy
+from sda_common.preservation.placement import Placement
 from sda_common.preservation.storages import Storages
 from sda_common.states import State
 from sda_common.storage.base import Changed, Entry, Missing, NotAFile, Reader
@@ -55,18 +56,26 @@ class _Split:
     contents: OpenHeader
     digests: UploadDigests
 
+    @property
+    def body_size(self) -> int:
+        return self.size - len(self.header.raw)
+
 
 @dataclass(frozen=True)
 class Archiver:
-    storages: Storages
+    placement: Placement
     keyring: Keyring
     keys: PublishedKeys
 
+    @property
+    def storages(self) -> Storages:
+        return self.placement.storages
+
     async def archive(self, task: Task) -> Outcome | Decision:
         """Store a submitted upload's body in the archive and its header in the database, and have it verified."""
-        copy = await copies.begin_writing(task, "archive")
         hashed = await announced_digests(self.storages.database, task.file.inbox_path)
         try:
+            copy = await self._begin_copy(task)
             split = await in_thread(self._split, task, copy, hashed)
         except _LargerThanKnown as upload:
             return task.as_a_large_one(upload.size)
@@ -75,9 +84,22 @@ class Archiver:
 
         async def record(path: LockedPath) -> Outcome:
             current_key = await path.read_once("SELECT current_key()")
-            return Outcome(copies.finish(copy) + _store_header(task.file, split, current_key) + _move(task.file, split))
+            stored = copies.finish(replace(copy, size=split.body_size))
+            return Outcome(stored + _store_header(task.file, split, current_key) + _move(task.file, split))
 
         return record
+
+    async def _begin_copy(self, task: Task) -> Copy:
+        try:
+            return await self.placement.begin_copy(task, self.storages.writable("archive"), task.size)
+        except Outage:
+            await in_thread(self._look_at_upload, task.file)  # a bad one is not kept waiting for room
+            raise
+
+    def _look_at_upload(self, file: File) -> None:
+        with self.storages["inbox"].open(file.inbox_path) as upload:
+            _require_acceptable(upload.entry, file)
+            self.keyring.open(read_header(upload))
 
     def _split(self, task: Task, copy: Copy, hashed: dict[str, UploadDigests]) -> _Split:
         with self.storages["inbox"].open(task.file.inbox_path) as upload:
@@ -125,9 +147,10 @@ class Archiver:
         if rejection.problem is UploadProblem.WRONG_KEY:
             await self.keys.require_all()
         if rejection.problem in _UPLOAD_IS_GONE:
-            await self.storages.require_current_database("inbox", "archive")
+            archives = self.storages.witnesses()
+            await self.storages.require_current_database("inbox", *archives)
             if rejection.problem is UploadProblem.NOT_FOUND and await copies.unrecorded(
-                self.storages, "archive", file.id
+                self.storages, archives, file.id
             ):
                 return NodeFault(NodeProblem.HEADER_LOST)
         if not file.repairs:
@@ -188,7 +211,7 @@ def _move(file: File, split: _Split) -> Changes:
         State.ARCHIVED,
         size=split.size,
         encrypted_sha256=split.digests.sha256,
-        body_size=split.size - len(split.header.raw),
+        body_size=split.body_size,
         body_sha256=split.digests.body_sha256,
         body_seal=split.digests.body_seal,
     )

@@ -7,6 +7,7 @@ from sda_common.files import changes
 from sda_common.preservation import copies, deletion
 from sda_common.preservation.storages import Storages
 from sda_common.states import State
+from sda_common.storage.base import Locked
 from sda_common.worker.task import Outcome, Task
 
 
@@ -15,14 +16,15 @@ class Discarder:
     storages: Storages
 
     async def discard(self, task: Task) -> Outcome:
-        """This starts only when no worker is writing the body. The janitor sees to the copies in the backup."""
+        """This starts only when no worker is writing the body. The janitor sees to the copies that are left."""
         file = task.file
         if file.state not in (State.REJECTED, State.CANCELLED) or file.is_protected:
             return Outcome()
-        await self.storages.require_current_database("archive")
+        await self.storages.require_current_database(*self.storages.witnesses())
         for copy in await copies.recorded(self.storages.database, file.id):
-            if copy.storage in self.storages.names:
-                with suppress(deletion.StillNeeded):  # the janitor was first, or the file has been tried again
+            if copy.storage in self.storages.witnesses():
+                # The janitor was first, or the file has been tried again, or the janitor will try again.
+                with suppress(deletion.StillNeeded, Locked):
                     await deletion.delete(self.storages, copy)
         if not file.body_sha256:
             return Outcome()

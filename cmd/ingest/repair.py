@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from sda_common import pipeline, tasks
 from sda_common.files import changes
-from sda_common.preservation import copies
-from sda_common.preservation.storages import Storages
+from sda_common.preservation.placement import Placement
 from sda_common.states import Condition
 from sda_common.storage.base import Changed
 from sda_common.storage.bodies import Damage, Place
@@ -14,7 +13,7 @@ from sda_common.worker.task import Outcome, Task
 
 @dataclass(frozen=True)
 class Repairer:
-    storages: Storages
+    placement: Placement
 
     async def repair(self, task: Task) -> Outcome:
         """The body's SHA-256 shows whether the upload is still the right one, so this takes no private key."""
@@ -22,9 +21,9 @@ class Repairer:
         if not (file.is_preserved and file.size):
             return Outcome()
         if file.archive_copy != Condition.GOOD:
-            upload = Place(self.storages["inbox"], file.inbox_path, offset=file.size - file.body.size)
+            upload = Place(self.placement.storages["inbox"], file.inbox_path, offset=file.size - file.body.size)
             try:
-                await copies.make(self.storages, task, upload, "archive", "upload", task.track)
+                await self.placement.provide_copy(task, upload, "upload", "archive", task.track)
             except (Damage, Changed):
                 return Outcome(changes.note(file.id, "not repaired", "the inbox no longer has the upload"))
         return Outcome(tasks.wake(pipeline.CLEAR, file.inbox_path))

@@ -1,1 +1,1 @@
-"""Timed work that the database's state calls for: overdue accessions, fixity, catalogs and cleaning up."""
+"""Timed work that the database's state calls for: overdue accessions, fixity, moves, catalogs and cleaning up."""

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from janitor.rounds import JanitorSettings
 from sda_common import pipeline
 from sda_common.concurrency import in_thread
 from sda_common.preservation import catalog, deletion
 from sda_common.preservation.storages import Storages
+from sda_common.storage.base import Locked
 from sda_common.tasks import Due
 
 _BATCH = 1000
@@ -19,7 +21,7 @@ _IS_DUE = """
     SELECT (EXISTS (TABLE headers) OR count(*) > 0) AND coalesce(max(taken_at), 'epoch') < greatest(
         now() - $1::interval,
         (SELECT max(finished_at) FROM rotations),
-        (SELECT max(marked_at) FROM storages),
+        (SELECT max(greatest(marked_at, catalog_due_at)) FROM storages),
         (SELECT max(erased_at) FROM files),
         (SELECT max(greatest(mapped_at, status_since)) FROM datasets),
         (SELECT max(created_at) FROM tasks WHERE status = 'open' AND kind = 'clear' AND due_at IS NULL)
@@ -76,4 +78,5 @@ class Cataloguer:
     async def _prune(self) -> None:
         settings = self._settings
         for (name,) in await self._database.fetch(_SPARE, settings.catalogs_kept, settings.catalog_interval):
-            await deletion.delete(self._storages, deletion.Catalog(name))
+            with suppress(Locked):
+                await deletion.delete(self._storages, deletion.Catalog(name))

@@ -3,40 +3,61 @@
 import time
 from dataclasses import dataclass
 from datetime import timedelta
+from uuid import UUID
 
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from sda_common.concurrency import sleep
-from sda_common.database.connection import Database
 from sda_common.database.statements import change
-from sda_common.files.records import IS_PRESERVED
+from sda_common.files.records import IS_PRESERVED, IS_PROVEN, IS_UNPROVEN
 from sda_common.preservation.checks import Check
+from sda_common.preservation.storages import Storages
 from sda_common.reports.health import HAS_DAMAGE
 from sda_common.settings import Settings
 from sda_common.storage.base import Chunks
+from sda_common.storage.names import WITH_COPIES
 from sda_common.worker.pool import Pool
 
 _LEAST_CHARGE = 2**20  # so that small files, which cost more than their bytes, are spread out too
 
+_SECONDS_PER_PAGE = 10
+_MOST_AWAITING_VERIFY = 128
+_PAGE = "LIMIT 50"
+
+# $1 is the interval, $3 the storages that are away, and $2 and $4 whether a backup and an archive take new copies.
 _FREE = f"""
     {IS_PRESERVED} AND (check_failed_at > now() - '1 day'::interval) IS NOT TRUE
     AND (SELECT true FROM tasks WHERE lease IS NOT NULL AND lock = files.id::text) IS NULL
+    AND (cardinality($3::text[]) = 0 OR (
+        SELECT true FROM copies WHERE file_id = files.id AND storage = ANY($3) AND NOT unwanted LIMIT 1
+    ) IS NULL)
+"""
+_DUE = f"""
+    SELECT id FROM files WHERE {_FREE} AND {IS_PROVEN} AND coalesce(checked_at, state_since) < now() - $1::interval
+    ORDER BY coalesce(checked_at, state_since) {_PAGE}
 """
 _WITHOUT_BACKUP = f"""
     SELECT id FROM files WHERE $2 AND {_FREE} AND backup_copy IS NULL AND archive_copy = 'good'
-    ORDER BY state_since LIMIT 1
+    ORDER BY state_since {_PAGE}
 """
 # One copy is known to be bad and the other is not, as when a storage has been replaced.
 _REPAIRABLE = f"""
-    SELECT id FROM files WHERE $2 AND {_FREE} AND {HAS_DAMAGE} AND (archive_copy = 'good') <> (backup_copy = 'good')
-    ORDER BY checked_at LIMIT 1
+    SELECT id FROM files WHERE {_FREE} AND {HAS_DAMAGE} AND (archive_copy = 'good') <> (backup_copy = 'good')
+    AND CASE archive_copy WHEN 'good' THEN $2 ELSE $4 END ORDER BY checked_at {_PAGE}
 """
-_DUE = f"""
-    SELECT id FROM files WHERE {_FREE} AND coalesce(checked_at, state_since) < now() - $1::interval
-    ORDER BY coalesce(checked_at, state_since) LIMIT 1
+# Verify reads outside the budget, so it must not be left with a backlog to go through at full speed.
+_UNPROVEN = f"""
+    SELECT id FROM files WHERE {_FREE} AND {IS_UNPROVEN} AND (
+        checked_at IS NULL OR checked_at < now() - CASE WHEN {HAS_DAMAGE} THEN $1 ELSE least($1, '1 day') END
+    ) AND (SELECT count(*) FROM tasks WHERE status = 'open' AND kind = 'deep_check') < {_MOST_AWAITING_VERIFY}
+    ORDER BY checked_at NULLS FIRST {_PAGE}
 """
-_NEXT = f"({_DUE}) UNION ({_WITHOUT_BACKUP}) UNION ({_REPAIRABLE})"
+_TURNS = " UNION ALL ".join(
+    f"SELECT id, row_number() OVER () AS turn FROM ({each}) AS page"
+    for each in (_DUE, _WITHOUT_BACKUP, _REPAIRABLE, _UNPROVEN)
+)
+_NEXT = f"SELECT id FROM ({_TURNS}) AS turns GROUP BY id ORDER BY min(turn)"
 _FAILED = "UPDATE files SET check_failed_at = now() WHERE id = $1"
 
 
@@ -60,30 +81,48 @@ class Budget:
         self._rate = bytes_per_second
         self._paid_until = 0.0
 
+    def charge(self, size: int) -> float:
+        """Returns the seconds to wait before so many bytes are read."""
+        self._paid_until = max(self._paid_until + max(size, _LEAST_CHARGE) / self._rate, time.monotonic())
+        return self._paid_until - time.monotonic()
+
     def __call__(self, chunks: Chunks) -> Chunks:
         for chunk in chunks:
-            self._paid_until = max(self._paid_until + max(len(chunk), _LEAST_CHARGE) / self._rate, time.monotonic())
-            sleep(self._paid_until - time.monotonic())
+            sleep(self.charge(len(chunk)))
             yield chunk
 
 
 @dataclass(frozen=True)
 class Schedule:
     pool: Pool
-    database: Database
+    storages: Storages
     check: Check
     interval: timedelta
-    has_backup: bool
 
     async def check_what_is_due(self) -> int:
-        """Files that are due, that lack their backup and that can be repaired take turns, so that no kind starves."""
+        """Files that are due, lack their backup, can be repaired or are unproven take turns, so none starves."""
         count = 0
-        while due := await self.database.fetch(_NEXT, self.interval, self.has_backup):
-            for (file_id,) in due:
+        while due := await self._next_files():
+            until = time.monotonic() + _SECONDS_PER_PAGE
+            for file_id in due:
                 await self.check.require_ready()
-                async with self.pool.holding(file_id) as task:
-                    if task:
-                        outcome = await self.check(task)
-                        await task.save(change(_FAILED, file_id) if outcome.remark else outcome.changes)
-                        count += not outcome.remark
+                count += await self._check(file_id)
+                if time.monotonic() > until:
+                    break
+        for name in self.storages.of_role(*WITH_COPIES):
+            self.storages.reach(name)  # the round counts as failed while a storage's files have to be left out
         return count
+
+    async def _next_files(self) -> list[UUID]:
+        storages = self.storages
+        away = {name for name in storages.of_role(*WITH_COPIES) if storages.troubles.get(name)}
+        has_archive, has_backup = (bool(set(storages.writable(role)) - away) for role in WITH_COPIES)
+        return [row["id"] for row in await storages.database.fetch(_NEXT, self.interval, has_backup, away, has_archive)]
+
+    async def _check(self, file_id: UUID) -> bool:
+        async with self.pool.holding(file_id) as task:
+            if task:
+                outcome = await self.check(task)
+                await task.save(change(_FAILED, file_id) if outcome.remark else outcome.changes)
+                return not outcome.remark
+        return False

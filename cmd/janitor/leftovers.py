@@ -8,9 +8,10 @@ from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database
 from sda_common.errors import Outage, Postponed
 from sda_common.preservation import deletion
+from sda_common.preservation.copies import Copy
 from sda_common.preservation.storages import Storages
 from sda_common.reports import logins
-from sda_common.storage.base import Partial, Storage
+from sda_common.storage.base import Locked, Partial, Storage
 from sda_common.storage.layout import file_id_of
 
 log = structlog.get_logger()
@@ -23,6 +24,10 @@ _LEASED = """
 _ADD_UP = """
     WITH parts AS (DELETE FROM tallies RETURNING *)
     INSERT INTO tallies SELECT state, backup_copy, sum(files) FROM parts GROUP BY state, backup_copy
+"""
+_ADD_UP_COPIES = """
+    WITH parts AS (DELETE FROM copy_tallies RETURNING *)
+    INSERT INTO copy_tallies SELECT storage, part, sum(copies), sum(bytes) FROM parts GROUP BY storage, part
 """
 _PRUNABLE = {
     "tasks": "status = 'done' AND ended_at < now() - $1::interval",
@@ -51,18 +56,26 @@ class Partials:
 
 async def delete_spare_copies(storages: Storages, name: str, *, protected: bool) -> int:
     """Those of attempts that were cut off, those that have been replaced, and those of files that are not kept."""
-    count = 0
-    for copy in await deletion.spare_copies(storages.database, name, protected=protected):
-        try:
-            await deletion.delete(storages, copy)
-            count += 1
-        except (Outage, Postponed):
-            raise
-        except deletion.StillNeeded:
-            pass
-        except Exception as error:  # one object that cannot be deleted must not keep the others
-            log.warning("cannot delete a copy", file_id=copy.file_id, storage=name, error=error)
-    return count
+    storages.reach(name)
+    spare = await deletion.spare_copies(storages.database, name, protected=protected)
+    return sum([await _delete(storages, copy) for copy in spare])
+
+
+async def _delete(storages: Storages, copy: Copy) -> bool:
+    """One object that cannot be deleted must not keep the others."""
+    try:
+        await deletion.delete(storages, copy)
+    except Postponed:
+        raise
+    except Outage:  # it may be that of the successor's storage
+        await storages.check(copy.storage)
+    except (deletion.StillNeeded, Locked):
+        pass
+    except Exception as error:
+        log.warning("cannot delete a copy", file_id=copy.file_id, storage=copy.storage, error=error)
+    else:
+        return True
+    return False
 
 
 async def prune(database: Database, retention: timedelta) -> int:
@@ -76,4 +89,5 @@ async def prune(database: Database, retention: timedelta) -> int:
 
 async def add_up_tallies(database: Database) -> int:
     await database.execute(_ADD_UP)
+    await database.execute(_ADD_UP_COPIES)
     return 0

@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 
 from sda_common.broker.connection import Broker
 from sda_common.database.connection import Database
-from sda_common.reports import diagnosis, sources, status
+from sda_common.reports import diagnosis, sources, status, storages
 from sda_common.reports.causes import Cause
 from sda_common.reports.health import Health
 from sda_common.reports.survey import survey
@@ -23,7 +23,12 @@ WORKERS = Gauge("sda_workers", "Live workers of each daemon that has any.", ["da
 SOURCES = Gauge("sda_source_failed_runs", "Scheduled runs in a row that have failed. Infinite if invalid.", ["source"])
 LINK = Gauge("sda_link_up", "Whether the link to Central EGA works, where that is known.", ["direction"])
 ARCHIVE = Gauge(
-    "sda_archive_files", "Accessioned files that are damaged, unreadable, unchecked or without a backup.", ["condition"]
+    "sda_archive_files",
+    "Accessioned files that are damaged, unreadable, unchecked, unproven or without a backup.",
+    ["condition"],
+)
+STORAGE = Gauge(
+    "sda_storage_bytes", "The bytes of the copies in each storage, and its room if that is known.", ["storage", "of"]
 )
 AGE = Gauge("sda_archive_age_seconds", "The age of the oldest fixity check, and of the newest catalog.", ["of"])
 # These have a label only so that they can be absent, rather than 0, on a janitor that stands by.
@@ -50,8 +55,10 @@ async def measure(database: Database, broker: Broker, patience: timedelta) -> in
     stuck = {group.cause: group.count for group in await diagnosis.stuck(database, seen, patience, limit=1)}
     partners = await sources.list_sources(database)
 
+    stored = await storages.list_storages(database)
     _clear()
     _measure_sources(partners)
+    _measure_storages(stored)
     for each in node.states:
         FILES.labels(each.state).set(each.files)
         OLDEST.labels(each.state).set(each.oldest_seconds or 0)
@@ -78,8 +85,15 @@ def _measure_sources(partners: list[sources.SourceView]) -> None:
         SOURCES.labels(source.name).set(source.failed_runs * source.enabled if source.is_valid else math.inf)
 
 
+def _measure_storages(stored: list[storages.StorageView]) -> None:
+    for storage in stored:
+        for name, size in {"copies": storage.bytes, "room": storage.room}.items():
+            if size is not None:
+                STORAGE.labels(storage.name, name).set(size)
+
+
 def _measure_archive(health: Health) -> None:
-    for condition in ("damaged", "unreadable", "unchecked", "without_backup"):
+    for condition in ("damaged", "unreadable", "unchecked", "unproven", "without_backup"):
         ARCHIVE.labels(condition).set(getattr(health, condition))
     for name, since in {"check": health.oldest_check, "catalog": health.last_catalog}.items():
         if since:
@@ -87,5 +101,20 @@ def _measure_archive(health: Health) -> None:
 
 
 def _clear() -> None:
-    for gauge in (FILES, OLDEST, STUCK, WAITING, CONSUMERS, WORKERS, SOURCES, LINK, ARCHIVE, AGE, LAG, DEAD, LOST):
+    for gauge in (
+        FILES,
+        OLDEST,
+        STUCK,
+        WAITING,
+        CONSUMERS,
+        WORKERS,
+        SOURCES,
+        LINK,
+        ARCHIVE,
+        STORAGE,
+        AGE,
+        LAG,
+        DEAD,
+        LOST,
+    ):
         gauge.clear()

@@ -1,5 +1,6 @@
-"""Removing a mapped file's upload from the inbox, and nothing else that may have come to lie at its path."""
+"""Removing a mapped or erased file's upload from the inbox, and nothing else that has come to lie at its path."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,7 @@ from sda_common.files.records import File
 from sda_common.preservation import deletion
 from sda_common.preservation.storages import Storages
 from sda_common.states import State
-from sda_common.storage.base import Changed, Entry, Missing, Unguarded
+from sda_common.storage.base import Changed, Entry, Locked, Missing, Unguarded
 from sda_common.storage.digests import sha256_of
 from sda_common.worker.task import Decision, LockedPath, Outcome, Task
 
@@ -19,6 +20,10 @@ from sda_common.worker.task import Decision, LockedPath, Outcome, Task
 _SHORTEST_WAIT_SECONDS = 60
 _LONGEST_WAIT_SECONDS = 7 * 24 * 3600
 _MAPPED = "SELECT DISTINCT accession_id FROM dataset_files WHERE accession_id = ANY($1)"
+_SAME_BYTES = """
+    SELECT inbox_path FROM inbox_entries
+    WHERE sha256 = $1 AND inbox_path <> $2 AND split_part(inbox_path, '/', 1) = split_part($2, '/', 1)
+"""
 
 
 @dataclass(frozen=True)
@@ -27,20 +32,22 @@ class Clearer:
 
     async def clear(self, task: Task) -> Outcome | Decision:
         file = task.file
+        if file.erased_at:
+            return await self._erase_uploads(task)
         if file.inbox_cleared or file.state != State.READY:
             return Outcome()
         if not await self.storages.database.look_up(_MAPPED, file.accession_id):
             return partial(_unless_mapped_again, file)
         try:
             event, detail = await self._remove_upload(task)
-        except (deletion.StillNeeded, Unguarded) as why:
+        except (deletion.StillNeeded, Unguarded, Locked) as why:
             return _try_later(task, why)
         return Outcome(changes.update(file, inbox_cleared=True) + changes.note(file.id, event, detail))
 
     async def _remove_upload(self, task: Task) -> tuple[str, str | None]:
         """Return the event for the file's timeline, and its detail."""
         try:
-            upload = deletion.Upload(task.file, await in_thread(self._upload_of, task))
+            upload = deletion.Upload(task.file, await in_thread(self._upload_of, task, task.file.inbox_path))
         except Missing:
             return "inbox copy gone", None
         except Changed:
@@ -51,16 +58,30 @@ class Clearer:
             raise deletion.StillNeeded("it, or a copy of its body, changed at the last moment") from None
         return "inbox copy removed", None
 
-    def _upload_of(self, task: Task) -> Entry:
-        """Raises Changed unless the inbox has the very bytes that were archived. An untouched file is not read."""
+    async def _erase_uploads(self, task: Task) -> Outcome:
+        """Its uploader may have renamed the upload, or have sent it twice. Central EGA is told of each removal."""
+        file = task.file
+        elsewhere = await self.storages.database.fetch(_SAME_BYTES, file.encrypted.sha256, file.inbox_path)
+        for path in (file.inbox_path, *(path for (path,) in elsewhere)):
+            entry = None
+            with suppress(Missing, Changed):
+                entry = await in_thread(self._upload_of, task, path)
+            try:
+                await deletion.delete(self.storages, deletion.ErasedUpload(file, path, entry))
+            except (Unguarded, Locked) as why:
+                return _try_later(task, why)
+        return Outcome(changes.update(file, inbox_cleared=True))
+
+    def _upload_of(self, task: Task, path: str) -> Entry:
+        """Raises Changed unless the inbox has the file's very bytes at the path. An untouched file is not read."""
         file, inbox = task.file, self.storages["inbox"]
-        inbox.recover(file.inbox_path)
-        with inbox.open(file.inbox_path) as upload:
+        inbox.recover(path)
+        with inbox.open(path) as upload:
             if upload.entry.version == file.inbox_version or (
-                upload.entry.size == file.size and sha256_of(task.track(upload.chunks())) == file.encrypted_sha256
+                upload.entry.size == file.size and sha256_of(task.track(upload.chunks())) == file.encrypted.sha256
             ):
                 return upload.entry
-        raise Changed(file.inbox_path)
+        raise Changed(path)
 
 
 async def _unless_mapped_again(file: File, path: LockedPath) -> Outcome:

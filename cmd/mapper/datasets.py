@@ -7,7 +7,7 @@ from sda_common.central.messages import DatasetOrder
 from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
 from sda_common.database.locks import Lock
 from sda_common.errors import Postponed
-from sda_common.files.records import IS_PRESERVED
+from sda_common.files.records import ERASED_IDS, IS_PRESERVED
 from sda_common.preservation import deletion
 from sda_common.states import DatasetStatus
 from sda_common.worker.task import Outcome, Task
@@ -74,7 +74,7 @@ async def _change(sql: Sql, order: DatasetOrder, task: Task) -> None:
 async def _map(sql: Sql, order: DatasetOrder, task: Task) -> None:
     await journal.after_mappings_of_dataset(sql, task.journal_id, order.dataset_id)
     if await sql.fetchval(_TAKE_TURN, order.dataset_id, task.journal_id):
-        wanted = set(order.accession_ids or ())
+        wanted = set(order.accession_ids or ()) - {accession_id for (accession_id,) in await sql.fetch(ERASED_IDS)}
         await lift_time_limits(sql)
         await _require_ready(sql, _PRESERVED, wanted)  # first without locks: an early mapping comes again and again
         await _require_ready(sql, f"{_PRESERVED} FOR SHARE", wanted)  # which holds off a cancel

@@ -25,9 +25,9 @@ if not console.is_terminal:
 
 _WIDE = 120
 _COLOURS = {
-    **dict.fromkeys(["ready", "good", "released", "ok"], "green"),
-    **dict.fromkeys(["rejected", "refused"], "yellow"),
-    **dict.fromkeys(["failed", "damaged", "missing", "failing", "invalid"], "red"),
+    **dict.fromkeys(["ready", "good", "released", "ok", "removed"], "green"),
+    **dict.fromkeys(["rejected", "refused", "full", "pending", "beyond reach"], "yellow"),
+    **dict.fromkeys(["failed", "damaged", "missing", "failing", "invalid", "away"], "red"),
     **dict.fromkeys(["cancelled", "deprecated", "disabled"], "dim"),
 }
 
@@ -53,7 +53,9 @@ def progress(what: str) -> Iterator[Callable[..., None]]:
     from rich.progress import Progress
 
     aside = Console(stderr=True)
-    with Progress(console=aside, transient=True, disable=not aside.is_terminal) as bars:
+    with Progress(
+        console=aside, transient=True, disable=not aside.is_terminal, redirect_stdout=console.is_terminal
+    ) as bars:
         bar = bars.add_task(escape(what), total=None)
         yield lambda done, total, label=what: bars.update(
             bar, completed=done, total=total or None, description=escape(label)

@@ -21,9 +21,9 @@ from sda_common.preservation.storages import Storages
 from sda_common.reports import diagnosis, lookup
 from sda_common.reports.diagnosis import DiagnosisSettings, FileReport
 from sda_common.reports.survey import Survey, survey, without_broker
-from sda_common.storage import NAMES
 from sda_common.storage.base import Storage
 from sda_common.storage.layout import InboxLayout
+from sda_common.storage.names import names_in
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ class Session(AsyncExitStack):
 
     async def compare_stamps(self) -> None:
         """Look whether any storage that can be reached from here shows that the database is older, as daemons do."""
-        for name in filter(self.storages.is_set, NAMES):
+        for name in names_in(self.environment):
             with suppress(SdaError, asyncpg.InsufficientPrivilegeError):
                 await self.storage(name)
                 await self.storages.require_current_database(name)

@@ -8,17 +8,17 @@ from verify.verifier import Verifier
 
 
 def build(daemon: Daemon) -> None:
-    archive, keyring = daemon.storage("archive"), Keyring.load(daemon.environment)
+    archives, keyring = daemon.storages_of("archive"), Keyring.load(daemon.environment)
     keys = daemon.keys(keyring.paths)
     verifier = Verifier(Prover(daemon.storages, keyring, keys), Inspectors(daemon.load(InspectSettings)))
 
     async def require_ready() -> None:
-        await daemon.storages.check("archive")
+        await checks.require_one_of_each(daemon.storages, "archive")
         await keys.require_all()
 
     deep_check = checks.Check(verifier.verify_again, require_ready)
-    daemon.handle(pipeline.VERIFY, verifier.verify, needs=[archive, keys])
-    daemon.handle(pipeline.DEEP_CHECK, deep_check, needs=[archive, keys], **checks.AT_ONCE)
+    daemon.handle(pipeline.VERIFY, verifier.verify, needs=[*archives, keys])
+    daemon.handle(pipeline.DEEP_CHECK, deep_check, needs=[*archives, keys], **checks.AT_ONCE)
 
 
 def main() -> None:

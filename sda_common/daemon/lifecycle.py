@@ -28,6 +28,8 @@ from sda_common.preservation.storages import Storages, compare_stamp
 from sda_common.settings import S, refuse_unknown_settings
 from sda_common.states import DRAINING
 from sda_common.storage.base import Storage
+from sda_common.storage.names import names_in, prefix_of, role_of
+from sda_common.storage.settings import ArchiveSettings
 from sda_common.worker import capacity, queues
 from sda_common.worker.dependencies import Dependency
 from sda_common.worker.pool import BATCH, Pool, worker_name
@@ -83,15 +85,30 @@ class Daemon:
 
         async def check() -> None:
             await self._ask_database(lambda sql: self.storages.look_up(sql, name))
-            await self.storages.check(name, writing=writing)
+            await (self.storages.check_for_writing if writing else self.storages.check)(name)
             found = await self.storages.read_stamp(name)
             await self._ask_database(lambda sql: compare_stamp(sql, name, found))
 
-        self._dependencies[storage] = Dependency(name, check)
+        self._dependencies[storage] = dependency = Dependency(name, check)
+        dependency.listeners.append(lambda: self.storages.troubles.update({name: dependency.trouble}))
         return storage
 
-    def storage_if_set(self, name: str, *, writing: bool = False) -> Storage | None:
-        return self.storage(name, writing=writing) if self.storages.is_set(name) else None
+    def storages_of(self, role: str, *, writing: bool = False) -> list[Storage]:
+        """All the archives or all the backups, of which any one will do. For `writing`, not the read-only ones."""
+        names = names_in(self.environment, role) or [role] * (role == "archive")  # which then names its setting
+        usable = [
+            name
+            for name in names
+            if not (writing and ArchiveSettings.load(prefix_of(name), self.environment).read_only)
+        ]
+        if role == "archive" and not usable:
+            raise SettingError(f"{prefix_of(names[0])}READ_ONLY", "leaves no archive for new bodies")
+        found = [self.storage(name, writing=writing) for name in usable]
+        for storage in found:
+            self._dependencies[storage].alternatives = [
+                self._dependencies[each] for each in found if each is not storage
+            ]
+        return found
 
     def keys(self, held: Collection[str], *, publishing: bool = False) -> PublishedKeys:
         """Be ready only while the private keys with the IDs `held` include every key of the node."""
@@ -118,7 +135,8 @@ class Daemon:
     ) -> None:
         """Work on so many `small` and `large` tasks of a kind at once, while its `needs` are there."""
         if kind.locks_file and not large:
-            task_mib = sum(need.buffer_mib for need in needs if isinstance(need, Storage))
+            buffers = {role_of(self._dependencies[need].name): need.buffer_mib for need in _largest_last(needs)}
+            task_mib = sum(buffers.values())  # a task uses one storage of each role
             fitting = capacity.large_tasks_at_once(capacity.usable_cores(), self.settings.memory_mib, task_mib)
             large = self.settings.concurrency or fitting
         self.pool.add(kind, handler, [self._dependencies[need] for need in needs], small=small, large=large)
@@ -141,7 +159,7 @@ class Daemon:
         work = [*self._work, *self._work_on_tasks()]
         for dependency in self.dependencies:
             dependency.listeners.append(self.pool.leases.hurry)
-        async with self._closing, health.serving(self.settings, self.troubles) as port:
+        async with self._closing, health.serving(self.settings, self.hindrances) as port:
             watching = _start(self.broker.stay_connected, *(each.watch for each in self.dependencies))
             beating = _start(partial(self._beat, port))
             working = _start(*map(self._with_database, work))
@@ -172,7 +190,8 @@ class Daemon:
             await dependency.checked.wait()
         log.info("started", worker=self.pool.leases.worker, port=port)
         await self._dependencies[self.database].wait_until_up()
-        await self.pool.leases.beat({worker.kind.name for worker in self.pool.workers}, self._key_ids, self.troubles)
+        kinds = {worker.kind.name for worker in self.pool.workers}
+        await self.pool.leases.beat(kinds, self._key_ids, self.hindrances, self._troubles)
 
     def _with_database(self, work: Work) -> Work:
         async def when_it_is_up() -> None:
@@ -190,10 +209,18 @@ class Daemon:
                 for drain in (*self._drains, self.pool.drain):
                     await drain()
 
-    def troubles(self) -> dict[str, str]:
+    def hindrances(self) -> dict[str, str]:
+        """What keeps the daemon from being ready. One storage of several does not."""
         if self._stopping.is_set():
             return {"daemon": DRAINING}
+        return {each.name: each.trouble for each in self.dependencies if each.trouble and each.stops_work}
+
+    def _troubles(self) -> dict[str, str]:
         return {each.name: each.trouble for each in self.dependencies if each.trouble}
+
+
+def _largest_last(needs: Sequence[Need]) -> list[Storage]:
+    return sorted((need for need in needs if isinstance(need, Storage)), key=lambda storage: storage.buffer_mib)
 
 
 def _start(*work: Callable[[], Coroutine[Any, Any, Any]]) -> list[asyncio.Task[Any]]:

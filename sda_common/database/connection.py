@@ -36,6 +36,7 @@ _SET_UP = f"""
     SET statement_timeout = '{_STATEMENT_SECONDS}s';
     SET lock_timeout = '{_STATEMENT_SECONDS - 10}s';  -- a long wait for somebody else is an outage
     SET idle_in_transaction_session_timeout = '{_STATEMENT_SECONDS}s';  -- a frozen replica must not keep its locks
+    SET search_path = public;  -- not the download service's schema, which may have the user's name
     SET jit = off;
     SET random_page_cost = 1.1;  -- every query is meant to use an index, even when a backlog makes it long
 """
@@ -95,6 +96,7 @@ class Database:
         self._patient = patient
         self._set_up_with = _SET_UP + _ONLY_BY_INDEX * _is_for_tasks
         self._lookups: dict[str, Batcher[object, list[asyncpg.Record]]] = {}
+        self._changes: dict[str, Batcher[tuple[object, ...], None]] = {}
         self._pool = asyncpg.create_pool(
             str(settings.address.with_query(None)),
             password=settings.password.get_secret_value() if settings.password else None,
@@ -181,6 +183,16 @@ class Database:
         for row in await self.for_tasks.fetch(query, list(found)):
             found[row[0]].append(row)
         return [found[key] for key in keys]
+
+    async def execute_with_others(self, query: str, *arguments: object) -> None:
+        """For a statement that takes an array of each argument. Tasks that run it at the same time share a commit."""
+        if query not in self._changes:
+            self._changes[query] = Batcher(partial(self._execute_all, query))
+        await self._changes[query].submit(arguments)
+
+    async def _execute_all(self, query: str, rows: Sequence[tuple[object, ...]]) -> list[None]:
+        await self.for_tasks.execute(query, *zip(*rows, strict=True))
+        return [None] * len(rows)
 
     async def run_once(self, work: Callable[[Sql], Awaitable[T]]) -> T:
         try:

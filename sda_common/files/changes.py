@@ -96,8 +96,8 @@ def archive_again(file: File, damage: Damage) -> Changes:
 
 async def cancel(sql: Sql, file: File, by: Canceller, correlation_id: str, journal_id: int | None = None) -> Changes:
     """`journal_id` is that of Central EGA's message. A worker that has the file notices at its next heartbeat."""
-    if file.state == State.READY:
-        await require_no_dataset(sql, file, journal_id)
+    if file.state == State.READY and not file.erased_at:
+        await _require_no_dataset(sql, file, journal_id)
     may_have_a_body = file.body_sha256 or file.state not in (State.UPLOADED, State.REJECTED)
     return [
         *change(_CLOSE_DEAD_LETTERS, file.id, file.inbox_path),
@@ -106,7 +106,7 @@ async def cancel(sql: Sql, file: File, by: Canceller, correlation_id: str, journ
     ]
 
 
-async def require_no_dataset(sql: Sql, file: File, journal_id: int | None = None) -> None:
+async def _require_no_dataset(sql: Sql, file: File, journal_id: int | None) -> None:
     if datasets := await records.datasets_of(sql, file):
         raise InDataset(f"it is in the dataset {', '.join(datasets)}")
     if file.accession_id and (datasets := await journal.datasets_awaiting(sql, journal_id, file.accession_id)):

@@ -9,7 +9,7 @@ from uuid import UUID, uuid4
 from asyncpg import Record
 
 from sda_common.central.messages import Checksums, Completed, Error, Message, Verified
-from sda_common.database.connection import Sql
+from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError
 from sda_common.states import Canceller, Condition, State
 from sda_common.storage.bodies import Body
@@ -49,6 +49,7 @@ class File:
     may_have_accession: bool = False
     """It may have had an accession ID that this database, a restored one, has forgotten."""
     erased_at: datetime | None = None
+    imported_from: str | None = None
     archive_copy: Condition = Condition.GOOD
     """The best condition among its copies in the archive. The database keeps this and the next up to date."""
     backup_copy: Condition | None = None
@@ -94,6 +95,11 @@ class File:
         """Whether it is ready, or is cancelled and can be brought back. Such files have their copies checked."""
         return self.accession_id is not None and self.body_sha256 is not None
 
+    @property
+    def is_unproven(self) -> bool:
+        """Whether it has been imported, and verify has yet to decrypt it."""
+        return self.is_preserved and self.body_seal is None
+
     def answer(self) -> Message | None:
         """What Central EGA is told of a file in this state."""
         user, filepath = self.username, self.filepath
@@ -117,6 +123,13 @@ COLUMNS = ", ".join(f"files.{name}" for name in _FIELDS)
 IS_PRESERVED = "accession_id IS NOT NULL AND body_sha256 IS NOT NULL"
 """As File.is_preserved."""
 
+IS_UNPROVEN = f"{IS_PRESERVED} AND body_seal IS NULL"
+IS_PROVEN = f"{IS_PRESERVED} AND body_seal IS NOT NULL"
+ERASED_IDS = f"""
+    SELECT accession_id FROM files AS erased WHERE erased_at IS NOT NULL AND accession_id IS NOT NULL
+    AND NOT EXISTS (SELECT FROM files WHERE accession_id = erased.accession_id AND {IS_PRESERVED})
+"""
+"""The accession IDs whose every file has been erased. No dataset has them, whatever its mapping says."""
 IS_IN_THE_INBOX = """EXISTS (
     SELECT FROM inbox_entries WHERE inbox_path = files.inbox_path AND sha256 IN (encrypted_sha256, announced_sha256)
 )"""
@@ -151,9 +164,9 @@ async def at_paths(sql: Sql, inbox_paths: Collection[str]) -> dict[str, list[Fil
     return found
 
 
-async def header_of(sql: Sql, file: File) -> bytes | None:
-    header: bytes | None = await sql.fetchval("SELECT header FROM headers WHERE file_id = $1", file.id)
-    return header
+async def header_of(database: Database, file: File) -> bytes | None:
+    rows = await database.look_up("SELECT file_id, header FROM headers WHERE file_id = ANY($1)", file.id)
+    return rows[0]["header"] if rows else None
 
 
 async def datasets_of(sql: Sql, file: File) -> list[str]:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import tempfile
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, BinaryIO, Literal
 from uuid import UUID
 
@@ -18,18 +18,20 @@ from sda_common.database.locks import Lock
 from sda_common.preservation.storages import Storages
 from sda_common.states import Condition, DatasetStatus, State
 from sda_common.storage import bodies
-from sda_common.storage.base import CHUNK_SIZE
+from sda_common.storage.base import CHUNK_SIZE, Storage
 from sda_common.storage.bodies import Body, Place
 from sda_common.storage.digests import Digests
 
 VERSION = 2
-NAME = re.compile(r"catalog-\d{8}T\d{6}\.\d{6}Z\.jsonl")
+_NAME_FORMAT = "catalog-%Y%m%dT%H%M%S.%fZ.jsonl"
+_NAME = re.compile(r"catalog-\d{8}T\d{6}\.\d{6}Z\.jsonl")
 
 
 class StorageRow(BaseModel):
     name: str
     identity: UUID
-    marked_at: datetime
+    marked_at: datetime | None
+    sample_keys: list[str] = []
 
 
 class KeyRow(BaseModel):
@@ -61,6 +63,7 @@ class FileRow(BaseModel):
     id: UUID
     accession_id: str | None
     may_have_accession: bool = False
+    imported_from: str | None = None
     username: str
     filepath: str
     inbox_path: str
@@ -71,10 +74,10 @@ class FileRow(BaseModel):
     error_code: str | None
     reason: str | None
     size: int
-    encrypted_sha256: str
+    encrypted_sha256: str | None
     body_size: int
     body_sha256: str
-    body_seal: str
+    body_seal: str | None
     decrypted_size: int | None
     decrypted_sha256: str | None
     decrypted_md5: str | None
@@ -107,6 +110,32 @@ class FileLine(FileRow):
         ]
 
 
+class ReceiptRow(BaseModel):
+    at: datetime
+    is_removed: bool
+    what: str
+    place: str
+    key: str
+    detail: str | None
+
+
+class ErasureLine(BaseModel):
+    """Stands for an erased file, so that no older database, catalog or import brings it back."""
+
+    type: Literal["erasure"] = "erasure"
+    id: UUID
+    accession_id: str | None
+    username: str
+    filepath: str
+    inbox_path: str
+    size: int | None
+    encrypted_sha256: str | None
+    erased_at: datetime
+    erased_by: str | None
+    erased_because: str | None
+    receipt: list[ReceiptRow]
+
+
 class DatasetLine(BaseModel):
     type: Literal["dataset"] = "dataset"
     id: str
@@ -124,7 +153,7 @@ class End(BaseModel):
     """Of all the lines before this one."""
 
 
-Line = Annotated[Start | FileLine | DatasetLine | End, Field(discriminator="type")]
+Line = Annotated[Start | FileLine | ErasureLine | DatasetLine | End, Field(discriminator="type")]
 
 
 class Summary(BaseModel):
@@ -136,7 +165,7 @@ class Summary(BaseModel):
 _SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 _START = """
     SELECT (SELECT key_id FROM rotations ORDER BY started_at DESC LIMIT 1),
-        (SELECT coalesce(json_agg(storages), '[]') FROM storages WHERE marked_at IS NOT NULL),
+        (SELECT coalesce(json_agg(storages), '[]') FROM storages WHERE marked_at IS NOT NULL OR sample_keys <> '{}'),
         (SELECT coalesce(json_agg(keys), '[]') FROM keys)
 """
 _FILES = f"""
@@ -149,6 +178,12 @@ _FILES = f"""
     AND (state NOT IN ('rejected', 'cancelled') OR accession_id IS NOT NULL OR may_have_accession)
     ORDER BY id LIMIT 200
 """
+_ERASURES = """
+    SELECT id, accession_id, username, filepath, inbox_path, size, erased_at, erased_by, erased_because,
+        coalesce(encrypted_sha256, announced_sha256) AS encrypted_sha256,
+        (SELECT coalesce(json_agg(receipt_lines ORDER BY at), '[]') FROM receipt_lines WHERE file_id = id) AS receipt
+    FROM files WHERE erased_at IS NOT NULL ORDER BY erased_at
+"""
 _DATASETS = """
     SELECT id, status, status_since, mapped_at,
         ARRAY(SELECT accession_id FROM dataset_files WHERE dataset_id = id ORDER BY 1) AS accession_ids
@@ -159,7 +194,7 @@ _STORED = "INSERT INTO stored_catalogs (name, taken_at) VALUES ($1, $2) ON CONFL
 
 async def write(database: Database, output: BinaryIO) -> Summary:
     """The catalog of one moment, while the node goes on working."""
-    # Every change to a dataset that has an earlier time than this has been committed, and so is in the catalog.
+    # Every erasure and change to a dataset with an earlier time than this has been committed, and so is in the catalog.
     taken_at = await database.transact(lambda sql: sql.fetchval("SELECT clock_timestamp()"), Lock.DATASETS.statement)
 
     async def whole(sql: Sql) -> Summary:
@@ -167,20 +202,22 @@ async def write(database: Database, output: BinaryIO) -> Summary:
         output.truncate()
         sha256, counts = hashlib.sha256(), {"files": 0, "datasets": 0}
 
-        def put(line: BaseModel) -> None:
-            sha256.update(text := line.model_dump_json().encode() + b"\n")
+        def add(line: BaseModel) -> None:
+            sha256.update(text := encode(line))
             with own_file_errors():
                 output.write(text)
 
         [(current_key, storages, keys)] = await sql.fetch(_START)
-        put(Start(taken_at=taken_at, current_key=current_key, storages=json.loads(storages), keys=json.loads(keys)))
+        add(Start(taken_at=taken_at, current_key=current_key, storages=json.loads(storages), keys=json.loads(keys)))
         async for row in paged(sql, _FILES, UUID(int=0)):
-            put(_file_line(row))
+            add(_file_line(row))
             counts["files"] += 1
+        for erasure in await erasures(sql):
+            add(erasure)
         async for row in paged(sql, _DATASETS, ""):
-            put(DatasetLine(**row))
+            add(DatasetLine(**row))
             counts["datasets"] += 1
-        put(End(**counts, sha256=sha256.hexdigest()))
+        add(End(**counts, sha256=sha256.hexdigest()))
         return Summary(taken_at=taken_at, **counts)
 
     return await database.transact(whole, _SNAPSHOT)
@@ -192,17 +229,39 @@ async def store(storages: Storages) -> tuple[str, Summary]:
     await storages.stamp("catalog")  # which an older database cannot do: its catalog would pass for the newest
     with tempfile.TemporaryFile() as spool:
         summary = await write(storages.database, spool)
-        place, size, digests = Place(storages["catalog"], name_of(summary.taken_at)), spool.tell(), Digests()
-        spool.seek(0)
-        chunks = (memoryview(chunk) for chunk in iter(lambda: spool.read(CHUNK_SIZE), b""))
-        await in_thread(place.storage.write, place.key, size, digests.passing(chunks))
-    await in_thread(bodies.examine, place, Body(size, digests.sha256), iter)
-    await storages.database.execute(_STORED, place.key, summary.taken_at)
-    return place.key, summary
+        await put(storages["catalog"], name := name_of(summary.taken_at), spool)
+    await storages.database.execute(_STORED, name, summary.taken_at)
+    return name, summary
+
+
+async def put(storage: Storage, name: str, spool: BinaryIO) -> None:
+    """Store what has been written to the spool, and read it back."""
+    size, digests = spool.tell(), Digests()
+    spool.seek(0)
+    chunks = (memoryview(chunk) for chunk in iter(lambda: spool.read(CHUNK_SIZE), b""))
+    await in_thread(storage.write, name, size, digests.passing(chunks))
+    await in_thread(bodies.examine, Place(storage, name), Body(size, digests.sha256), iter)
+
+
+async def erasures(database: "Database | Sql") -> list[ErasureLine]:
+    return [ErasureLine(**dict(row, receipt=json.loads(row["receipt"]))) for row in await database.fetch(_ERASURES)]
+
+
+def encode(line: BaseModel) -> bytes:
+    return line.model_dump_json().encode() + b"\n"
 
 
 def name_of(taken_at: datetime) -> str:
-    return f"catalog-{taken_at:%Y%m%dT%H%M%S.%f}Z.jsonl"
+    return taken_at.strftime(_NAME_FORMAT)
+
+
+def time_of(name: str) -> datetime:
+    return datetime.strptime(name, _NAME_FORMAT).replace(tzinfo=UTC)
+
+
+def names_in(storage: Storage) -> list[str]:
+    """Oldest first, since a catalog's name holds the time at which it was taken."""
+    return sorted(entry.key for entry in storage.scan("catalog-").entries if _NAME.fullmatch(entry.key))
 
 
 def _file_line(row: Record) -> FileLine:

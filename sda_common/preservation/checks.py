@@ -7,6 +7,7 @@ import structlog
 
 from sda_common.database.statements import Changes
 from sda_common.errors import LeaseLost, Postponed, describe
+from sda_common.preservation.storages import Storages
 from sda_common.worker.task import Outcome, Task
 
 log = structlog.get_logger()
@@ -34,3 +35,12 @@ class Check:
             await self.require_ready()
             log.warning("cannot check a file", file_id=task.file_id, error=error)
             return Outcome(remark=describe(error))
+
+
+async def require_one_of_each(storages: Storages, *roles: str) -> None:
+    """Raise Outage if all the storages of a role are away. One of several keeps only its own files from a check."""
+    for names in filter(None, map(storages.of_role, roles)):
+        if all(storages.troubles.get(name) for name in names):
+            storages.reach(names[0])
+        if len(names) == 1:
+            await storages.check(names[0])

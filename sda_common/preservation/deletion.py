@@ -5,6 +5,8 @@ So whatever may be such a copy goes only right after another copy has been read 
 goes while the database is older than the storages, since it does not know what has had an accession ID.
 """
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -16,12 +18,13 @@ from sda_common.database.connection import Database, Sql
 from sda_common.errors import SdaError
 from sda_common.files import records
 from sda_common.files.records import File
-from sda_common.preservation import copies
+from sda_common.preservation import copies, receipts
 from sda_common.preservation.copies import Copy
 from sda_common.preservation.storages import Storages
-from sda_common.states import State
-from sda_common.storage.base import Entry, Storage
+from sda_common.states import Condition, State
+from sda_common.storage.base import Entry, Locked, Storage
 from sda_common.storage.bodies import Meter
+from sda_common.storage.read_only import ReadOnly
 
 _DONE_WITH_THE_INBOX = (State.READY, State.REJECTED, State.CANCELLED)
 
@@ -34,20 +37,22 @@ _IS_SPARE = """(
 _IS_PROTECTED = "(erased_at IS NULL AND (accession_id IS NOT NULL OR may_have_accession))"
 _HAS_A_SUCCESSOR = """EXISTS (
     SELECT FROM copies AS other
-    WHERE (other.file_id, other.storage, other.condition) = (copies.file_id, copies.storage, 'good')
-    AND NOT other.unwanted
+    WHERE other.file_id = copies.file_id AND other.condition = 'good' AND NOT other.unwanted
+    AND split_part(other.storage, '-', 1) = split_part(copies.storage, '-', 1)
 )"""
 _WITH_FILES = "FROM copies JOIN files ON files.id = file_id"
 _JUDGE = f"""
-    SELECT {_IS_SPARE} AS is_spare, {_IS_PROTECTED} AS is_protected, erased_at IS NOT NULL AS is_erased
-    {_WITH_FILES} WHERE storage = $1 AND key = $2
+    SELECT key, storage, {_IS_SPARE} AS is_spare, {_IS_PROTECTED} AS is_protected, erased_at IS NOT NULL AS is_erased
+    {_WITH_FILES} WHERE key = ANY($1)
 """
 _SPARE = f"""
     SELECT {copies.COLUMNS} {_WITH_FILES}
     WHERE storage = $1 AND (unwanted OR condition = 'pending') AND {_IS_SPARE}
     AND {_IS_PROTECTED} = $2 AND (NOT $2 OR {_HAS_A_SUCCESSOR}) ORDER BY random() LIMIT 1000
 """
-_FORGET_COPY = "DELETE FROM copies WHERE storage = $1 AND key = $2"
+_FORGET_COPIES = """
+    DELETE FROM copies WHERE key = ANY($2) AND (storage, key) IN (SELECT * FROM unnest($1::text[], $2::text[]))
+"""
 
 _CATALOGUED_MAPPING = """
     SELECT created_at FROM tasks WHERE kind = 'clear' AND status = 'open' AND file_id = $1
@@ -84,6 +89,16 @@ class Upload:
 
 
 @dataclass(frozen=True)
+class ErasedUpload:
+    """What the inbox has of an erased file at one path: older versions, and the object if it has the file's bytes."""
+
+    storage: ClassVar[str] = "inbox"
+    file: File
+    key: str
+    entry: Entry | None
+
+
+@dataclass(frozen=True)
 class UnpackedBundle:
     """A zip or tar whose members all lie in the inbox beside it, so that it is the only copy of nothing."""
 
@@ -97,17 +112,42 @@ class Catalog:
     key: str
 
 
-async def delete(storages: Storages, target: Copy | Upload | UnpackedBundle | Catalog, meter: Meter = iter) -> None:
+@dataclass(frozen=True)
+class CatalogVersions:
+    """What a bucket keeps of a catalog from before it was written again without some erased files."""
+
+    storage: ClassVar[str] = "catalog"
+    key: str
+
+
+@dataclass(frozen=True)
+class Replaced:
+    """A copy whose successor the caller has read back just now, so that it need not be read once more."""
+
+    copy: Copy
+    successor: Copy
+
+    @property
+    def storage(self) -> str:
+        return self.copy.storage
+
+
+Target = Copy | Replaced | Upload | ErasedUpload | UnpackedBundle | Catalog | CatalogVersions
+
+
+async def delete(storages: Storages, target: Target, meter: Meter = iter) -> None:
     """Delete an object and its record. Raises StillNeeded or DatabaseIsOlder if it has to stay."""
     database, storage = storages.database, storages[target.storage]
-    witnesses = [name for name in storages.names if name in (target.storage, "archive")]
-    await storages.require_current_database(*witnesses)
-
+    if isinstance(storage, ReadOnly):
+        raise StillNeeded(f"the {target.storage} is read-only")
+    await storages.require_current_database(*dict.fromkeys([target.storage, *storages.witnesses()]))
     match target:
         case Copy():
-            await _require_spare(storages, target, meter)
-            await in_thread(storage.delete, target.key)
-            await database.execute(_FORGET_COPY, target.storage, target.key)
+            await _delete_copy(storages, target, None, meter)
+        case Replaced(copy, successor):
+            await _delete_copy(storages, copy, successor, meter)
+        case ErasedUpload():
+            await _delete_erased_upload(storages, target)
         case Upload(file, entry):
             mapped_at = await _require_catalogued(database, file)
             await _require_good_copy(storages, file, "archive", meter)
@@ -120,18 +160,21 @@ async def delete(storages: Storages, target: Copy | Upload | UnpackedBundle | Ca
             await _require_newer_catalog(database, storage, key)
             await in_thread(storage.delete, key)
             await database.execute(_FORGET_CATALOG, key)
+        case CatalogVersions(key):
+            await in_thread(storage.delete_older_versions, key)
 
 
-def clear_uploads(condition: str) -> str:
-    """SQL that has the uploads of these mapped files removed. Those that have had to stay are tried again now.
+def clear_uploads(condition: str, *, erased: bool = False) -> str:
+    """SQL that has the uploads of these mapped or erased files removed. Any that had to stay are tried again now.
 
-    The janitor makes each new task due once a catalog holds its file's header.
+    A mapped file's new task waits for the janitor, which makes it due once a catalog holds the file's header.
     """
-    with_an_upload = f"state = 'ready' AND NOT inbox_cleared AND {condition}"
+    which = "erased_at IS NOT NULL" if erased else "state = 'ready' AND NOT inbox_cleared"
+    due_at = "now()" if erased else "NULL"
     return f"""
-        {tasks.add_for_files(pipeline.CLEAR, with_an_upload, inbox_path="inbox_path", due_at="NULL")}
+        {tasks.add_for_files(pipeline.CLEAR, f"{which} AND {condition}", inbox_path="inbox_path", due_at=due_at)}
         ON CONFLICT (file_id, kind) WHERE status = 'open' AND lock IS NOT NULL AND subject IS NULL
-        DO UPDATE SET due_at = clock_timestamp() WHERE tasks.due_at IS NOT NULL
+        DO UPDATE SET due_at = clock_timestamp() WHERE coalesce(tasks.due_at, excluded.due_at) IS NOT NULL
     """
 
 
@@ -140,26 +183,64 @@ async def spare_copies(database: Database, name: str, *, protected: bool) -> lis
     return [Copy(**row) for row in await database.fetch(_SPARE, name, protected)]
 
 
-async def _require_spare(storages: Storages, copy: Copy, meter: Meter) -> None:
+async def _delete_copy(storages: Storages, copy: Copy, read_back: Copy | None, meter: Meter) -> None:
     database, storage = storages.database, storages[copy.storage]
-    verdict = await database.run(lambda sql: sql.fetchrow(_JUDGE, copy.storage, copy.key))
+    verdict = next((row for row in await database.look_up(_JUDGE, copy.key) if row["storage"] == copy.storage), None)
     if not (verdict and verdict["is_spare"]):
         raise StillNeeded("the copy is not recorded as unwanted")
-    await in_thread(storage.abort_writes, copy.key)
-    if verdict["is_erased"]:  # a restored database does not know every copy, and an old catalog's header opens them
-        for other in await copies.unrecorded(storages, copy.storage, copy.file_id):
-            await database.run(partial(copies.record_as_unwanted, copy=other))
     if verdict["is_protected"] and await in_thread(storage.exists, copy.key):
-        file = await database.run(lambda sql: records.get(sql, copy.file_id))
+        await _require_successor(storages, copy, read_back, meter)
+    if copy.condition == Condition.PENDING:
+        await in_thread(storage.abort_writes, copy.key)
+    async with _on_the_receipt(storages, copy) if verdict["is_erased"] else nullcontext():
+        await in_thread(storage.delete, copy.key)
+    await database.execute_with_others(_FORGET_COPIES, copy.storage, copy.key)
+
+
+@asynccontextmanager
+async def _on_the_receipt(storages: Storages, copy: Copy) -> AsyncIterator[None]:
+    """For the deletion of an erased file's copy."""
+    database = storages.database
+    # A restored database does not know every copy, and an old catalog's header opens them.
+    for other in await copies.unrecorded(storages, [copy.storage], copy.file_id):
+        await database.run(partial(copies.record_as_unwanted, copy=other))
+    was_there = copy.condition != Condition.PENDING or await in_thread(storages[copy.storage].exists, copy.key)
+    try:
+        yield
+    except Locked as why:
+        await receipts.beyond_reach(database, copy.file_id, "body", copy.storage, copy.key, str(why))
+        raise
+    if was_there:
+        await receipts.removed(database, copy.file_id, "body", copy.storage, copy.key)
+
+
+async def _delete_erased_upload(storages: Storages, upload: ErasedUpload) -> None:
+    database, inbox, line = storages.database, storages["inbox"], (upload.file.id, "upload", "inbox", upload.key)
+    if upload.file.erased_at is None:
+        raise StillNeeded("the file has not been erased")
+    try:
+        if upload.entry:
+            await in_thread(inbox.delete, upload.key, upload.entry.version)
+        if await in_thread(inbox.delete_older_versions, upload.key) or upload.entry:
+            await receipts.removed(database, *line)
+    except Locked as why:
+        await receipts.beyond_reach(database, *line, str(why))
+        raise
+
+
+async def _require_successor(storages: Storages, copy: Copy, read_back: Copy | None, meter: Meter) -> None:
+    good = [each for each in await copies.kept(storages.database, copy.file_id, copy.role) if each.is_good]
+    if not (read_back and (read_back.storage, read_back.key) in [(each.storage, each.key) for each in good]):
+        file = await storages.database.run(lambda sql: records.get(sql, copy.file_id))
         assert file
-        await _require_good_copy(storages, file, copy.storage, meter)
+        await _require_good_copy(storages, file, copy.role, meter)
 
 
-async def _require_good_copy(storages: Storages, file: File, name: str, meter: Meter) -> None:
-    for copy in await copies.within_reach(storages, file.id):
-        if copy.storage == name and await copies.read_back(storages, file, copy, meter):
+async def _require_good_copy(storages: Storages, file: File, role: str, meter: Meter) -> None:
+    for copy in await copies.kept(storages.database, file.id, role):
+        if await copies.read_back(storages, file, copy, meter):
             return
-    raise NoGoodCopy(f"the {name} has no good copy of the body")
+    raise NoGoodCopy(f"the {role} has no good copy of the body")
 
 
 async def _require_catalogued(database: Database, file: File) -> datetime:

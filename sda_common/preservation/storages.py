@@ -4,25 +4,35 @@ The identity tells the right disk from a wrong one. The stamp tells the right da
 restored: it is saved in the database before it is written to the storage, so the storage's is never the later one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
+from sda_common.batches import Batcher
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
 from sda_common.errors import DatabaseIsOlder, Outage
 from sda_common.storage import has_storage, load_storage
 from sda_common.storage.base import STAMP, Storage
+from sda_common.storage.names import in_order, prefix_of, role_of
+from sda_common.storage.read_only import ReadOnly
+from sda_common.storage.settings import ArchiveSettings, StorageSettings, settings_of
 
 _NOT_LOOKED_UP = "an identity that no storage has"
 _NEVER = datetime.fromtimestamp(0, UTC)
 
-_LOOK_UP = "SELECT identity::text FROM storages WHERE name = $1"
+_LOOK_UP = "SELECT identity::text, marked_at IS NOT NULL, sample_keys FROM storages WHERE name = $1"
 _COMPARE = """
     WITH noted AS (
         UPDATE storages SET found_stamp = $2 WHERE name = $1 AND stamp < $2 AND found_stamp IS DISTINCT FROM $2
     )
     SELECT stamp < $2 OR database_is_older() FROM storages WHERE name = $1
+"""
+_DESCRIBE = """
+    UPDATE storages SET location = $2, endpoint = $3, read_only = $4, max_bytes = $5,
+        free_bytes = coalesce($6, free_bytes)
+    WHERE name = $1
 """
 _ADVANCE = """
     UPDATE storages SET stamp = greatest(clock_timestamp(), stamp + '1 microsecond')
@@ -49,25 +59,47 @@ _WAKE = "UPDATE tasks SET due_at = now() WHERE status = 'open' AND error_code = 
 class Storages:
     def __init__(self, database: Database, environment: Mapping[str, str]) -> None:
         self.database = database
-        self._environment = environment
+        self.environment = environment
+        self.troubles: dict[str, str | None] = {}
+        """What a daemon's last check of each has found. A task leaves such a storage alone, since it may hang."""
         self._storages: dict[str, Storage] = {}
-        self._looked_up: set[str] = set()
+        self._limits: dict[str, int | None] = {}
+        self._is_known: dict[str, bool] = {}
+        self._write_refusals: dict[str, str] = {}
+        self._comparisons: dict[str, Batcher[None, None]] = {}
 
     def __getitem__(self, name: str) -> Storage:
         return self._storages[name]
 
     @property
     def names(self) -> list[str]:
-        return list(self._storages)
+        return sorted(self._storages, key=in_order)
+
+    def of_role(self, *roles: str) -> list[str]:
+        return [name for name in self.names if role_of(name) in roles]
+
+    def writable(self, *roles: str) -> list[str]:
+        return [name for name in self.of_role(*roles) if not isinstance(self[name], ReadOnly)]
+
+    def witnesses(self) -> list[str]:
+        """The archives that are stamped, without those that are away as long as any other is there."""
+        stamped = self.writable("archive")
+        return [name for name in stamped if not self.troubles.get(name)] or stamped
+
+    def max_bytes(self, name: str) -> int | None:
+        return self._limits.get(name)
 
     def is_set(self, name: str) -> bool:
-        return has_storage(name, self._environment)
+        return has_storage(name, self.environment)
 
     def add(self, name: str) -> Storage:
         """The storage is away until its identity has been looked up."""
         if name not in self._storages:
-            self._storages[name] = load_storage(name, self._environment)
+            self._storages[name] = load_storage(name, self.environment)
             self._storages[name].expect(_NOT_LOOKED_UP)
+            self._comparisons[name] = Batcher(partial(self._compare_for_all, name))
+            if isinstance(settings := settings_of(name, self.environment), ArchiveSettings):
+                self._limits[name] = settings.max_bytes
         return self._storages[name]
 
     async def open(self, name: str) -> Storage:
@@ -77,17 +109,45 @@ class Storages:
         await self.check(name)
         return storage
 
+    def reach(self, name: str, *, writing: bool = False) -> Storage:
+        """Raises Outage if this program lacks the storage, or if its last check has failed."""
+        if name not in self._storages:
+            raise Outage(f"{prefix_of(name)}LOCATION is not set here")
+        if trouble := self.troubles.get(name) or (writing and self._write_refusals.get(name)):
+            raise Outage(f"{name}: {trouble}")
+        return self[name]
+
     async def look_up(self, sql: Sql, name: str) -> None:
-        for (identity,) in await sql.fetch(_LOOK_UP, name):
-            self[name].expect(identity)
-            self._looked_up.add(name)
+        row, storage = await sql.fetchrow(_LOOK_UP, name), self[name]
+        if row:
+            identity, is_marked, sample_keys = row
+            if isinstance(storage, ReadOnly):
+                identity, storage.sample_keys = (identity, ()) if is_marked else (None, sample_keys)
+            storage.expect(identity)
+        self._is_known[name] = row is not None
 
     async def check(self, name: str, *, writing: bool = False) -> None:
-        if name not in self._looked_up:
+        if name not in self._is_known:
             raise Outage("its identity is not known until the database answers")
+        if not self._is_known[name]:
+            raise Outage(f"the database does not know the {name}. Run `sda storage prepare`.")
         await in_thread(lambda: self[name].check(writing=writing))
 
+    async def check_for_writing(self, name: str) -> None:
+        """A storage that is there and is full passes, as long as another of its role takes new copies."""
+        try:
+            await self.check(name, writing=True)
+            self._write_refusals.pop(name, None)
+        except Outage as refusal:
+            await self.check(name)
+            self._write_refusals[name] = str(refusal)
+            if all(each in self._write_refusals or self.troubles.get(each) for each in self.writable(role_of(name))):
+                raise
+
     async def read_stamp(self, name: str) -> datetime:
+        if isinstance(self[name], ReadOnly):
+            return _NEVER
+
         def read() -> datetime:
             text = self[name].read_mark(STAMP)
             self[name].check()  # another node's stamp says nothing of our database
@@ -100,7 +160,7 @@ class Storages:
     async def require_current_database(self, *names: str) -> None:
         """Raise DatabaseIsOlder if these storages show now that it is, or if any storage has shown that before."""
         for name in names:
-            await self._compare(name, await self.read_stamp(name))
+            await self._comparisons[name].submit(None)
 
     async def stamp(self, name: str, unless_since: datetime | None = None) -> None:
         """Leave a trace in the storage, by which any database that was saved before now can be told to be older."""
@@ -116,9 +176,20 @@ class Storages:
         for storage in self._storages.values():
             storage.close()
 
+    async def _compare_for_all(self, name: str, callers: Sequence[None]) -> Sequence[None]:
+        """Tasks that ask at the same time share one look, which begins after each of them has asked."""
+        await self._compare(name, await self.read_stamp(name))
+        return callers
+
     async def _compare(self, name: str, found: datetime) -> None:
         if await self.database.run(lambda sql: compare_stamp(sql, name, found)) is not False:
             raise DatabaseIsOlder
+
+
+async def describe_storage(database: Database, name: str, settings: StorageSettings, free: int | None = None) -> None:
+    """Save a storage's settings, for the dashboard and the download service, which do not have them."""
+    limits = (settings.read_only, settings.max_bytes) if isinstance(settings, ArchiveSettings) else (False, None)
+    await database.execute(_DESCRIBE, name, settings.location.rstrip("/"), settings.server, *limits, free)
 
 
 async def compare_stamp(sql: Sql, name: str, found: datetime) -> bool | None:

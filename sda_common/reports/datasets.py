@@ -46,8 +46,10 @@ async def list_datasets(database: Database, limit: int | None, offset: int) -> l
 
 
 async def get(database: Database, dataset_id: str) -> Dataset:
-    for row in await database.fetch(_ONE, printable(dataset_id).strip().upper()):
-        return Dataset(**row)
+    given = printable(dataset_id).strip()
+    for spelling in dict.fromkeys([given, given.upper()]):  # an imported ID may have small letters
+        for row in await database.fetch(_ONE, spelling):
+            return Dataset(**row)
     raise NotFound(f"There is no dataset {dataset_id}.")
 
 

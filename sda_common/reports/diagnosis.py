@@ -15,8 +15,9 @@ from sda_common.database.connection import Database
 from sda_common.errors import NodeProblem, SdaError
 from sda_common.files import records
 from sda_common.files.records import File
-from sda_common.preservation import copies
+from sda_common.preservation import copies, receipts
 from sda_common.preservation.copies import Copy
+from sda_common.preservation.receipts import Receipt
 from sda_common.reports import lookup, status, workers
 from sda_common.reports.causes import Cause
 from sda_common.reports.lookup import FileView, Moment
@@ -97,6 +98,7 @@ class FileReport(FileView):
     copies: list[Copy]
     job: status.RunningTask | None
     timeline: list[Moment]
+    receipt: Receipt | None = None
 
     def facts(self) -> dict[str, object]:
         places = " · ".join(f"{copy.storage}: {copy.key}" for copy in self.copies if copy.counts)
@@ -140,6 +142,7 @@ async def report(database: Database, broker: Survey, patience: timedelta, file: 
         datasets=await database.run(lambda sql: records.datasets_of(sql, file)),
         copies=await copies.recorded(database, file.id),
         timeline=await lookup.timeline(database, file),
+        receipt=(await receipts.of(database, [file.id]))[0] if file.erased_at else None,
     )
 
 

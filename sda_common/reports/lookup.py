@@ -101,6 +101,9 @@ class FileView(BaseModel):
     checked_at: datetime | None
     decrypt_fault: str | None
     erased_at: datetime | None
+    imported_from: str | None
+    proven: bool | None
+    """Whether verify has decrypted it. Only for an imported file that keeps its body."""
 
     def facts(self) -> dict[str, object]:
         """What people are shown of it."""
@@ -111,6 +114,8 @@ class FileView(BaseModel):
             "Error code": self.error_code,
             "Accession ID": self.accession_id,
             "Erased": self.erased_at,
+            "Imported from": self.imported_from,
+            "Proven": None if self.proven is None else "yes" if self.proven else "not yet",
             "Correlation ID": self.correlation_id,
             "Upload size": self.size,
             "Upload SHA-256": self.encrypted_sha256,
@@ -141,7 +146,8 @@ class FileView(BaseModel):
     def of(cls, file: File) -> "FileView":
         archive_copy = file.archive_copy if file.is_preserved else None
         shown = {"user": file.username, "encrypted_sha256": file.encrypted.sha256, "archive_copy": archive_copy}
-        return cls(**vars(file) | shown | {"findings": findings_in(file.findings)})
+        proven = not file.is_unproven if file.imported_from and file.is_preserved else None
+        return cls(**vars(file) | shown | {"proven": proven, "findings": findings_in(file.findings)})
 
 
 def hiding_node_problems(error_code: str | None) -> dict[str, str | None]:
@@ -175,7 +181,7 @@ async def find(
     with suppress(ValueError):
         user, filepath = reference.split("/", 1)
         searches.append((_BY_PATH, layout.path_of(user, filepath)))
-    searches += [(_BY_ACCESSION, reference.upper()), (_BY_CORRELATION, reference)]
+    searches += [(_BY_ACCESSION, reference), (_BY_ACCESSION, reference.upper()), (_BY_CORRELATION, reference)]
     for query, key in searches:
         if is_storable(reference) and (found := [File.of(row) for row in await database.fetch(query, key, owner)]):
             if _are_ambiguous(found, only_one, by_accession=query == _BY_ACCESSION):

@@ -1,5 +1,6 @@
 """Who is running, as each daemon last reported, and who is not."""
 
+import json
 from datetime import datetime
 
 from pydantic import BaseModel
@@ -9,7 +10,9 @@ from sda_common.database.connection import Database
 
 IS_LIVE = "seen_at > now() - '8 seconds'::interval"
 
-_LIVE = f"SELECT name, daemon, started_at, lacks, waiting_for FROM workers WHERE {IS_LIVE} ORDER BY daemon, name"
+_LIVE = (
+    f"SELECT name, daemon, started_at, lacks, waiting_for, troubles FROM workers WHERE {IS_LIVE} ORDER BY daemon, name"
+)
 _OPTIONAL = {
     "inbox": "no upload is announced, unless another inbox server does that",
     "api": "there is no dashboard or API",
@@ -26,6 +29,8 @@ class Worker(BaseModel):
     """The dependencies that it cannot use, or `daemon` while it is draining."""
     waiting_for: str | None
     """The same with each one's trouble, for people to read."""
+    troubles: dict[str, str]
+    """By dependency. A storage that it can do without is here, and not in `lacks`."""
 
     @property
     def is_hindered(self) -> bool:
@@ -39,7 +44,7 @@ class Absence(BaseModel):
 
 
 async def live(database: Database) -> list[Worker]:
-    return [Worker(**row) for row in await database.fetch(_LIVE)]
+    return [Worker(**dict(row, troubles=json.loads(row["troubles"]))) for row in await database.fetch(_LIVE)]
 
 
 def absent(workers: list[Worker]) -> list[Absence]:

@@ -2,30 +2,31 @@
 
 import os
 from collections.abc import Mapping
+from itertools import takewhile
 
 from sda_common.errors import SettingError
 from sda_common.storage.base import Storage
 from sda_common.storage.inbox import Inbox
+from sda_common.storage.names import names_in, prefix_of
 from sda_common.storage.posix import PosixStorage
-from sda_common.storage.settings import StorageSettings
-
-NAMES = ("inbox", "archive", "backup", "catalog")
-OPTIONAL = ("backup", "catalog")
-
-_APART_FROM = {"archive": ("inbox",), "backup": ("inbox", "archive"), "catalog": ("inbox", "archive", "backup")}
+from sda_common.storage.read_only import ReadOnly
+from sda_common.storage.settings import ArchiveSettings, StorageSettings, settings_of
 
 
 def has_storage(name: str, environment: Mapping[str, str] = os.environ) -> bool:
-    return bool(environment.get(f"SDA_{name.upper()}_LOCATION"))
+    return bool(environment.get(f"{prefix_of(name)}LOCATION"))
 
 
 def load_storage(name: str, environment: Mapping[str, str] = os.environ) -> Storage:
     """The storage that the SDA_<NAME>_* settings describe, whatever its identity. `Storages` checks that."""
-    settings = StorageSettings.of(name, environment)
-    for other in _APART_FROM.get(name, ()):
-        if has_storage(other, environment) and settings.overlaps(f"SDA_{other.upper()}_", environment):
+    settings = settings_of(name, environment)
+    for other in takewhile(name.__ne__, names_in(environment)):
+        if settings.overlaps(prefix_of(other), environment):
             raise SettingError(settings.variable("location"), f"must be apart from the {other}")
-    return Inbox(_storage_of(settings)) if name == "inbox" else _storage_of(settings)
+    storage = _storage_of(settings)
+    if isinstance(settings, ArchiveSettings) and settings.read_only:
+        return ReadOnly(storage)
+    return Inbox(storage) if name == "inbox" else storage
 
 
 def _storage_of(settings: StorageSettings) -> Storage:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -43,6 +43,10 @@ class Taken(SdaError):
 
 class Unguarded(SdaError):
     """The storage cannot delete one version of an object without the risk of deleting a newer one."""
+
+
+class Locked(SdaError):
+    """The bucket keeps this version until its retention ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +94,8 @@ class Storage(ABC):
     """The most that one task holds in memory for reading or writing here, whatever the size of its file."""
 
     @abstractmethod
-    def expect(self, identity: str) -> None:
-        """From now on, count as away unless the storage carries this identity."""
+    def expect(self, identity: str | None) -> None:
+        """From now on, count as away unless the storage carries this identity. With None, it needs none."""
 
     @abstractmethod
     def read_mark(self, name: str) -> str | None:
@@ -109,6 +113,10 @@ class Storage(ABC):
 
     @abstractmethod
     def stat(self, key: str) -> Entry: ...
+
+    @abstractmethod
+    def sizes_of(self, keys: Collection[str]) -> dict[str, int]:
+        """Of those among many objects that exist."""
 
     @abstractmethod
     def open(self, key: str) -> AbstractContextManager[Reader]: ...
@@ -150,6 +158,14 @@ class Storage(ABC):
         `count` is told of each part that has been copied.
         """
         return False
+
+    def delete_older_versions(self, key: str) -> int:
+        """Remove what a bucket keeps of objects that were replaced or deleted, and say how many there were."""
+        return 0
+
+    def room(self) -> int | None:
+        """How many more bytes fit, if the storage can tell."""
+        return None
 
     def exists(self, key: str) -> bool:
         try:

@@ -4,14 +4,17 @@ A bucket that keeps versions deletes them by their IDs. Any other is asked to de
 one. Some stores, such as MinIO, ignore that condition without a word, so it is tried out on an object of our own first.
 """
 
+import re
 import secrets
+from typing import Any
 
 from botocore import exceptions as sdk
 
-from sda_common.storage.base import OWN_FOLDER, Changed, Unguarded
+from sda_common.storage.base import OWN_FOLDER, Changed, Locked, Unguarded
 from sda_common.storage.bucket import Bucket, status_of
 
 _FORBIDDEN, _NOT_IMPLEMENTED = 403, 501
+_SAYS_LOCKED = re.compile("WORM|object.?lock", re.IGNORECASE)  # the stores have no error code of their own for it
 
 
 class BucketDeletes:
@@ -33,6 +36,14 @@ class BucketDeletes:
                 "Turn on the bucket's versioning."
             )
 
+    async def delete_older_versions(self, key: str) -> int:
+        if await self._versioning() not in ("Enabled", "Suspended"):
+            return 0
+        older = [each for each in (await self._versions_of(key))[0] if not each["IsLatest"]]
+        for each in older:
+            await self._delete_version(key, each["VersionId"])
+        return len(older)
+
     async def _delete_only_version(self, key: str) -> None:
         """If the node may not ask whether the bucket keeps versions, the answer to the delete tells."""
         if (await self._bucket.request("delete_object", key)).get("DeleteMarker"):
@@ -48,6 +59,22 @@ class BucketDeletes:
 
     async def _delete_versions(self, key: str, etag: str | None) -> None:
         """The newest goes last, since removing it would bring the one before it back to life."""
+        versions, markers = await self._versions_of(key)
+        if etag and any(each["IsLatest"] and each["ETag"].strip('"') != etag for each in versions):
+            raise Changed(f"{key} has been replaced")
+        for each in sorted(versions, key=lambda each: each["IsLatest"]) + markers:
+            await self._delete_version(key, each["VersionId"])
+
+    async def _delete_version(self, key: str, version_id: str) -> None:
+        try:
+            await self._bucket.request("delete_object", key, VersionId=version_id)
+        except sdk.ClientError as error:
+            if _SAYS_LOCKED.search(str(error)):
+                raise Locked(f"s3://{self._bucket.name} keeps it until its retention ends") from error
+            raise
+
+    async def _versions_of(self, key: str) -> tuple[list[Any], list[Any]]:
+        """The versions that have bytes, and the delete markers."""
         whole_key = self._bucket.prefix + key
         query, versions, markers = {"Prefix": whole_key}, [], []
         while True:
@@ -55,12 +82,8 @@ class BucketDeletes:
             versions += [each for each in page.get("Versions", ()) if each["Key"] == whole_key]
             markers += [each for each in page.get("DeleteMarkers", ()) if each["Key"] == whole_key]
             if not page.get("IsTruncated") or page.get("NextKeyMarker") != whole_key:
-                break
+                return versions, markers
             query |= {"KeyMarker": whole_key, "VersionIdMarker": page["NextVersionIdMarker"]}
-        if etag and any(each["IsLatest"] and each["ETag"].strip('"') != etag for each in versions):
-            raise Changed(f"{key} has been replaced")
-        for each in sorted(versions + markers, key=lambda each: each["IsLatest"]):
-            await self._bucket.request("delete_object", key, VersionId=each["VersionId"])
 
     async def _can_delete_on_condition(self) -> bool:
         if self._honours_conditions is None:

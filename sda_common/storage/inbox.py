@@ -5,17 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from sda_common.storage.base import Chunks, Entry, Listing, Missing, Partial, Reader, Replay, Storage
+from sda_common.storage.base import Chunks, Entry, Listing, Missing, Partial, Reader, Replay
 from sda_common.storage.spellings import composed, spellings
+from sda_common.storage.wrapper import Wrapper
 
 
-class Inbox(Storage):
+class Inbox(Wrapper):
     """If one name is there in two spellings, the later upload counts, as if it had replaced the other."""
-
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
-        self.location = storage.location
-        self.buffer_mib = storage.buffer_mib
 
     def scan(self, prefix: str = "", enough: float = math.inf) -> Listing:
         listing = self.storage.scan(prefix, enough)
@@ -45,26 +41,17 @@ class Inbox(Storage):
         for each in spellings(key):
             self.storage.recover(each)
 
-    def expect(self, identity: str) -> None:
-        self.storage.expect(identity)
-
-    def read_mark(self, name: str) -> str | None:
-        return self.storage.read_mark(name)
+    def delete_older_versions(self, key: str) -> int:
+        return sum(map(self.storage.delete_older_versions, spellings(key)))
 
     def write_mark(self, name: str, text: str) -> None:
         self.storage.write_mark(name, text)
-
-    def check(self, *, writing: bool = False) -> None:
-        self.storage.check(writing=writing)
 
     def partials(self, key: str | None = None) -> list[Partial]:
         return self.storage.partials(key)
 
     def abort(self, partial: Partial) -> None:
         self.storage.abort(partial)
-
-    def close(self) -> None:
-        self.storage.close()
 
     def _stored_key(self, key: str) -> str:
         if len(candidates := spellings(key)) == 1:

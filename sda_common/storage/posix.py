@@ -5,9 +5,10 @@ import math
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import groupby
 from typing import BinaryIO
 from urllib.parse import quote, unquote
 
@@ -43,7 +44,7 @@ class PosixStorage(Storage):
     def volume(self) -> Volume:
         return self._volume
 
-    def expect(self, identity: str) -> None:
+    def expect(self, identity: str | None) -> None:
         self._volume.identity = identity
 
     def read_mark(self, name: str) -> str | None:
@@ -54,6 +55,9 @@ class PosixStorage(Storage):
 
     def check(self, *, writing: bool = False) -> None:
         self._volume.check(writing)
+
+    def room(self) -> int:
+        return self._volume.room()
 
     def scan(self, prefix: str = "", enough: float = math.inf) -> Listing:
         start = prefix[: prefix.rfind("/") + 1]
@@ -75,6 +79,18 @@ class PosixStorage(Storage):
     def stat(self, key: str) -> Entry:
         with self._volume.folder_of(key) as (folder, name):
             return entry_of(key, os.stat(name, dir_fd=folder, follow_symlinks=False))
+
+    def sizes_of(self, keys: Collection[str]) -> dict[str, int]:
+        """The keys of one folder share the walk down to it."""
+        sizes = {}
+        for parent, in_folder in groupby(sorted(keys), lambda key: key[: key.rfind("/") + 1]):
+            with suppress(Missing), self._volume.folder_of(f"{parent}any") as (folder, _):
+                for key in in_folder:
+                    with suppress(FileNotFoundError):
+                        status = os.stat(key.removeprefix(parent), dir_fd=folder, follow_symlinks=False)
+                        if stat.S_ISREG(status.st_mode):
+                            sizes[key] = status.st_size
+        return sizes
 
     @contextmanager
     def open(self, key: str) -> Iterator["_Reader"]:

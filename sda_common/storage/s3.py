@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
@@ -33,6 +33,7 @@ from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
 from sda_common.storage.settings import StorageSettings
 
 KEYS_PER_PAGE = 1000
+_FEWEST_KEYS_PER_PAGE = 10
 _RANGE_SIZE = 2 * CHUNK_SIZE
 _RANGES_AHEAD = 2
 _SECONDS_TO_APPEAR = 300
@@ -46,7 +47,7 @@ class S3Storage(Storage):
         self._bucket = Bucket(settings)
         self._deletes = BucketDeletes(self._bucket)
 
-    def expect(self, identity: str) -> None:
+    def expect(self, identity: str | None) -> None:
         self._bucket.identity = identity
 
     def read_mark(self, name: str) -> str | None:
@@ -75,6 +76,25 @@ class S3Storage(Storage):
                 self.check()  # a bucket that has been emptied or swapped must not pass for one whose objects are gone
                 return listing
             query = {"Prefix": query["Prefix"]} | self._rest_of(page)
+
+    def sizes_of(self, keys: Collection[str]) -> dict[str, int]:
+        """Keys that lie close together share a listing, which is far cheaper than a request for each."""
+        wanted, sizes, page_size, listed_until = deque(sorted(keys)), {}, _FEWEST_KEYS_PER_PAGE, ""
+        while wanted:
+            start = self._bucket.prefix + max(listed_until, wanted[0][:-1])
+            listing = self._bucket.request(
+                "list_objects_v2", Prefix=self._bucket.prefix, StartAfter=start, MaxKeys=page_size
+            )
+            page = run_aside(listing)
+            listed = {self._key_of(item): item["Size"] for item in page.get("Contents", ())}
+            if page.get("IsTruncated") and not listed:
+                raise Outage(f"{self.location} gave a part of a listing, and no way to get the rest")
+            listed_until, before = max(listed, default=""), len(wanted)
+            while wanted and (wanted[0] <= listed_until or not page.get("IsTruncated")):
+                if (key := wanted.popleft()) in listed:
+                    sizes[key] = listed[key]
+            page_size = min(_FEWEST_KEYS_PER_PAGE + 4 * (before - len(wanted)), KEYS_PER_PAGE)
+        return sizes
 
     def stat(self, key: str) -> Entry:
         head = run_aside(self._bucket.request("head_object", key))
@@ -116,6 +136,10 @@ class S3Storage(Storage):
         self.check()
         with suppress(Missing):
             run_aside(self._deletes.delete(key, version))
+
+    def delete_older_versions(self, key: str) -> int:
+        self.check()
+        return run_aside(self._deletes.delete_older_versions(key))
 
     def recover(self, key: str) -> None:
         """A bucket deletes a version in one step."""

@@ -1,11 +1,11 @@
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
 
 from pydantic import Field, HttpUrl, SecretStr
 
 from sda_common.errors import SettingError
 from sda_common.settings import TlsSettings
+from sda_common.storage.names import WITH_COPIES, prefix_of, role_of
 
 
 class StorageSettings(TlsSettings):
@@ -16,13 +16,14 @@ class StorageSettings(TlsSettings):
     s3_access_key: SecretStr | None = Field(None, description="Leave both keys out to use the AWS SDK's own sources.")
     s3_secret_key: SecretStr | None = Field(None, description="The access key's secret.")
 
-    @classmethod
-    def of(cls, name: str, environment: Mapping[str, str]) -> Self:
-        return cls.load(f"SDA_{name.upper()}_", environment)
-
     @property
     def is_s3(self) -> bool:
         return self.location.startswith("s3://")
+
+    @property
+    def server(self) -> str | None:
+        """The S3 server's URL."""
+        return str(self.s3_endpoint or f"https://s3.{self.s3_region}.amazonaws.com").rstrip("/") if self.is_s3 else None
 
     @property
     def uses_tls(self) -> bool:
@@ -45,3 +46,21 @@ class StorageSettings(TlsSettings):
         if bool(self.s3_access_key) != bool(self.s3_secret_key):
             raise SettingError(self.variable("s3_secret_key"), f"goes together with {self.variable('s3_access_key')}")
         super().check()
+
+
+class ArchiveSettings(StorageSettings):
+    """Of an archive or a backup."""
+
+    read_only: bool = Field(False, description="With `true`, the node writes, marks and deletes nothing there.")
+    max_gb: float | None = Field(
+        None, gt=0, le=10**9, description="The most that the node's copies there may add up to."
+    )
+
+    @property
+    def max_bytes(self) -> int | None:
+        return None if self.max_gb is None else round(self.max_gb * 1e9)
+
+
+def settings_of(name: str, environment: Mapping[str, str]) -> StorageSettings:
+    group = ArchiveSettings if role_of(name) in WITH_COPIES else StorageSettings
+    return group.load(prefix_of(name), environment)

@@ -1,7 +1,7 @@
 """Whether the servers, storages and keys that a daemon depends on are there."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 import structlog
@@ -26,10 +26,16 @@ class Dependency:
         self.checked = asyncio.Event()
         self.listeners: list[Callable[[], None]] = []
         """They are called whenever the trouble changes."""
+        self.alternatives: Sequence[Dependency] = ()
+        """Other storages of its role. Work goes on while any of them is there."""
         self._probe = probe
         self._up = asyncio.Event()
         self._hurried = asyncio.Event()
         self._has_worked = False
+
+    @property
+    def stops_work(self) -> bool:
+        return all(each.trouble for each in (self, *self.alternatives))
 
     async def wait_until_up(self) -> None:
         await self._up.wait()
@@ -59,7 +65,7 @@ class Dependency:
                 self._report(f"no answer within {_SECONDS_TO_ANSWER} seconds")
             await check
         except Exception as error:
-            if isinstance(error, Misconfigured) and not self._has_worked:
+            if isinstance(error, Misconfigured) and not self._has_worked and not self.alternatives:
                 raise
             return describe(error)
         finally:

@@ -5,6 +5,7 @@ has lost, and frees those of workers that have died.
 """
 
 import asyncio
+import json
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
@@ -18,11 +19,14 @@ from sda_common.pipeline import HOLD
 from sda_common.worker.settings import DaemonSettings
 from sda_common.worker.task import Task
 
+Troubles = Callable[[], dict[str, str]]
+"""Gives what is wrong with each dependency, by its name."""
+
 _LONGEST_PAUSE_SECONDS = 1  # a heartbeat is also how a worker learns of a cancel
 
 _REPORT = """
-    INSERT INTO workers (name, daemon, keys, lacks, waiting_for) VALUES ($1, $2, $3, $4, $5)
-    ON CONFLICT (name) DO UPDATE SET seen_at = now(), keys = $3, lacks = $4, waiting_for = $5
+    INSERT INTO workers (name, daemon, keys, lacks, waiting_for, troubles) VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT (name) DO UPDATE SET seen_at = now(), keys = $3, lacks = $4, waiting_for = $5, troubles = $6
 """
 _LEAVE = "DELETE FROM workers WHERE name = $1"
 # A row that is locked is being committed, and the heartbeat must not wait for that.
@@ -111,15 +115,15 @@ class Leases:
         """Have the next heartbeat now."""
         self._hurried.set()
 
-    async def beat(self, kinds: Collection[str], keys: list[str], troubles: Callable[[], dict[str, str]]) -> None:
-        """Runs until it is cancelled. `kinds` are those that this process works on."""
+    async def beat(self, kinds: Collection[str], keys: list[str], hindrances: Troubles, troubles: Troubles) -> None:
+        """Runs until it is cancelled. `kinds` are this process's, and `hindrances` the troubles that stop its work."""
         lease = self._settings.lease_seconds
         last_beat = unbroken_since = time.monotonic()
         try:
             while True:
                 self._hurried.clear()
                 await self.renew()
-                await self._report(keys, troubles())
+                await self._report(keys, hindrances(), troubles())
                 # A lease may have run out only because the database was away, so its holder gets time to renew it.
                 if time.monotonic() - last_beat > self._pause + lease / 2:
                     unbroken_since = time.monotonic()
@@ -150,6 +154,7 @@ class Leases:
     async def free_expired(self, kinds: Collection[str]) -> None:
         await self._database.execute(_FREE_EXPIRED, [*kinds, HOLD.name])
 
-    async def _report(self, keys: list[str], troubles: dict[str, str]) -> None:
-        waiting_for = "; ".join(f"{name}: {trouble}" for name, trouble in troubles.items())
-        await self._database.execute(_REPORT, self.worker, self._daemon, keys, list(troubles), waiting_for or None)
+    async def _report(self, keys: list[str], hindrances: dict[str, str], troubles: dict[str, str]) -> None:
+        waiting_for = "; ".join(f"{name}: {trouble}" for name, trouble in hindrances.items()) or None
+        report = self.worker, self._daemon, keys, list(hindrances), waiting_for, json.dumps(troubles)
+        await self._database.execute(_REPORT, *report)

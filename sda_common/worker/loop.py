@@ -84,7 +84,7 @@ class Worker:
 
     @property
     def is_hindered(self) -> bool:
-        return any(dependency.trouble for dependency in self.needs)
+        return any(dependency.stops_work for dependency in self.needs)
 
     def wake(self) -> None:
         self._woken.set()

@@ -1,6 +1,6 @@
 import io
 
-from sda.archive.exports import Export
+from sda.archive.exports import Exporter
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.reports import lookup
 from sda_common.storage.layout import InboxLayout
@@ -11,6 +11,6 @@ async def exported_plaintext(rig, reference, keyring=None):
     """What a recipient gets, by way of the crypt4gh package."""
     private, public = key_pair()
     file = await lookup.find(rig.database, InboxLayout(), str(reference))
-    export = Export(rig.storages, keyring or Keyring.load(rig.node.env), file, public, "test")
-    await export.to_stream(output := io.BytesIO())
+    exporter = Exporter(rig.storages, keyring or Keyring.load(rig.storages.environment), public, "test")
+    await exporter.to_stream(file, output := io.BytesIO())
     return decrypt(output.getvalue(), private)

@@ -21,8 +21,10 @@ from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import id_of, read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.pipeline import DAEMONS
+from sda_common.storage.names import names_in
 from tests.harness.central import Central
 from tests.harness.commands import ROOT, sda
+from tests.harness.folders import unmounted
 from tests.harness.forks import ForkedProgram
 from tests.harness.journey import Uploads
 from tests.harness.proxy import Proxy
@@ -134,16 +136,8 @@ class Rig(Uploads):
             finally:
                 await queue.bind("sda", routing_key or name)
 
-    @contextmanager
     def unmounted(self, name):
-        """Leave an empty folder where a POSIX storage was."""
-        place = self.node.path / name
-        volume = place.rename(place.with_suffix(".away"))
-        place.mkdir()
-        try:
-            yield
-        finally:
-            volume.replace(place)
+        return unmounted(self.node.path / name)
 
     @contextmanager
     def frozen(self, name):
@@ -232,6 +226,6 @@ async def rigged(path, kind=ForkingNode, **options):
     ):
         database = Database(node.load(DatabaseSettings), "test", patient=True)
         session.push_async_callback(database.close)
-        for name in node.home.memory.storage:
+        for name in names_in(node.env):
             await session.storage(name)
         yield Rig(node, session, central, database)

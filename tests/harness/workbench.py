@@ -16,11 +16,14 @@ from crypt4gh.keys import c4gh
 from inbox.announcer import Announcer
 from interceptor.router import Received, Router
 from interceptor.validation import read
+from janitor.__main__ import chores_of
+from janitor.rounds import JanitorSettings
 from sda.local import installer
 from sda.local.home import Home
 from sda.local.postgres import Postgres
 from sda.local.supervisor import Supervisor
 from sda.provisioning import storage
+from sda.provisioning.logins import DOWNLOAD
 from sda_common import logs, pipeline
 from sda_common.crypt4gh.keys import read_public_key
 from sda_common.daemon.lifecycle import Daemon
@@ -32,12 +35,15 @@ from sda_common.files.records import File
 from sda_common.preservation.storages import Storages
 from sda_common.states import State
 from sda_common.storage.layout import InboxLayout
+from sda_common.storage.names import prefix_of
 from tests.harness.central import CentralSide, Heard
+from tests.harness.commands import sda
 from tests.harness.journey import Uploads, stream
 from tests.harness.waiting import eventually
 
 TEMPLATE = "migrated"
 DAEMONS = ("ingest", "verify", "finalize", "mapper")
+_NO_PAUSE = {"SDA_JANITOR_CATALOG_PAUSE_SECONDS": "0"}
 
 
 def new_file(state=State.UPLOADED, user="ann", size=1):
@@ -83,7 +89,7 @@ async def with_a_template(folder):
             return True
 
         await eventually(created)
-        await postgres.prepare(template := connect(postgres.url(database=TEMPLATE)), pipeline.DAEMONS)
+        await postgres.prepare(template := connect(postgres.url(database=TEMPLATE)), [*pipeline.DAEMONS, DOWNLOAD])
         await template.close()
         c4gh.generate(folder / "key", folder / "key.pub", b"", None)
         yield Server(postgres, owner, folder)
@@ -123,6 +129,8 @@ class Workbench(Uploads):
         self.storages = Storages(self.database, self.env)
         self.central = Journal(self)
         self._daemons = {}
+        self._chores = {}
+        self.folder = folder
 
     @classmethod
     @asynccontextmanager
@@ -137,6 +145,43 @@ class Workbench(Uploads):
             await storage.prepare(bench.database, bench.env)
             bench.inbox, bench.archive = await bench.storages.open("inbox"), await bench.storages.open("archive")
             yield bench
+
+    async def add_storage(self, name, **settings):
+        """A new folder, unless `settings` has a location. The daemons start afresh with it."""
+        if "location" not in settings:
+            (self.folder / name).mkdir(exist_ok=True)
+        settings = {"location": self.folder / name} | settings
+        self.env |= {prefix_of(name) + setting.upper(): str(value) for setting, value in settings.items()}
+        self._daemons.clear()
+        await storage.prepare(self.database, self.env)
+        await self.storages.open(name)
+
+    async def sda(self, *arguments, **settings):
+        url = self._server.postgres.url(database=self._name)
+        return await sda(*arguments, env=self.env | {"SDA_DATABASE_URL": url} | settings)
+
+    def login(self, name):
+        self._stack.push_async_callback((database := connect(self._server.postgres.url(name, self._name))).close)
+        return database
+
+    async def other_database(self):
+        """The URL of an empty one on the same server."""
+        await self._server.owner.execute(f"CREATE DATABASE {(name := f'other_{uuid4().hex}')}")
+        self._stack.push_async_callback(self._server.owner.execute, f"DROP DATABASE {name} WITH (FORCE)")
+        return self._server.postgres.url(database=name)
+
+    async def ready(self, user, *names, size=1000):
+        uploads = [await self.announced(user, name, size) for name in names]
+        for kind in ("ingest", "accession"):
+            for upload in uploads:
+                await upload.send(kind)
+            await self.work()
+        return uploads
+
+    async def released(self, dataset, uploads):
+        await self.central.order("mapping", dataset, uploads)
+        await self.central.order("release", dataset)
+        await self.work("mapper")
 
     @cached_property
     def _announcer(self):
@@ -166,11 +211,28 @@ class Workbench(Uploads):
         for name in names:
             if name not in self._daemons:
                 self._daemons[name] = daemon = self.new_daemon(name)
-                importlib.import_module(f"{name}.__main__").build(daemon)
-                for dependency in daemon.dependencies:
-                    if dependency.name != "broker":
-                        await dependency.check()
+                if name == "janitor":
+                    self._chores = chores_of(daemon, JanitorSettings.load(environment=_NO_PAUSE))
+                else:
+                    importlib.import_module(f"{name}.__main__").build(daemon)
+                await self.check_dependencies(name)
         return [each for name in names for each in self._daemons[name].pool.workers if not each.kind.is_outbound]
+
+    async def check_dependencies(self, *names):
+        """As the daemons, by default all that have been started, do every few seconds."""
+        for name in names or self._daemons:
+            for dependency in self._daemons[name].dependencies:
+                if dependency.name != "broker":
+                    await dependency.check()
+
+    async def chores(self, *beginnings):
+        """Have the janitor do once each chore whose name begins with one of these."""
+        await self.workers("janitor")
+        for beginning in beginnings:
+            chosen = [chore for name, chore in self._chores.items() if name.startswith(beginning)]
+            assert chosen, beginning
+            for chore in chosen:
+                await chore()
 
     async def run(self, worker):
         """Let a worker do one batch, and return that."""

@@ -20,7 +20,9 @@ async def old_database(posix):
     """As it was before there were tallies."""
     name = f"old_{uuid4().hex}"
     await posix.database.execute(f"CREATE DATABASE {name}")
-    sql = await asyncpg.connect(url := posix.node.postgres.url(database=name))
+    sql = await asyncpg.connect(
+        url := posix.node.postgres.url(database=name), server_settings={"search_path": "public"}
+    )
     await sql.execute("CREATE TABLE schema_versions (version integer PRIMARY KEY)")
     for version in range(1, TALLIES):
         await sql.execute(f"{MIGRATIONS[version].read_text()}; INSERT INTO schema_versions VALUES ({version})")

@@ -1,9 +1,16 @@
 """A file that has had an accession ID outlives every cancel. Only an operator erases it."""
 
+import base64
+
 import pytest
 
+from sda.archive import catalog_reader
+from sda_common.crypt4gh.header import Header
+from sda_common.errors import Outage
+from sda_common.preservation import catalog, receipts
 from tests.harness.exports import exported_plaintext
-from tests.harness.waiting import eventually
+from tests.harness.folders import unmounted
+from tests.harness.journey import read
 from tests.mapper.test_datasets import ready, state_of
 
 
@@ -45,41 +52,117 @@ async def test_erasing_shows_asks_removes_every_copy_and_the_header_and_is_recor
     assert (action["action"], action["target"]) == ("erase file", f"{shown['id']}: consent withdrawn")
 
 
-async def test_an_erased_file_comes_back_by_no_mapping_and_no_catalog(posix, user, dataset, tmp_path):
-    [upload] = await ready(posix, user, "a")
-    await posix.sda("catalog", "backup", "-o", tmp_path / "catalog")
-    await posix.sda("files", "erase", upload.key, "--reason", "test", "--yes")
+async def test_an_erasure_leaves_no_upload_no_object_version_and_no_header_in_a_catalog(either, user, dataset):
+    mapped, unmapped, spared = await ready(either, user, "mapped", "unmapped", "spared")
+    await either.central.order("mapping", dataset, [mapped, spared])
+    await mapped.until_event("inbox copy removed")
+    await unmapped.put()  # in a bucket, a second version
 
-    await posix.sda("catalog", "restore", tmp_path / "catalog")
-    await posix.central.order("mapping", dataset, [upload])
+    result = await either.sda("files", "erase", mapped.key, unmapped.key, "--reason", "test", "--yes", "--json")
 
-    await eventually(lambda: posix.database.fetch("SELECT FROM tasks WHERE reason LIKE '%' || $1", upload.accession_id))
-    assert ((await upload.rows())[0]["state"], await has_header(upload)) == ("cancelled", False)
-    await posix.central.order("mapping", dataset, [])
-
-
-async def test_a_copy_in_a_storage_that_is_away_goes_when_that_is_back(posix, user):
-    [upload] = await ready(posix, user, "a")
-    with posix.unmounted("backup"):
-        result = await posix.sda("files", "erase", upload.key, "--reason", "test", "--yes", "--wait", "0", "--json")
-        assert result.status == 1
-        assert "backup" in [copy["storage"] for copy in result.json[0]["remaining"]]
-
-    async def is_gone():
-        return not await upload.bodies("backup")
-
-    await eventually(is_gone)
-    await posix.until_ready()
+    assert (result.status, [receipt["pending"] for receipt in result.json]) == (0, [[], []])
+    assert not either.inbox.exists(unmapped.key)
+    assert either.inbox.delete_older_versions(unmapped.key) == 0
+    await unmapped.expect("inbox", operation="remove")
+    stored = b"".join(
+        read(either.storage("catalog"), name) for name in catalog.names_in(either.storage("catalog"))[-1:]
+    )
+    assert [header_in_a_catalog(each) in stored for each in (mapped, unmapped, spared)] == [False, False, True]
+    assert await state_of(either, dataset) == ("registered", ["spared"])
 
 
-@pytest.mark.parametrize("reason", ["a reason", " "])
-async def test_nothing_is_erased_without_a_reason_or_if_any_file_is_in_a_dataset(posix, user, dataset, reason):
-    free, mapped = await ready(posix, user, "free", "mapped")
-    await posix.central.order("mapping", dataset, [mapped])
-    await mapped.until_event("mapped")
-    references = [free.key, mapped.key] if reason.strip() else [free.key]
+def header_in_a_catalog(upload):
+    return base64.b64encode(Header.parse(upload.content).raw)
 
-    assert (await posix.sda("files", "erase", *references, "--reason", reason, "--yes")).status == 2
 
-    assert await has_header(free)
-    assert await has_header(mapped)
+async def erase(bench, upload):
+    return (await bench.sda("files", "erase", upload.key, "--reason", "test", "--yes", "--wait=0", "--json")).json[0]
+
+
+async def test_every_stored_catalog_loses_the_header_and_keeps_the_other_files(workbench, user, dataset):
+    await workbench.add_storage("catalog")
+    erased, spared = await workbench.ready(user, "erased", "spared")
+    for _ in range(2):
+        await catalog.store(workbench.storages)
+
+    await erase(workbench, erased)
+    await workbench.chores("erase from the catalogs")
+
+    paths = sorted((workbench.folder / "catalog").glob("catalog-*"))
+    for path in paths:
+        assert header_in_a_catalog(erased) not in path.read_bytes()
+        assert [line.filepath for line in catalog_reader.read(path) if line.type == "file"] == ["spared"]
+    [receipt] = (await workbench.sda("files", "receipt", erased.accession_id, "--json")).json
+    assert [line["key"] for line in receipt["removed"] if line["place"] == "catalog"] == [path.name for path in paths]
+    assert await exported_plaintext(workbench, spared.key) == spared.plaintext
+
+
+async def test_an_erased_file_comes_back_by_no_mapping_and_no_catalog(workbench, user, dataset, tmp_path):
+    erased, spared = await workbench.ready(user, "erased", "spared")
+    await workbench.released(dataset, [erased, spared])
+    await workbench.sda("catalog", "backup", "-o", tmp_path / "before")
+    await erase(workbench, erased)
+    await workbench.sda("catalog", "backup", "-o", tmp_path / "after")
+
+    assert (await workbench.sda("catalog", "restore", tmp_path / "before")).status == 0
+    await workbench.released(dataset, [erased, spared])
+
+    assert ((await erased.rows())[0]["state"], await has_header(erased)) == ("cancelled", False)
+    assert await state_of(workbench, dataset) == ("released", ["spared"])
+    assert await workbench.database.fetch("SELECT FROM tasks WHERE kind = 'mapping' AND status <> 'done'") == []
+
+    for order in (("before", "after"), ("after", "before")):
+        empty = {"SDA_DATABASE_URL": await workbench.other_database()}
+        for name in order:
+            assert (await workbench.sda("catalog", "restore", tmp_path / name, **empty)).status == 0
+        shown = (await workbench.sda("datasets", "show", dataset, "--json", **empty)).json
+        assert [file["filepath"] for file in shown["files"]] == ["spared"]
+        assert (await workbench.sda("files", "receipt", erased.accession_id, "--json", **empty)).json[0][
+            "reason"
+        ] == "test"
+
+
+async def test_a_copy_in_a_storage_that_is_away_is_pending_and_goes_when_that_is_back(workbench, user):
+    await workbench.add_storage("backup")
+    [upload] = await workbench.ready(user, "a")
+
+    async def outcomes():
+        [receipt] = await receipts.of(workbench.database, [(await upload.rows())[0]["id"]])
+        return {(line.what, line.place): outcome for outcome, line in receipt.lines()}
+
+    await erase(workbench, upload)
+    await workbench.workers("janitor")
+    with unmounted(workbench.folder / "backup"):
+        await workbench.work()
+        with pytest.raises(Outage):
+            await workbench.chores("delete unwanted copies from the backup")
+        assert await outcomes() == {
+            ("header", "database"): "removed",
+            ("body", "archive"): "removed",
+            ("upload", "inbox"): "removed",
+            ("body", "backup"): "pending",
+            ("header", "backups of the database"): "beyond reach",
+        }
+        assert (await workbench.sda("files", "receipt", upload.key)).status == 1
+
+    await workbench.chores("delete unwanted copies from the backup")
+    assert ((await outcomes())["body", "backup"], await upload.bodies("backup")) == ("removed", set())
+
+
+async def test_an_erasure_spares_another_upload_at_the_path_and_names_earlier_exports(workbench, user):
+    [upload] = await workbench.ready(user, "a")
+    await exported_plaintext(workbench, upload.key)
+    newer = await workbench.upload(user, "a")
+
+    receipt = await erase(workbench, upload)
+    await workbench.work()
+
+    assert read(workbench.inbox, newer.key) == newer.content
+    assert "an export" in [line["place"] for line in receipt["beyond_reach"]]
+
+
+async def test_nothing_is_erased_without_a_reason_or_if_any_name_is_unknown(workbench, user):
+    [upload] = await workbench.ready(user, "a")
+    for arguments in ((upload.key, "--reason", " "), (upload.key, f"{user}/other", "--reason", "test")):
+        assert (await workbench.sda("files", "erase", *arguments, "--yes")).status == 2
+    assert await has_header(upload)

@@ -232,7 +232,7 @@ async def test_a_heartbeat_renews_the_lease_and_frees_others_only_after_a_lease_
         return (await rows(workbench))[0]["lease"] is None
 
     began = await workbench.database.fetchval("SELECT now()")
-    beating = asyncio.create_task(live.leases.beat(["archive"], [], dict))
+    beating = asyncio.create_task(live.leases.beat(["archive"], [], dict, dict))
     await eventually(has_freed_it)
     beating.cancel()
     freed, kept = await rows(workbench)

@@ -26,6 +26,10 @@ labels:
 {{- range $kind, $all := .Files.Get "needs.yaml" | fromYaml }}
   {{- range $name, $needs := $all }}
     {{- $values := mergeOverwrite (deepCopy $.Values.defaults) (deepCopy (get $.Values.daemons $name | default dict)) }}
+    {{- if eq $name "shell" }}
+      {{- $_ := set $values "egress" (concat $values.egress $.Values.shell.egress) }}
+      {{- $_ := set $values "exportClaim" $.Values.shell.exportClaim }}
+    {{- end }}
     {{- if and (eq $name "shell") $.Values.shell.withKey }}{{ $_ := set $needs "key" true }}{{ end }}
     {{- if and (eq $name "shell") $.Values.shell.withWriteAccess }}
       {{- range $storage, $_ := $needs.storage }}{{ $_ := set $needs.storage $storage "write" }}{{ end }}

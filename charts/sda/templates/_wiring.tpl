@@ -12,6 +12,7 @@ The templates below add to these, which they get as `out`.
 {{- range $name, $claim := .values.claims }}
   {{- $_ := set $out.claims (print "extra-" $name) (dict "claim" $claim "readOnly" true "at" "/mnt") }}
 {{- end }}
+{{- with .values.exportClaim }}{{ $_ := set $out.claims "export" (dict "claim" . "at" "/mnt") }}{{ end }}
 {{- toJson $out }}
 {{- end }}
 
@@ -25,7 +26,7 @@ The templates below add to these, which they get as `out`.
 {{/* Takes a list: the context, the server's name, its values, and the ports to reach it on. */}}
 {{- define "sda.server" }}
 {{- $with := index . 0 }}{{ $name := index . 1 }}{{ $server := index . 2 }}
-{{- $prefix := printf "SDA_%s_TLS" (upper $name) }}
+{{- $prefix := printf "SDA_%s_TLS" (upper $name | replace "-" "_") }}
 {{- with ($server.tls).caSecret }}
   {{- include "sda.file" (list $with.out (print $prefix "_CA") . "ca.crt" (print $name "-ca.crt")) }}
 {{- end }}
@@ -73,10 +74,16 @@ The templates below add to these, which they get as `out`.
 {{- end }}
 
 {{- define "sda.wiring.storage" }}
-{{- $more := and .Values.storage.backup .needs.storageWithBackup | default dict }}
-{{- range $name, $access := merge dict (.needs.storage | default dict) $more }}
-  {{- $prefix := printf "SDA_%s_" (upper $name) }}
-  {{- $storage := get $.Values.storage $name | default dict }}
+{{- $names := keys .Values.storage | join " " }}
+{{- if not (contains "archive" $names) }}{{ fail "storage.archive is required" }}{{ end }}
+{{- $more := and (contains "backup" $names) .needs.storageWithBackup | default dict }}
+{{- $accessByRole := merge dict (.needs.storage | default dict) $more }}
+{{- range $name, $storage := .Values.storage }}
+  {{- $access := get $accessByRole (splitList "-" $name | first) }}
+  {{- if not $access }}{{ continue }}{{ end }}
+  {{- $prefix := printf "SDA_%s_" (upper $name | replace "-" "_") }}
+  {{- if $storage.readOnly }}{{ $access = "read" }}{{ $_ := set $.out.env (print $prefix "READ_ONLY") "true" }}{{ end }}
+  {{- with $storage.maxGB }}{{ $_ := set $.out.env (print $prefix "MAX_GB") . }}{{ end }}
   {{- if $storage.claim }}
     {{- $_ := set $.out.env (print $prefix "LOCATION") (print "/storage/" $name) }}
     {{- $_ := set $.out.claims $name (merge (dict "readOnly" (eq $access "read")) $storage) }}
@@ -85,7 +92,7 @@ The templates below add to these, which they get as `out`.
     {{- $_ := set $.out.env (print $prefix "LOCATION") (print "s3://" .bucket) }}
     {{- $_ := set $.out.env (print $prefix "S3_ENDPOINT") .endpoint }}
     {{- with .region }}{{ $_ := set $.out.env (print $prefix "S3_REGION") . }}{{ end }}
-    {{- $secret := get . (print $access "Secret") }}
+    {{- $secret := get . (print $access "Secret") | required (printf "storage.%s.s3.%sSecret is required" $name $access) }}
     {{- include "sda.file" (list $.out (print $prefix "S3_ACCESS_KEY_FILE") $secret "access-key" (print $name "-access-key")) }}
     {{- include "sda.file" (list $.out (print $prefix "S3_SECRET_KEY_FILE") $secret "secret-key" (print $name "-secret-key")) }}
     {{- include "sda.server" (list $ $name . (list (include "sda.port" .endpoint))) }}
@@ -124,6 +131,9 @@ The templates below add to these, which they get as `out`.
     {{- range list (print $daemon "-database") (print $daemon "-broker") }}
       {{- include "sda.file" (list $.out "" $.Values.logins.secret . (print "logins/" .)) }}
     {{- end }}
+  {{- end }}
+  {{- if .Values.logins.download }}
+    {{- include "sda.file" (list $.out "" $.Values.logins.secret "download-database" "logins/download-database") }}
   {{- end }}
   {{- $central := .Values.central }}
   {{- include "sda.file" (list .out "SDA_LINK_URL_FILE" $central.secret "url" "central-url") }}

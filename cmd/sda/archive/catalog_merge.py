@@ -12,15 +12,16 @@ from uuid import UUID
 
 import asyncpg
 
-from sda.archive import catalog_reader
+from sda.archive import catalog_reader, erasure
 from sda.provisioning.database import migrate
 from sda_common import pipeline, tasks
 from sda_common.actions import action_log
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
+from sda_common.database.locks import Lock
 from sda_common.errors import Outage, SdaError, describe
 from sda_common.preservation import catalog, deletion
-from sda_common.preservation.catalog import DatasetLine, End, FileLine, FileRow, Start, Summary
+from sda_common.preservation.catalog import DatasetLine, End, ErasureLine, FileLine, FileRow, Start, Summary
 from sda_common.preservation.storages import accept_database, protect_files_on_their_way
 from sda_common.storage import has_storage, load_storage
 from sda_common.storage.spellings import composed
@@ -30,12 +31,13 @@ _BATCH = 1000
 _FILE_COLUMNS = list(FileRow.model_fields)
 _TABLES = f"""
     CREATE TEMPORARY TABLE catalog_start (taken_at timestamptz, current_key text, actor text) ON COMMIT DROP;
-    CREATE TEMPORARY TABLE catalog_storages (name text, identity uuid, marked_at timestamptz) ON COMMIT DROP;
+    CREATE TEMPORARY TABLE catalog_storages ON COMMIT DROP AS
+        SELECT name, identity, marked_at, sample_keys FROM storages LIMIT 0;
     CREATE TEMPORARY TABLE catalog_keys (LIKE keys) ON COMMIT DROP;
     CREATE TEMPORARY TABLE catalog_files ON COMMIT DROP AS SELECT {", ".join(_FILE_COLUMNS)} FROM files LIMIT 0;
     CREATE TEMPORARY TABLE catalog_headers (LIKE headers) ON COMMIT DROP;
     CREATE TEMPORARY TABLE catalog_copies ON COMMIT DROP AS
-        SELECT file_id, storage, key, condition, created_at, checked_at FROM copies LIMIT 0;
+        SELECT file_id, storage, key, condition, size, created_at, checked_at FROM copies LIMIT 0;
     CREATE TEMPORARY TABLE catalog_datasets ON COMMIT DROP AS
         SELECT id, status, status_since, mapped_at FROM datasets LIMIT 0;
     CREATE TEMPORARY TABLE catalog_members (LIKE dataset_files) ON COMMIT DROP;
@@ -89,32 +91,36 @@ async def restore(database: Database, environment: Mapping[str, str], path: Path
 
 async def _merge(sql: Sql, path: Path, actor: str) -> Restoration:
     await lift_time_limits(sql)
-    summary = await _load(sql, path, actor)
+    await sql.execute(Lock.DATASETS.statement, timeout=NO_TIME_LIMIT)  # as an erasure does
+    summary, erasures = await _load(sql, path, actor)
     if await sql.fetchval(_IS_OF_ANOTHER_NODE, timeout=NO_TIME_LIMIT):
         raise SdaError(f"{path} is the catalog of another node: it has no storage and no file in common with this one.")
     await sql.execute(_MERGE, timeout=NO_TIME_LIMIT)
+    await erasure.repeat(sql, erasures)
     await protect_files_on_their_way(sql)
     await action_log.record(sql, actor, "restore catalog", path.name)
     [(taken, conflicts)] = await sql.fetch(_OUTCOME)
     return Restoration(**dict(summary), taken=taken, conflicts=conflicts)
 
 
-async def _load(sql: Sql, path: Path, actor: str) -> Summary:
-    lines = catalog_reader.read(path)
+async def _load(sql: Sql, path: Path, actor: str) -> tuple[Summary, list[ErasureLine]]:
+    lines, erasures = catalog_reader.read(path), []
     while batch := list(islice(lines, _BATCH)):
         await _load_files(sql, [line for line in batch if isinstance(line, FileLine)])
         for line in batch:
             match line:
                 case Start(taken_at=taken_at):
                     await _copy(sql, "start", [(taken_at, line.current_key, actor)])
-                    await _copy(sql, "storages", [(each.name, each.identity, each.marked_at) for each in line.storages])
+                    await _copy(sql, "storages", [tuple(vars(each).values()) for each in line.storages])
                     await _copy(sql, "keys", [(each.id, each.published_at, each.retired_at) for each in line.keys])
+                case ErasureLine():
+                    erasures.append(line)
                 case DatasetLine():
                     await _copy(sql, "datasets", [(line.id, line.status, line.status_since, line.mapped_at)])
                     await _copy(sql, "members", [(line.id, accession_id) for accession_id in line.accession_ids])
                 case End():
                     summary = Summary(taken_at=taken_at, files=line.files, datasets=line.datasets)
-    return summary
+    return summary, erasures
 
 
 async def _load_files(sql: Sql, lines: Sequence[FileLine]) -> None:
@@ -123,7 +129,7 @@ async def _load_files(sql: Sql, lines: Sequence[FileLine]) -> None:
     await _copy(sql, "files", ([vars(line)[name] for name in _FILE_COLUMNS] for line in lines))
     await _copy(sql, "headers", ((line.id, line.header, line.key_id, line.resealed) for line in lines))
     copies = (
-        (line.id, copy.storage, copy.key, copy.condition, copy.created_at, copy.checked_at)
+        (line.id, copy.storage, copy.key, copy.condition, line.body_size, copy.created_at, copy.checked_at)
         for line in lines
         for copy in line.recorded_copies()
     )

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sda_common.database.connection import own_file_errors
 from sda_common.errors import SdaError, complaint
-from sda_common.preservation.catalog import NAME, VERSION, End, Line
+from sda_common.preservation.catalog import VERSION, End, Line, names_in
 from sda_common.storage.base import Storage
 
 _LINE: TypeAdapter[Line] = TypeAdapter(Line)
@@ -38,8 +38,7 @@ def read(path: Path) -> Iterator[Line]:
 
 
 def newest_name(storage: Storage) -> str | None:
-    """A catalog's name holds the time at which it was taken, so the last name is the newest."""
-    return max((entry.key for entry in storage.scan("catalog-").entries if NAME.fullmatch(entry.key)), default=None)
+    return max(names_in(storage), default=None)
 
 
 def download(storage: Storage, name: str, folder: Path) -> Path:

@@ -16,6 +16,7 @@ from sda_common.preservation import checks
 from sda_common.reports import workers
 from sda_common.reports.health import HAS_DAMAGE
 from sda_common.reports.lookup import FileView
+from sda_common.storage.names import role_of
 
 _SECONDS_WITHOUT_WORKERS = 10
 _NEEDED = {"archive", "backup", "keys"}
@@ -103,6 +104,6 @@ class Check:
         live = await workers.live(self.database)
         for daemon in daemons:
             own = [worker for worker in live if worker.daemon == daemon]
-            if all(_NEEDED.intersection(worker.lacks) for worker in own):
+            if all(_NEEDED.intersection(map(role_of, worker.lacks)) for worker in own):
                 return f"sda-{daemon} waits for {own[0].waiting_for}" if own else f"no sda-{daemon} is running"
         return None

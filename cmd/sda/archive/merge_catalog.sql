@@ -5,7 +5,7 @@ ANALYZE catalog_files, catalog_headers, catalog_copies, catalog_members;
 
 -- The triggers let a file begin only at the beginning. Turning them off also locks the table until the commit.
 LOCK TABLE datasets IN EXCLUSIVE MODE;
-ALTER TABLE files DISABLE TRIGGER guard_state, DISABLE TRIGGER guard_datasets,
+ALTER TABLE files DISABLE TRIGGER guard_new, DISABLE TRIGGER guard_state, DISABLE TRIGGER guard_datasets,
     DISABLE TRIGGER log_new, DISABLE TRIGGER log_moved;
 
 -- Which files to take ------------------------------------------------------------------------------------------------
@@ -33,8 +33,15 @@ WHERE ours.id = theirs.id AND ours.state = 'cancelled' AND ours.state_since > ta
 
 -- Files, headers and copies ------------------------------------------------------------------------------------------
 
+INSERT INTO storages (name, role)
+SELECT name, split_part(name, '-', 1)::storage_role
+FROM (SELECT name FROM catalog_storages UNION SELECT storage FROM catalog_copies) AS names ON CONFLICT DO NOTHING;
+
 INSERT INTO accessions
 SELECT accession_id, decrypted_sha256 FROM catalog_files WHERE accession_id IS NOT NULL ON CONFLICT DO NOTHING;
+-- An imported file that had only an MD5 may have been proven since.
+UPDATE accessions SET decrypted_sha256 = theirs.decrypted_sha256 FROM catalog_files AS theirs
+WHERE accessions.id = theirs.accession_id AND accessions.decrypted_sha256 IS NULL;
 
 INSERT INTO files ($columns) SELECT $columns FROM catalog_files JOIN taken USING (id)
 ON CONFLICT (id) DO UPDATE SET ($columns) = ($new_columns);
@@ -48,18 +55,19 @@ UPDATE copies SET condition = theirs.condition, unwanted = false, checked_at = t
 FROM catalog_copies AS theirs JOIN taken ON id = theirs.file_id
 WHERE (copies.storage, copies.key) = (theirs.storage, theirs.key) AND (copies.condition = 'pending' OR copies.unwanted);
 
-INSERT INTO copies (storage, key, file_id, condition, created_at, checked_at)
-SELECT storage, key, file_id, condition, created_at, checked_at FROM catalog_copies JOIN taken ON id = file_id
+INSERT INTO copies (storage, key, file_id, condition, size, created_at, checked_at)
+SELECT storage, key, file_id, condition, size, created_at, checked_at FROM catalog_copies JOIN taken ON id = file_id
 ON CONFLICT DO NOTHING;
 
 ANALYZE files, copies;
 
--- A file that is otherwise the same may have been backed up or repaired since.
-INSERT INTO copies (storage, key, file_id, condition, created_at, checked_at)
-SELECT storage, key, file_id, condition, theirs.created_at, theirs.checked_at
+-- A file that is otherwise the same may have been backed up, repaired or moved since.
+INSERT INTO copies (storage, key, file_id, condition, size, created_at, checked_at)
+SELECT storage, key, file_id, condition, theirs.size, theirs.created_at, theirs.checked_at
 FROM catalog_copies AS theirs JOIN catalog_files ON catalog_files.id = file_id JOIN files ON files.id = file_id
 WHERE files.accession_id IS NOT NULL AND files.body_sha256 IS NOT NULL AND NOT EXISTS (
-    SELECT FROM copies WHERE (copies.file_id, copies.storage) = (theirs.file_id, theirs.storage)
+    SELECT FROM copies WHERE copies.file_id = theirs.file_id
+    AND split_part(copies.storage, '-', 1) = split_part(theirs.storage, '-', 1)
     AND condition <> 'pending' AND copies.created_at >= theirs.created_at
 )
 ON CONFLICT DO NOTHING;
@@ -90,6 +98,9 @@ WHERE excluded.retired_at IS NOT NULL AND NOT EXISTS (SELECT FROM headers WHERE 
 UPDATE storages SET identity = theirs.identity, marked_at = theirs.marked_at
 FROM catalog_storages AS theirs
 WHERE storages.name = theirs.name AND theirs.marked_at > coalesce(storages.marked_at, 'epoch');
+
+UPDATE storages SET sample_keys = theirs.sample_keys
+FROM catalog_storages AS theirs WHERE storages.name = theirs.name AND storages.sample_keys = '{}';
 
 -- Datasets -----------------------------------------------------------------------------------------------------------
 
@@ -131,7 +142,7 @@ UPDATE tasks SET status = 'done' WHERE status = 'dead' AND file_id IN (SELECT id
 $archive ON CONFLICT DO NOTHING;
 $verify ON CONFLICT DO NOTHING;
 
-ALTER TABLE files ENABLE TRIGGER guard_state, ENABLE TRIGGER guard_datasets,
+ALTER TABLE files ENABLE TRIGGER guard_new, ENABLE TRIGGER guard_state, ENABLE TRIGGER guard_datasets,
     ENABLE TRIGGER log_new, ENABLE TRIGGER log_moved;
 
 -- An upload that was announced or triggered anew has a second row. Its trigger is applied again, to the restored one.

@@ -12,6 +12,8 @@ from sda_common.database.connection import Database, paged
 from sda_common.errors import SdaError, printable
 from sda_common.storage.base import Missing, Storage
 from sda_common.storage.layout import file_id_of
+from sda_common.storage.names import role_of
+from sda_common.storage.read_only import ReadOnly
 
 # A copy that is being written, or is about to be deleted, may be there or not.
 _SELECT = """
@@ -56,6 +58,8 @@ async def audit(database: Database, name: str, storage: Storage) -> list[Mismatc
             for row in await database.fetch(_ONE, key, name):
                 if problem := _problem(name, row, size):
                     found.append(Mismatch(storage=name, key=key, problem=problem, file_id=row["file_id"]))
+    if isinstance(storage, ReadOnly):  # it may hold another system's files
+        return found
     for key in sorted(sizes):
         if await in_thread(storage.exists, key):  # the node may have deleted it, and its row, meanwhile
             found.append(Mismatch(storage=name, key=printable(key), problem="unknown", file_id=file_id_of(key)))
@@ -67,7 +71,7 @@ def _problem(name: str, row: Record, size: int | None) -> Problem | None:
         return None
     if size != row["body_size"]:
         return "missing" if size is None else "wrong size"
-    return "no header" if name == "archive" and not row["has_header"] else None
+    return "no header" if role_of(name) == "archive" and not row["has_header"] else None
 
 
 def _size(storage: Storage, key: str) -> int | None:

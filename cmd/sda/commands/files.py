@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sda.commands.options import Json, Limit, Offset, Reference, Yes, page_size
+from sda.commands.options import DryRun, Json, Limit, Offset, Reference, Yes, page_size
 from sda_common.errors import ERROR_CODES
 from sda_common.states import State
 
@@ -18,7 +18,6 @@ InPath = Annotated[str | None, typer.Option("--path", help="Only files whose inb
 WithError = Annotated[
     str | None, typer.Option("--error", autocompletion=lambda: ERROR_CODES, help="Only files with this error code.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 References = Annotated[
     list[str] | None,
     typer.Argument(metavar="[REF]...", help="Files. Or - to read the JSON of `sda files list` or `sda stuck`."),
@@ -91,47 +90,71 @@ def cancel(
 
 @app.command()
 def erase(
-    references: Annotated[list[str], typer.Argument(metavar="REF...", help="Files that are in no dataset.")],
+    references: Annotated[
+        list[str], typer.Argument(metavar="REF...", help="Files. An accession ID stands for all that have it.")
+    ],
     reason: Annotated[str, typer.Option(help="Why. It is recorded with your name.")],
     yes: Yes = False,
     wait: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the daemons to delete a copy.")
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the daemons to remove anything more.")
     ] = 60,
     json: Json = False,
 ) -> None:
-    """Destroy every copy of files' bodies, and their headers. This cannot be undone, so it shows them and asks.
+    """Destroy files' headers, bodies and uploads, and take them out of their datasets and the node's catalogs.
 
-    Exits with 1 if a copy is still there after the wait. The daemons delete it once its storage is back.
+    This cannot be undone, so it shows them and asks. It prints a receipt, and exits with 1 if anything is still pending
+    after the wait. The daemons remove that once its storage is back.
     """
     from contextlib import redirect_stdout
 
     from sda import output, session
     from sda.archive import erasure
-    from sda.views import archive_views
-    from sda_common.actions import file_actions
+    from sda.views import erasure_views
     from sda_common.database.connection import Database
     from sda_common.errors import printable
     from sda_common.files.records import File
+    from sda_common.preservation.receipts import Receipt
 
     if not reason.strip():
         raise typer.BadParameter("must not be empty", param_hint="--reason")
 
-    async def look(node: session.Session) -> tuple[list[File], list[erasure.Erasure]]:
+    async def look(node: session.Session) -> tuple[list[File], list[erasure.Plan]]:
         database = await node.database()
-        chosen = list({file.id: file for file in await file_actions.named(database, node.layout, references)}.values())
+        chosen = await erasure.named(database, node.layout, references)
         return chosen, await erasure.plan(database, chosen)
 
-    async def destroy(database: Database) -> list[erasure.Erasure]:
+    async def destroy(database: Database) -> list[Receipt]:
         await erasure.erase(database, chosen, printable(reason.strip()), session.actor())
-        return await erasure.wait_for_the_daemons(database, planned, wait)
+        return await erasure.wait_for_the_daemons(database, chosen, wait)
 
     chosen, planned = session.run(look)
     with redirect_stdout(sys.stderr if json else sys.stdout):
-        archive_views.print_erasure_plan(planned)
+        erasure_views.print_plan(planned)
     output.confirm(f"Files to erase for good: {len(chosen):,}.", yes)
     done = session.with_database(destroy)
-    output.report(done, json, archive_views.print_erasures)
-    raise typer.Exit(1 if any(each.remaining for each in done) else 0)
+    output.report(done, json, erasure_views.print_receipts)
+    raise typer.Exit(1 if any(each.pending for each in done) else 0)
+
+
+@app.command()
+def receipt(reference: Reference, json: Json = False) -> None:
+    """Show the receipt of a file's erasure, as it stands now. Exits with 1 if anything is still pending."""
+    from sda import output, session
+    from sda.archive import erasure
+    from sda.views import erasure_views
+    from sda_common.errors import SdaError
+    from sda_common.preservation import receipts
+
+    async def read(node: session.Session) -> list[receipts.Receipt]:
+        database = await node.database()
+        return await receipts.of(
+            database, [file.id for file in await erasure.named(database, node.layout, [reference])]
+        )
+
+    if not (found := session.run(read)):
+        raise SdaError(f"{reference} has not been erased.")
+    output.report(found, json, erasure_views.print_receipts)
+    raise typer.Exit(1 if any(each.pending for each in found) else 0)
 
 
 def _filter(state: State | None, user: str | None, path: str | None, error: str | None) -> "Filter":

@@ -8,11 +8,11 @@ from sda.doctor import broker, database, node, preservation
 from sda.doctor.findings import Check, Finding, run_check
 from sda.output import say
 from sda.session import Session
-from sda_common.storage import NAMES
+from sda_common.storage.names import ROLES, in_order, names_in, prefix_of
 
 _POSTGRES = "Start PostgreSQL, or correct SDA_DATABASE_URL."
 _RABBITMQ = "Start RabbitMQ with its management plugin, or correct the SDA_BROKER_* settings."
-_STORAGE = "Mount the volume or start the S3 server, or correct the SDA_{}_* settings."
+_STORAGE = "Mount the volume or start the S3 server, or correct the {}* settings."
 
 # Each check, with the fix if what it looks at is away.
 _CHECKS: dict[str, tuple[Check, str]] = {
@@ -25,7 +25,8 @@ _CHECKS: dict[str, tuple[Check, str]] = {
     "link": (broker.link, _RABBITMQ),
     "broker's data": (broker.has_its_data, _POSTGRES),
     "keys": (node.keys, _POSTGRES),
-    **{name: (partial(preservation.storage, name), _STORAGE.format(name.upper())) for name in NAMES},
+}
+_LATER_CHECKS: dict[str, tuple[Check, str]] = {
     "database age": (preservation.database_age, _POSTGRES),
     "mapped uploads": (preservation.mapped_uploads, _POSTGRES),
     "workers": (node.daemons, _POSTGRES),
@@ -36,12 +37,17 @@ _COLOURS = {"ok": "green", "note": "yellow", "fault": "red", "skipped": "dim"}
 
 async def examine(session: Session) -> list[Finding]:
     """All at once, so that a server that hangs is waited for only once."""
-    results = await asyncio.gather(*(run_check(name, *check, session) for name, check in _CHECKS.items()))
+    names = sorted({*ROLES, *names_in(session.environment)}, key=in_order)
+    storages: dict[str, tuple[Check, str]] = {
+        name: (partial(preservation.storage, name), _STORAGE.format(prefix_of(name))) for name in names
+    }
+    checks = _CHECKS | storages | _LATER_CHECKS
+    results = await asyncio.gather(*(run_check(name, *check, session) for name, check in checks.items()))
     return [finding for findings in results for finding in findings]
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
-    width = max(map(len, _CHECKS))
+    width = max(len(each.check) for each in findings)
     for each in findings:
         say(f"{each.check:{width}}  {each.result}" + (f": {each.detail}" if each.detail else ""), _COLOURS[each.result])
         if each.fix:

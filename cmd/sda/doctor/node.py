@@ -12,8 +12,10 @@ from sda_common.crypt4gh.keys import Keyring, read_public_key
 from sda_common.errors import NodeFault, SdaError
 from sda_common.reports import status, workers
 from sda_common.reports.diagnosis import DiagnosisSettings
+from sda_common.reports.storages import list_storages
 from sda_common.settings import unknown_settings
 from sda_common.storage.layout import InboxLayout
+from sda_common.storage.names import prefix_of
 from sda_common.worker.settings import DaemonSettings
 
 OLDEST_AND_NEWEST = """
@@ -54,6 +56,8 @@ async def daemons(session: Session) -> list[Flaw]:
     for worker in live:
         if worker.is_hindered:
             hindered[worker.lacks[0]].append(worker)
+    # A daemon goes on without one of several storages, and only the files that need it wait.
+    away = [each for each in await list_storages(await session.database()) if each.trouble and each.health == "away"]
     return [
         *(
             Flaw(
@@ -68,9 +72,14 @@ async def daemons(session: Session) -> list[Flaw]:
                 f"{', '.join(worker.name for worker in those)} cannot use the {those[0].waiting_for}",
                 "Do as the detail says, and restart them."
                 if needed == "keys"
-                else f"Bring the {needed} back, or correct their SDA_{needed.upper()}_* settings.",
+                else f"Bring the {needed} back, or correct their {prefix_of(needed)}* settings.",
             )
             for needed, those in hindered.items()
+        ),
+        *(
+            Flaw(f"The {each.name} is away for {each.trouble}", f"Bring it back, or correct {prefix_of(each.name)}*.")
+            for each in away
+            if each.name not in hindered
         ),
     ]
 

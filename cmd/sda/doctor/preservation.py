@@ -9,11 +9,11 @@ from sda.doctor.node import OLDEST_AND_NEWEST
 from sda.session import Session
 from sda_common.concurrency import in_thread
 from sda_common.reports.causes import Cause
-from sda_common.storage import OPTIONAL
+from sda_common.storage.names import names_in, prefix_of, role_of
 
 _SOME_BODIES = f"""
     SELECT file_id, key FROM copies
-    WHERE storage = 'archive' AND NOT unwanted AND condition = 'good' AND file_id IN ({OLDEST_AND_NEWEST})
+    WHERE storage = $1 AND NOT unwanted AND condition = 'good' AND file_id IN ({OLDEST_AND_NEWEST})
 """
 _UNCATALOGUED = """
     SELECT count(*), min(created_at) < now() - '1 hour'::interval,
@@ -28,13 +28,14 @@ _KEPT = """
 
 
 async def storage(name: str, session: Session) -> list[Flaw]:
-    if name in OPTIONAL and not session.storages.is_set(name):
-        raise Skipped(f"SDA_{name.upper()}_LOCATION is not set here")
+    is_required = name == "inbox" or (name == "archive" and not names_in(session.environment, "archive"))
+    if not (is_required or session.storages.is_set(name)):
+        raise Skipped(f"{prefix_of(name)}LOCATION is not set here")
     session.storages.add(name)  # its settings can be judged without the database
     database = await database_or_skip(session)
     found = await session.storages.open(name)
     with suppress(asyncpg.InsufficientPrivilegeError):
-        for file_id, key in await database.fetch(_SOME_BODIES) if name == "archive" else ():
+        for file_id, key in await database.fetch(_SOME_BODIES, name) if role_of(name) == "archive" else ():
             if not await in_thread(found.exists, key):
                 return [Flaw(f"The body of the ready file {file_id} is missing.", f"Run `sda fixity check {file_id}`.")]
     return []

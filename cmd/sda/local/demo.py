@@ -100,9 +100,8 @@ async def _follow(session: Session, names: Sequence[str]) -> list[File]:
 async def _prove(session: Session, file: File, original: Path, exported: Path) -> None:
     private_key = os.urandom(KEY_SIZE)
     recipient = bytes(sodium.derive_pk(private_key))
-    await exports.Export(session.storages, Keyring.load(session.environment), file, recipient, actor()).to_file(
-        exported
-    )
+    exporter = exports.Exporter(session.storages, Keyring.load(session.environment), recipient, actor())
+    await exporter.to_file(file, exported)
 
     decrypted = hashlib.sha256()
     with exported.open("rb") as encrypted, original.open("rb") as plain:

@@ -22,6 +22,7 @@ from sda.local.postgres import Postgres
 from sda.local.rabbitmq import RabbitMq
 from sda.local.supervisor import Program, Supervisor
 from sda.provisioning import storage
+from sda.provisioning.logins import DOWNLOAD
 from sda_common.actions import tokens
 from sda_common.broker.connection import Broker, BrokerSettings
 from sda_common.concurrency import in_thread
@@ -32,14 +33,16 @@ from sda_common.reports.lookup import NotFound
 from sda_common.settings import S, refuse_unknown_settings
 from sda_common.states import Role
 from sda_common.storage.layout import InboxLayout
-from sda_common.storage.settings import StorageSettings
+from sda_common.storage.names import names_in
+from sda_common.storage.settings import ArchiveSettings, settings_of
 
 SERVERS = ("postgres", "rabbitmq", "minio", "minio-tls", "epmd")
 STORAGES = ("inbox", "archive", "catalog")
 
 _HOLDERS_OF_THE_KEY = ("ingest", "verify")
 _CHOSEN_BY_THE_NODE = re.compile(
-    "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|ARCHIVE|BACKUP|CATALOG|DIRECTORY|DEMO|HTTP|KEY|PRIVATE|PUBLIC)_"
+    "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|CATALOG|DIRECTORY|DEMO|HTTP|KEY|PRIVATE|PUBLIC)_"
+    "|SDA_(ARCHIVE|BACKUP)_(LOCATION|S3_|TLS_)"
     "|SDA_SFTP_(HOST|PORT)"
 )
 _FOR_PEOPLE = ("SDA_CENTRAL_", "SDA_DEMO_", "SDA_API_TOKEN")
@@ -194,7 +197,7 @@ class LocalNode:
         """Say whether every storage is the node's own. If not, the node still runs, so that it can be put right."""
         database = Database(self.load(DatabaseSettings), "sda", patient=False)
         try:
-            await self._wait_for("postgres", lambda: self.postgres.prepare(database, DAEMONS))
+            await self._wait_for("postgres", lambda: self.postgres.prepare(database, [*DAEMONS, DOWNLOAD]))
             await self._provide_token(database)
             has_its_storages = await self._prepare_storages(database, kinds)
         finally:
@@ -214,8 +217,12 @@ class LocalNode:
             else:
                 await self._wait_for("minio", self.minio.require_ready)
                 # MinIO can delete an upload without risk to a newer one only by its version.
-                create = partial(self.minio.create_bucket, StorageSettings.of(name, self.env), name == "inbox")
+                create = partial(self.minio.create_bucket, settings_of(name, self.env), name == "inbox")
                 await self._wait_for("minio", partial(in_thread, create))
+        for name in set(names_in(self.env)) - kinds.keys():
+            further = settings_of(name, self.env)
+            if isinstance(further, ArchiveSettings) and not (further.is_s3 or further.read_only):
+                Path(further.location).mkdir(exist_ok=True)
         try:
             await storage.prepare(database, self.env)
         except storage.NotOurs as complaint:

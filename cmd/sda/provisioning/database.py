@@ -22,6 +22,7 @@ _BEGIN = f"""
         applied_at timestamptz NOT NULL DEFAULT now()
     )
 """
+_HAS_NEICS_TABLES = "SELECT true FROM pg_tables WHERE (schemaname, tablename) = ('sda', 'files')"
 _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
 _SCRAM_ROUNDS = 4096
 
@@ -42,6 +43,8 @@ async def migrate(database: Database) -> list[int]:
                 await scrub.scrub_messages(sql)
             await sql.execute("INSERT INTO schema_versions (version) VALUES ($1)", version)
         await grant(sql)
+        if not await sql.fetchval(_HAS_NEICS_TABLES):
+            await sql.execute((resources.files("migrations") / "download.sql").read_text())
         return missing
 
     try:

@@ -4,6 +4,8 @@ from sda_common import pipeline
 from sda_common.errors import SettingError
 from sda_common.settings import Settings, read_secret
 
+DOWNLOAD = "download"
+"""The login of NeIC's download service, which is no daemon of the node."""
 _SHORTEST_PASSWORD = 12
 
 
@@ -11,12 +13,13 @@ class LoginSettings(Settings):
     logins_dir: DirectoryPath | None = Field(
         None,
         description="A folder with the daemons' passwords, in files such as `ingest-database` and `ingest-broker`. "
-        "A daemon without a file keeps the login that it has.",
+        "A daemon without a file keeps the login that it has. `download-database` is for NeIC's download service.",
     )
 
     def passwords(self, server: str) -> dict[str, str]:
         """By daemon."""
-        files = {daemon: self.logins_dir / f"{daemon}-{server}" for daemon in pipeline.DAEMONS if self.logins_dir}
+        logins = [*pipeline.DAEMONS, DOWNLOAD] if server == "database" else pipeline.DAEMONS
+        files = {daemon: self.logins_dir / f"{daemon}-{server}" for daemon in logins if self.logins_dir}
         found = {daemon: read_secret(path) for daemon, path in files.items() if path.exists()}
         for daemon, password in found.items():
             if len(password) < _SHORTEST_PASSWORD or not (password.isascii() and password.isprintable()):

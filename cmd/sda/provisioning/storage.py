@@ -7,17 +7,29 @@ from uuid import UUID, uuid4
 from sda_common.actions import action_log
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import SdaError
-from sda_common.storage import NAMES, OPTIONAL, has_storage, load_storage
+from sda_common.errors import Outage, SdaError
+from sda_common.preservation.storages import describe_storage
+from sda_common.storage import load_storage
 from sda_common.storage.base import IDENTITY, STAMP, Storage
+from sda_common.storage.names import WITH_COPIES, names_in, prefix_of, role_of
+from sda_common.storage.read_only import ReadOnly
+from sda_common.storage.settings import settings_of
 
 _SAMPLE = 100
 _BATCH = 5000
 
+_ADD = "INSERT INTO storages (name, role) VALUES ($1, $2) ON CONFLICT DO NOTHING"
 _ROW = "SELECT identity::text, marked_at IS NOT NULL FROM storages WHERE name = $1"
 _OWNER_OF = "SELECT name FROM storages WHERE identity::text = $1"
 _MARKED = "UPDATE storages SET identity = $2, marked_at = clock_timestamp() WHERE name = $1"
-_UNMARKED = "UPDATE storages SET identity = $2, marked_at = NULL, found_stamp = NULL WHERE name = $1"
+_UNMARKED = (
+    "UPDATE storages SET identity = $2, marked_at = NULL, found_stamp = NULL, sample_keys = '{}' WHERE name = $1"
+)
+_RESAMPLE = """
+    UPDATE storages SET catalog_due_at = clock_timestamp(), sample_keys = ARRAY(
+        SELECT key FROM copies WHERE storage = $1 AND condition = 'good' LIMIT 20
+    ) WHERE name = $1
+"""
 # The keys that the database expects in a storage, the newest first.
 _EXPECTED = {
     "inbox": """
@@ -28,12 +40,10 @@ _EXPECTED = {
         ) AS uploads GROUP BY inbox_path ORDER BY max(created_at) DESC
     """,
     "catalog": "SELECT name FROM stored_catalogs ORDER BY taken_at DESC",
-    **{
-        name: f"SELECT key FROM copies WHERE storage = '{name}' AND condition = 'good' AND NOT unwanted "
-        "ORDER BY created_at DESC"
-        for name in ("archive", "backup")
-    },
 }
+_EXPECTED_COPIES = """
+    SELECT key FROM copies WHERE storage = $1 AND condition = 'good' AND NOT unwanted ORDER BY created_at DESC
+"""
 _LOSE_COPIES = """
     UPDATE copies SET condition = 'missing', checked_at = now()
     WHERE storage = $1 AND key = ANY($2) AND condition = 'good'
@@ -43,22 +53,34 @@ _LOSE_COPIES = """
 async def prepare(database: Database, environment: Mapping[str, str]) -> list[str]:
     """Mark each storage that has never been marked, and return their names. Raises if any is not the node's."""
     marked, complaints = [], []
-    for name in NAMES:
-        if name not in OPTIONAL or has_storage(name, environment):
-            try:
-                with closing(load_storage(name, environment)) as storage:
-                    if await _prepare(database, name, storage):
-                        marked.append(name)
-            except NotOurs as complaint:
-                complaints.append(str(complaint))
+    for name in dict.fromkeys(["inbox", *(names_in(environment, "archive") or ["archive"]), *names_in(environment)]):
+        try:
+            if await prepare_one(database, environment, name):
+                marked.append(name)
+        except (NotOurs, Outage) as complaint:
+            complaints.append(str(complaint).removesuffix(".") + ".")
     if complaints:
         raise NotOurs(" ".join(complaints))
     return marked
 
 
+async def prepare_one(database: Database, environment: Mapping[str, str], name: str) -> bool:
+    """Say whether it has been marked now."""
+    with closing(load_storage(name, environment)) as storage:
+        await register(database, name)
+        is_marked_now = await _prepare(database, name, storage)
+        await describe_storage(database, name, settings_of(name, environment), await in_thread(storage.room))
+    return is_marked_now
+
+
+async def register(database: Database, name: str) -> None:
+    await database.execute(_ADD, name, role_of(name))
+
+
 async def replace(database: Database, environment: Mapping[str, str], name: str, actor: str) -> int:
     """Take what is at a storage's location for that storage from now on. Returns how many expected objects it lacks."""
     with closing(load_storage(name, environment)) as storage:
+        await register(database, name)
         [(ours, _)], found = await database.fetch(_ROW, name), await in_thread(storage.read_mark, IDENTITY)
         if found not in (None, ours):
             raise NotOurs(await _has_another_identity(database, name, storage, found))
@@ -68,13 +90,14 @@ async def replace(database: Database, environment: Mapping[str, str], name: str,
         if found is None:  # the old one gets no second life if it turns up again
             await database.execute(_UNMARKED, name, ours := str(uuid4()))
         there = {entry.key for entry in listing.entries}
-        absent = [key for (key,) in await database.fetch(_EXPECTED[name]) if key not in there]
+        absent = [key for key in await _expected_in(database, name) if key not in there]
         for start in range(0, len(absent), _BATCH):
             await database.execute(_LOSE_COPIES, name, absent[start : start + _BATCH])
-        await in_thread(_mark, storage, ours)
+        if not isinstance(storage, ReadOnly):
+            await in_thread(_mark, storage, ours)
 
     async def record(sql: Sql) -> None:
-        await sql.execute(_MARKED, name, ours)
+        await (sql.execute(_RESAMPLE, name) if isinstance(storage, ReadOnly) else sql.execute(_MARKED, name, ours))
         await action_log.record(sql, actor, "replace storage", f"{name}: {storage.location}")
 
     await database.transact(record)
@@ -92,7 +115,7 @@ async def _prepare(database: Database, name: str, storage: Storage) -> bool:
             await database.execute(_MARKED, name, ours)
         return False
 
-    expected = [] if is_marked else [key for (key,) in await database.fetch(f"{_EXPECTED[name]} LIMIT {_SAMPLE}")]
+    expected = [] if is_marked else await _expected_in(database, name, _SAMPLE)
     holds_our_files = await in_thread(lambda: any(map(storage.exists, expected)))
     if found is not None:
         # A database that was saved before the storage was marked, or made from such a catalog, learns its identity.
@@ -106,13 +129,25 @@ async def _prepare(database: Database, name: str, storage: Storage) -> bool:
         raise NotOurs(f"{storage.location} lacks the identity of the {name}. Mount the right one. {if_lost}")
     if expected and not holds_our_files:
         raise NotOurs(f"The database knows of files in the {name}, and {storage.location} has none of them. {if_lost}")
+    if isinstance(storage, ReadOnly):
+        return False
     # Another project's server may have been taking uploads before the node came.
     if not expected and name != "inbox" and (await in_thread(storage.scan, "", 1)).entries:
         advice = f"If it is meant to be the {name}, run `sda storage replace {name}`."
+        if role_of(name) in WITH_COPIES:
+            advice += f" If it is another system's, set {prefix_of(name)}READ_ONLY=true, and run `sda import`."
         raise NotOurs(f"{storage.location} holds files that this node has not written. {advice}")
     await in_thread(_mark, storage, ours)
     await database.execute(_MARKED, name, ours)
     return True
+
+
+async def _expected_in(database: Database, name: str, limit: int | None = None) -> list[str]:
+    if name in _EXPECTED:
+        rows = await database.fetch_unhurried(f"{_EXPECTED[name]} LIMIT $1", limit)
+    else:
+        rows = await database.fetch_unhurried(f"{_EXPECTED_COPIES} LIMIT $2", name, limit)
+    return [key for (key,) in rows]
 
 
 def _mark(storage: Storage, identity: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sda.archive.catalog_merge import Restoration
-from sda.archive.erasure import Erasure
+from sda.archive.dataset_export import MANIFEST, Delivery
 from sda.archive.fixity_check import Result
 from sda.archive.key_rotation import Rotation
 from sda.archive.mismatches import REMEDIES, Mismatch
@@ -55,25 +55,16 @@ def print_restoration(result: Restoration) -> None:
         say(result.unfinished, "red")
 
 
-def print_erasure_plan(planned: Sequence[Erasure]) -> None:
-    for file in planned:
-        say(f"{file.user}/{file.filepath}: {file.state}, {file.accession_id or 'no accession ID'}, {file.id}", "bold")
-        if file.body_sha256:
-            say("  its header in the database")
-        for copy in file.copies:
-            say(f"  its copy in the {copy.storage}: {copy.key}")
-        if not (file.body_sha256 or file.copies):
-            say("  The node has no header or copy of it.", "dim")
-
-
-def print_erasures(erased: Sequence[Erasure]) -> None:
-    for file in erased:
-        if file.remaining:
-            where = " and the ".join(dict.fromkeys(copy.storage for copy in file.remaining))
-            say(f"Erased the header of {file.id}. Its body goes from the {where} once sda-janitor reaches it.", "red")
-        else:
-            say(f"Erased {file.id}.")
-    say("Uploads in the inbox, and the headers in earlier catalogs and database backups, are not touched.", "dim")
+def print_delivery(result: Delivery) -> None:
+    say(f"Files of {result.dataset} in {result.folder}: {result.written:,} written, {result.kept:,} there already.")
+    for accession_id, reason in result.failed.items():
+        say(f"Could not write {accession_id}: {reason}", "red")
+    for path in result.strays:
+        say(f"{path} is no file of the dataset. Remove it before you pass the folder on.", "red")
+    if result.failed:
+        say("No manifest has been written. Run this again when you have seen to those files.", "red")
+    else:
+        say(f"{MANIFEST} has their accession IDs and checksums.")
 
 
 def print_mismatches(found: Sequence[Mismatch]) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from rich.text import Text
 
 from sda.output import console, facts, print_table, say, table
+from sda.views.erasure_views import print_receipts
 from sda_common.actions.file_actions import ActionResult
 from sda_common.reports.broker_data import advice
 from sda_common.reports.dead_letters import DeadLetter
@@ -71,6 +72,7 @@ def print_file(file: FileReport) -> None:
     console.print()
     rows = ((moment.at, moment.actor, _ARROWS[moment.kind] + moment.what, moment.detail) for moment in file.timeline)
     console.print(table(["When", "Who", "What", "Detail"], rows))
+    print_receipts([file.receipt] if file.receipt else [])
 
 
 def print_status(status: Status) -> None:
@@ -86,6 +88,7 @@ def print_status(status: Status) -> None:
         "Damaged files": f"{archive.damaged:,}"
         + f", {archive.unreadable:,} of them unreadable" * bool(archive.damaged),
         "Failed checks": archive.unchecked or None,
+        "Imported, not yet proven": archive.unproven or None,
         "Without a backup": archive.without_backup,
         "Oldest fixity check": archive.oldest_check and f"{_age(archive.oldest_check)} ago",
         "Last catalog": f"{_age(archive.last_catalog)} ago" if archive.last_catalog else "none",

@@ -7,6 +7,8 @@ import yaml
 from charts.schema import CHART, NEEDS
 from docs.generate import variables
 from sda_common.pipeline import CONSUMER_OF, DAEMONS
+from sda_common.settings import unknown_settings
+from sda_common.storage.names import names_in
 from tests.with_tools.chart.helm import EXAMPLES, containers, environment, secrets
 
 
@@ -96,6 +98,38 @@ def test_storage_is_writable_only_for_those_that_write(releases):
     assert logins == {
         (name, f"{bucket}-writer") for bucket in ("inbox", "archive", "catalog") for name in writers[bucket]
     }
+
+
+def test_further_storages_go_to_the_daemons_of_their_role_and_a_read_only_one_is_writable_for_nobody(helm):
+    old_bucket = {"endpoint": "https://old.example.org:9000", "bucket": "backup1", "readSecret": "old-reader"}
+    further = {
+        "archive-2": {"claim": "old", "readOnly": True},
+        "archive-3": {"claim": "new", "maxGB": 2_000_000},
+        "backup-2": {"s3": old_bucket, "readOnly": True},
+    }
+    release = helm.render("posix", {"storage": further, "shell": {"withWriteAccess": True}})
+
+    def mounted(path):
+        mounts = [(name, each) for name, pod in release.pods.items() for each in pod["containers"][0]["volumeMounts"]]
+        return {name: mount["readOnly"] for name, mount in mounts if mount["mountPath"] == path}
+
+    assert mounted("/storage/archive-3") == mounted("/storage/archive")
+    assert mounted("/storage/archive-2") == dict.fromkeys(mounted("/storage/archive"), True)
+    settings = environment(release.pods["janitor"]["containers"][0])
+    assert unknown_settings(dict.fromkeys(settings, "x")) == {}
+    assert names_in(settings, "archive", "backup") == ["archive", "archive-2", "archive-3", "backup", "backup-2"]
+    assert (settings["SDA_ARCHIVE_3_MAX_GB"], settings["SDA_BACKUP_2_READ_ONLY"]) == ("2000000", "true")
+    assert 9000 in release.egress_ports("janitor") - release.egress_ports("ingest")
+    assert "writeSecret is required" in helm.template("posix", {"storage": {"backup-2": {"s3": old_bucket}}}).stderr
+
+
+def test_the_shell_can_be_given_a_place_for_exports_and_a_way_to_another_database(helm):
+    values = {"shell": {"exportClaim": "out", "egress": [{"ports": [{"port": 6543}]}]}, "logins": {"download": True}}
+    release = helm.render("posix", values)
+    mounts = {mount["mountPath"]: mount["readOnly"] for mount in containers(release.pods["shell"])[0]["volumeMounts"]}
+    assert mounts["/mnt/export"] is False
+    assert [name for name in release.pods if 6543 in release.egress_ports(name)] == ["shell"]
+    assert ("sda-logins", "download-database") in secrets(release.pods["install"])
 
 
 def test_network_policies_open_only_what_is_needed(releases):
