@@ -21,6 +21,7 @@ from sda.commands import (
     export,
     files,
     fixity,
+    imports,
     inbox,
     jobs,
     keys,
@@ -42,6 +43,7 @@ app = typer.Typer(
 for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, audit.audit, export.export, actions.actions):
     app.command()(command)
 app.command()(jobs.submit)
+app.command("import")(imports.import_)
 groups = [group.app for group in (files, dead_letters, jobs, sources, datasets, fixity, keys, catalog)]
 groups += [group.app for group in (inbox, node, central, db, broker, storage, tokens)]
 for group in groups:

@@ -1,0 +1,96 @@
+"""One run of an import: the files in batches, and then the datasets."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import asyncpg
+
+from sda.imports import new_datasets
+from sda.imports.examination import Examiner
+from sda.imports.new_files import Recorder
+from sda.imports.old_system import Connection, OldSystem, batches, snapshot
+from sda.imports.report import Report
+from sda.provisioning import storage as provisioning
+from sda.session import Session
+from sda_common.actions import action_log
+from sda_common.concurrency import abandon, in_thread
+from sda_common.crypt4gh.keys import Keyring
+from sda_common.database.locks import Lock
+from sda_common.errors import DatabaseIsOlder, SdaError, describe
+from sda_common.storage.base import Storage
+from sda_common.storage.names import WITH_COPIES, names_in
+
+_BATCH = 2000
+
+_IN_USE = "SELECT name FROM storages WHERE marked_at IS NOT NULL OR sample_keys <> '{}'"
+
+
+@dataclass(frozen=True)
+class Import:
+    node: Session
+    system: OldSystem
+    report: Report
+    show: Callable[[int, int], object]
+    """Is given the rows that are done and their total."""
+
+    async def run(self, url: str, actor: str) -> None:
+        database, keyring = await self.node.database(), Keyring.load(self.node.environment)
+        if await database.fetchval("SELECT database_is_older()"):
+            raise DatabaseIsOlder("Nothing is imported until that has been seen to: run `sda doctor`.")
+        try:
+            async with snapshot(url) as old:
+                await self.system.require_known_schema(old)
+                storages = await self._open_storages()
+                if not self.report.summary.dry_run:
+                    for name in storages:
+                        await provisioning.register(database, name)
+                    await database.run(lambda sql: action_log.record(sql, actor, "import", self.system.NAME))
+                await self._import_files(old, Examiner(database, storages, keyring, self.report))
+                await self._import_datasets(old)
+        except asyncpg.UniqueViolationError as error:
+            raise SdaError("Somebody else has just added one of these files. Run the import again.") from error
+        except (asyncpg.PostgresError, asyncpg.InterfaceError, ConnectionError) as error:
+            raise SdaError(f"The import has stopped, and can be run again: {describe(error)}") from error
+        if not self.report.summary.dry_run:
+            await self._prepare_storages()
+
+    async def _open_storages(self) -> dict[str, Storage]:
+        """One that the node has never used has nothing yet to be known by."""
+        in_use = {name for (name,) in await self.node.any_database.fetch(_IN_USE)}
+        names = names_in(self.node.environment, *WITH_COPIES) or ["archive"]
+        for name in names:
+            if name in in_use:
+                await self.node.storage(name)
+            else:
+                self.node.storages.add(name).expect(None)
+                await in_thread(self.node.storages[name].check)
+        return {name: self.node.storages[name] for name in names}
+
+    async def _import_files(self, old: Connection, examiner: Examiner) -> None:
+        """PostgreSQL records one batch while this process examines the next."""
+        recorder, done, total = Recorder(self.node.layout, self.report), 0, await old.fetchval(self.system.COUNT)
+        recording = asyncio.create_task(asyncio.sleep(0))
+        try:
+            async for rows in batches(old, self.system.FILES, _BATCH):
+                batch = await examiner.examine([self.system.file_of(row) for row in rows])
+                await recording
+                recording = asyncio.create_task(self.node.any_database.transact(partial(recorder.record, batch=batch)))
+                self.show(done := done + len(rows), total)
+            await recording
+        finally:
+            abandon(recording)
+
+    async def _import_datasets(self, old: Connection) -> None:
+        async for rows in batches(old, self.system.DATASETS, _BATCH):
+            for row in rows:
+                dataset = await self.system.dataset_of(old, row)
+                take_over = partial(new_datasets.take_over, dataset=dataset, report=self.report)
+                await self.node.any_database.transact(take_over, Lock.DATASETS.shared_statement)
+
+    async def _prepare_storages(self) -> None:
+        """An old archive that is not read-only gets its identity, now that the database knows of files in it."""
+        for (name,) in await self.node.any_database.fetch(_IN_USE):
+            if name in self.node.storages.names:
+                await provisioning.prepare_one(self.node.any_database, self.node.environment, name)
