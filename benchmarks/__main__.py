@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 
-from benchmarks import large_files, million, other_ways, quiet, sftp, small_files
+from benchmarks import large_files, million, moves_and_imports, other_ways, quiet, sftp, small_files
 from benchmarks.figures import Bench
 
 PARTS = {
@@ -13,6 +13,8 @@ PARTS = {
     "small": small_files.rate_and_latency,
     "growth": small_files.growth,
     "other": other_ways.in_and_out,
+    "move": moves_and_imports.move_and_export,
+    "import": moves_and_imports.import_a_million,
     "million": million.with_a_million_files,
     "quiet": quiet.idle_and_scanning,
     "memory": large_files.memory,

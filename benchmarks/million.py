@@ -35,6 +35,7 @@ SEED = """
     WHERE created_at > now() - '89d'::interval OR state = 'verified' AND kind = 'files.verified';
     UPDATE broker_watch SET delivered_until = now();
     INSERT INTO tallies SELECT state, backup_copy, count(*) FROM files GROUP BY state, backup_copy;
+    INSERT INTO copy_tallies SELECT storage, 'kept', count(*), sum(size) FROM copies GROUP BY storage;
     RESET session_replication_role;
 """
 # Too few for PostgreSQL to vacuum, and enough to leave no page untouched. So no query can do with an index alone.

@@ -1,7 +1,8 @@
 """Sends many files through a node with default settings while it is vandalised, then checks the promises.
 
-In the first part, processes are killed and frozen, storages swapped and copies damaged. In the second, a dump from the
-middle of the first is restored under the running daemons, and an operator follows the runbook.
+In the first part, processes are killed and frozen, storages swapped and copies damaged, while an operator erases files
+and moves the archive. In the second, a dump from the middle of the first is restored under the running daemons, and the
+operator follows the runbook.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from sda.local.node import LocalNode
 from tests.chaos import checks
+from tests.chaos.operator import Operator
 from tests.chaos.traffic import Traffic
 from tests.chaos.vandal import Vandal
 from tests.harness import dumps
@@ -47,6 +49,7 @@ async def operate(rig, *command):
 
 async def vandalise(rig, traffic, vandal, seed, fault_count):
     """Returns the seconds from the last fault to the last answer."""
+    operator, has_erased = Operator(rig, traffic), False
     async with asyncio.TaskGroup() as tasks:
         # Each fault is aimed at a burst of files that are on their way.
         for number in range(fault_count):
@@ -54,11 +57,20 @@ async def vandalise(rig, traffic, vandal, seed, fault_count):
             if number == fault_count // 2:
                 await rig.database.execute("SELECT")  # which waits for PostgreSQL to be back
                 await dumps.dump(rig, rig.node.path / "dump")
+            # The dump knows nothing of these two, so its restore must undo neither.
+            if number == fault_count * 2 // 3:
+                await operator.begin_a_move()
+            if number > fault_count // 2 and not has_erased:
+                has_erased = await operator.begin_an_erasure()
             await vandal.strike(random.Random(f"{seed} {number}"), number, tasks)
     calm = time.monotonic()
     await until_none(lambda: checks.faults_in_answers(traffic))
     seconds = time.monotonic() - calm
 
+    if not has_erased:
+        await operator.begin_an_erasure()
+    await asyncio.wait_for(operator.until_done(), SECONDS_TO_RECOVER)
+    await until_none(lambda: checks.faults_in_erasures(rig, traffic))
     await until_none(lambda: checks.faults_in_datasets(rig, traffic))
     await until_none(lambda: checks.faults_in_exports(rig, traffic))
     await operate(rig, "fixity", "check", "--all")
@@ -67,7 +79,7 @@ async def vandalise(rig, traffic, vandal, seed, fault_count):
 
 
 async def restore_an_older_database(rig, traffic):
-    kept = {name: await checks.keys_in(rig.storage(name)) for name in ("archive", "backup")}
+    kept = await checks.files_by_role(rig)
     async with asyncio.TaskGroup() as tasks:
         await traffic.send_burst(tasks)
         await dumps.restore(rig, rig.node.path / "dump")
@@ -83,21 +95,24 @@ async def restore_an_older_database(rig, traffic):
     await operate(rig, "fixity", "check", "--all")
     await until_none(lambda: checks.faults_in_exports(rig, traffic))
     await until_none(lambda: checks.faults_in_what_was_kept(rig, kept))
+    await until_none(lambda: checks.faults_in_erasures(rig, traffic))
 
 
 async def chaos(folder, seed, file_count, fault_count):
     storage, started = STORAGE[seed % len(STORAGE)], time.monotonic()
-    async with rigged(folder, LocalNode, storage=storage | {"backup": storage["inbox"]}, replicas=2) as rig:
+    kinds, settings = storage | {"backup": storage["inbox"]}, {"SDA_ARCHIVE_2_LOCATION": str(folder / "archive-2")}
+    async with rigged(folder, LocalNode, storage=kinds, settings=settings, replicas=2) as rig:
         traffic = Traffic(rig, random.Random(seed), file_count, fault_count + BURSTS_AROUND_THE_RESTORE)
         vandal = Vandal(rig)
         seconds = await vandalise(rig, traffic, vandal, seed, fault_count)
         await restore_an_older_database(rig, traffic)
         await until_none(lambda: checks.faults_in_wrong_storages(rig, vandal.wrong_storages))
 
-    good = sum(upload.plaintext is not None for upload in traffic.uploads)
+    good = sum(upload.plaintext is not None for upload in traffic.uploads + traffic.erased)
     print(f"seed {seed}: {storage['inbox']} inbox, {storage['archive']} archive, {good} good, {file_count - good} bad")
     print(f"{fault_count} faults: {', '.join(f'{count} {kind}' for kind, count in sorted(vandal.done.items()))}")
-    print(f"{len(vandal.damaged)} copies were damaged, and an older database was restored")
+    print(f"{len(vandal.damaged)} copies were damaged and {len(traffic.erased)} files erased")
+    print("the archive was moved, and an older database was restored")
     print(f"{time.monotonic() - started:.0f} s in all; the last answer came {seconds:.0f} s after the last fault")
 
 
@@ -114,7 +129,7 @@ def main():
         sys.exit("\n".join([*faults[:20], f"FAILED with {len(faults)} faults. The node's logs are in {folder}."]))
     shutil.rmtree(folder)
     print("passed: every good file completed and can be exported, every bad one was answered, both copies are right,")
-    print("and the datasets have their files, which are gone from the inbox")
+    print("and the datasets have their files, which are gone from the inbox. Nothing is left of the erased files")
 
 
 if __name__ == "__main__":

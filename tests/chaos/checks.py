@@ -1,11 +1,15 @@
 """What must be true after a chaos run. Each check returns the faults that it finds."""
 
-from contextlib import closing
+import base64
+from contextlib import closing, suppress
 
 from sda_common.concurrency import in_thread
+from sda_common.crypt4gh.header import Header
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.errors import SdaError
+from sda_common.preservation import catalog
 from sda_common.storage import load_storage
+from sda_common.storage.base import Missing
 from sda_common.storage.layout import file_id_of
 from tests.harness.exports import exported_plaintext
 from tests.harness.journey import read
@@ -15,6 +19,11 @@ _MISCOUNTED = """
     SELECT state, backup_copy, sum(files) AS too_many
     FROM (TABLE tallies UNION ALL SELECT state, backup_copy, -1 FROM files) AS parts
     GROUP BY state, backup_copy HAVING sum(files) <> 0
+"""
+_COPIES_MISCOUNTED = """
+    SELECT storage, part, sum(copies) AS too_many
+    FROM (TABLE copy_tallies UNION ALL SELECT storage, part_of(condition, unwanted), -1, -size FROM copies) AS parts
+    GROUP BY storage, part HAVING sum(copies) <> 0 OR sum(bytes) <> 0
 """
 
 
@@ -45,9 +54,11 @@ async def faults_in_answers(traffic):
 async def faults_in_archive(rig, traffic):
     good = {upload.key: upload for upload in traffic.uploads if upload.plaintext}
     return (
-        await _faults_in_copies(rig, "archive", good)
+        [f"{key}: left in the archive after the move" for key in await keys_in(rig.archive)]
+        or await _faults_in_copies(rig, "archive-2", good)
         or await _faults_in_copies(rig, "backup", good)
         or [f"miscounted: {dict(row)}" for row in await rig.database.fetch(_MISCOUNTED)]
+        or [f"copies miscounted: {dict(row)}" for row in await rig.database.fetch(_COPIES_MISCOUNTED)]
     )
 
 
@@ -63,13 +74,35 @@ async def faults_in_exports(rig, traffic):
     return faults
 
 
-async def faults_in_what_was_kept(rig, kept):
-    """`kept` has each storage's keys from before. A copy may have been replaced, but only by one of the same file."""
-    faults = []
-    for name, keys in kept.items():
-        still = set(map(file_id_of, await keys_in(rig.storage(name))))
-        faults += [f"{key}: gone from the {name}" for key in keys if file_id_of(key) not in still]
+async def faults_in_erasures(rig, traffic):
+    """Nothing of an erased file may be in the database, in any storage or in any catalog."""
+    faults, catalogs = [], rig.storage("catalog")
+    headers = {upload.key: base64.b64encode(Header.parse(upload.content).raw) for upload in traffic.erased}
+    for name in await in_thread(catalog.names_in, catalogs):
+        with suppress(Missing):
+            text = await in_thread(read, catalogs, name)
+            faults += [f"{key}: its header is in {name}" for key, header in headers.items() if header in text]
+    for upload in traffic.erased:
+        query = "SELECT true FROM headers JOIN files ON id = file_id WHERE inbox_path = $1"
+        places = {name: await upload.bodies(name) for name in rig.storages.of_role("archive", "backup")}
+        places["inbox"] = await in_thread(rig.inbox.exists, upload.key)
+        places["database"] = await rig.database.fetchval(query, upload.key)
+        faults += [f"{upload.key}: erased, and still in the {name}" for name, is_there in places.items() if is_there]
     return faults
+
+
+async def files_by_role(rig):
+    """The IDs of the files whose bodies the archives and the backups really hold."""
+    return {
+        role: {file_id_of(key) for name in rig.storages.of_role(role) for key in await keys_in(rig.storage(name))}
+        for role in ("archive", "backup")
+    }
+
+
+async def faults_in_what_was_kept(rig, kept):
+    """`kept` is from before. A copy may have been replaced, but only by one of the same file."""
+    still = await files_by_role(rig)
+    return [f"{file_id}: gone from the {role}" for role in kept for file_id in kept[role] - still[role]]
 
 
 async def faults_in_wrong_storages(rig, wrong_storages):
@@ -85,7 +118,8 @@ async def faults_in_datasets(rig, traffic):
     faults = []
     for name, uploads in traffic.datasets.items():
         query = "SELECT accession_id FROM datasets JOIN dataset_files ON dataset_id = id WHERE id = $1 AND status = $2"
-        if {row[0] for row in await rig.database.fetch(query, name, "released")} != {u.accession_id for u in uploads}:
+        wanted = {upload.accession_id for upload in uploads} - {upload.accession_id for upload in traffic.erased}
+        if {row[0] for row in await rig.database.fetch(query, name, "released")} != wanted:
             faults.append(f"{name}: not released with its last list")
     kept = {upload.key for upload in traffic.uploads if not traffic.is_mapped(upload)}
     faults += [f"{key}: wrongly in or out of the inbox" for key in kept ^ await keys_in(rig.inbox)]
@@ -104,7 +138,7 @@ async def _faults_in_copies(rig, name, good):
     storage = rig.storage(name)
     query = """
         SELECT inbox_path, state, header, key FROM files LEFT JOIN headers ON headers.file_id = id
-        LEFT JOIN copies ON copies.file_id = id AND storage = $1
+        LEFT JOIN copies ON copies.file_id = id AND storage = $1 WHERE erased_at IS NULL
     """
     rows = await rig.database.fetch(query, name)
     ready = {row["key"]: row for row in rows if row["state"] == "ready"}

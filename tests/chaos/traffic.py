@@ -10,7 +10,8 @@ from tests.harness.uploads import encrypt, flip, key_pair
 class Traffic:
     def __init__(self, rig, random, count, bursts):
         self.uploads, self.reasons, self.datasets = [], {}, {}
-        """`uploads` has those that have been sent."""
+        """`uploads` has those that have been sent, apart from the `erased`."""
+        self.erased, self._sent, self._mapped = [], 0, set()
         self._rig, self._random, self._planned = rig, random, []
         self._ends = [(number + 1) * count // bursts for number in range(bursts)]
         self._by_name, self._answered = {}, set()
@@ -22,7 +23,7 @@ class Traffic:
 
     async def send_burst(self, tasks):
         end = self._ends.pop(0)
-        burst = self._planned[len(self.uploads) : end]
+        burst, self._sent = self._planned[self._sent : end], end
         self.uploads += burst
         self._rig.central.spawn(self._map(f"EGAD{end:011}", [upload for upload in burst if upload.plaintext]))
         await asyncio.wait([tasks.create_task(self._upload(upload)) for upload in burst], timeout=3)
@@ -37,11 +38,17 @@ class Traffic:
             await self._rig.central.order("release", dataset)
 
     def is_mapped(self, upload):
-        return any(upload is member for members in self.datasets.values() for member in members)
+        return upload.key in self._mapped
+
+    def forget(self, erased):
+        """Central EGA's lists of the datasets go on naming them."""
+        self.erased += erased
+        self.uploads = [upload for upload in self.uploads if not any(upload is each for each in erased)]
 
     async def _map(self, dataset, good):
         """Before the files are ready, and then once more with a longer list. The last file stays out of both."""
         self.datasets[dataset] = good[:-1]
+        self._mapped.update(upload.key for upload in good[:-1])
         await self._rig.central.order("mapping", dataset, good[: len(good) // 2])
         await self._rig.central.order("release", dataset)
         await self._rig.central.order("mapping", dataset, good[:-1])

@@ -12,6 +12,7 @@ from sda_common.errors import Outage
 from sda_common.pipeline import DAEMONS
 from sda_common.storage import load_storage
 from sda_common.storage.base import Missing
+from sda_common.storage.names import prefix_of
 from tests.harness.journey import read, stream
 from tests.harness.uploads import flip
 
@@ -24,10 +25,12 @@ WORKERS_ON_FILES = ("ingest", "verify", "finalize", "mapper", "janitor")
 SECONDS_FROZEN = 35  # a lease has 20
 HARMS = (lambda body: flip(body, 20), lambda body: body[:-1], lambda body: None)
 
-# The newest files come first, since their uploads are about to be removed.
+# The newest files come first, since their uploads are about to be removed. A copy that is being moved is left
+# alone, since the harm could write it again after the node has deleted it.
 _COPIES = """
     SELECT file_id, storage, key FROM copies JOIN files ON id = file_id
     WHERE condition = 'good' AND NOT unwanted AND state = 'ready' AND file_id <> ALL($1)
+    AND storage IN (SELECT name FROM storages WHERE moving_to IS NULL)
     ORDER BY state_since DESC LIMIT 16
 """
 _HOLDERS = "SELECT DISTINCT substring(worker FROM '[0-9]+$') FROM tasks WHERE lease IS NOT NULL AND file_id IS NOT NULL"
@@ -102,7 +105,7 @@ class Vandal:
         replica = f"{random.choice(WORKERS_ON_FILES)}-3"
         await rig.supervisor.start(replica, rig.node.daemon(replica, **settings))
 
-        name = random.choice(["inbox", "archive", "backup", "catalog"])
+        name = random.choice(["inbox", "archive", "archive-2", "backup", "catalog"])
         if rig.storage(name).location.startswith("s3://"):
             with closing(load_storage(name, rig.node.env)) as bucket:
                 ours = await patiently(bucket.read_mark, "identity")
@@ -125,7 +128,7 @@ class Vandal:
             location = f"s3://{name}/.sda/wrong-{uuid4().hex}"
         else:
             (location := self._rig.node.path / f"wrong-{uuid4().hex}").mkdir()
-        settings = {f"SDA_{name.upper()}_LOCATION": str(location)}
+        settings = {f"{prefix_of(name)}LOCATION": str(location)}
         with closing(load_storage(name, self._rig.node.env | settings)) as storage:
             await patiently(lambda: storage.write("stray", 1, stream(b"x")))
             if random.random() < 0.5:
