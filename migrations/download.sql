@@ -8,12 +8,12 @@ DO $$ BEGIN
     EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET search_path = public', current_database());
 END $$;
 
--- Of several files with one accession ID, the oldest is delivered.
+-- Of several files with one accession ID, the oldest is delivered. An imported file that has failed its proof is not.
 CREATE OR REPLACE VIEW public.deliverable_files AS
 SELECT id, accession_id, username, inbox_path, created_at, state_since, body_size, body_sha256, decrypted_size,
     decrypted_sha256, decrypted_md5
 FROM public.files
-WHERE state = 'ready' AND NOT EXISTS (
+WHERE state = 'ready' AND (decrypt_fault IS NULL OR body_seal IS NOT NULL) AND NOT EXISTS (
     SELECT FROM public.files AS older WHERE older.accession_id = files.accession_id AND older.state = 'ready'
     AND (older.created_at, older.id) < (files.created_at, files.id)
 ) AND EXISTS (

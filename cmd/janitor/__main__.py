@@ -75,9 +75,10 @@ def _for_catalogs(daemon: Daemon, settings: JanitorSettings) -> dict[str, Chore]
     if not daemon.storages.is_set("catalog"):
         return {}
     daemon.storage("catalog")
+    cataloguer = Cataloguer(daemon.storages, settings, daemon.pool.tell_due)
     return {
-        "write the catalog": Cataloguer(daemon.storages, settings, daemon.pool.tell_due).write_if_due,
-        "erase from the catalogs": CatalogEraser(daemon.storages).erase,
+        "write the catalog": cataloguer.write_if_due,
+        "erase from the catalogs": CatalogEraser(daemon.storages, cataloguer.writing).erase,
     }
 
 

@@ -1,11 +1,12 @@
 """Writing the stored catalogs again without the headers of erased files. Each such line becomes one of an erasure."""
 
+import asyncio
 import hashlib
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import BinaryIO
 from uuid import UUID
 
@@ -15,16 +16,17 @@ from sda_common.preservation.catalog import End, ErasureLine
 from sda_common.preservation.storages import Storages
 from sda_common.storage.base import Chunks, Locked, Missing
 
-_NEVER = datetime.fromtimestamp(0, UTC)
 # A file's line begins with its ID. Parsing a million lines of each catalog would take minutes.
 _FILE_LINE = re.compile(rb'\{"id":"([0-9a-f-]{36})"')
 _END_LINE = b'{"type":"end"'
-_TIMES = "SELECT (SELECT max(erased_at) FROM files), erased_until FROM storages WHERE name = 'catalog'"
+_LAST_ERASURE = "SELECT max(erased_at) FROM files"
 _DONE = "UPDATE storages SET erased_until = $1 WHERE name = 'catalog' AND erased_until IS DISTINCT FROM $1"
 
 
 class CatalogEraser:
-    def __init__(self, storages: Storages) -> None:
+    def __init__(self, storages: Storages, writing: asyncio.Lock) -> None:
+        """`writing` is held while the janitor writes a catalog."""
+        self._writing = writing
         self._storages = storages
         self._database = storages.database
         self._clean_until: dict[str, datetime] = {}
@@ -32,13 +34,12 @@ class CatalogEraser:
 
     async def erase(self) -> int:
         """Returns how many catalogs were written again. Those that another database has written are included."""
-        [(last_erasure, done_until)] = await self._database.fetch(_TIMES)
+        last_erasure = await self._database.fetchval(_LAST_ERASURE)
         if last_erasure is None:
             return 0
-        names = await in_thread(catalog.names_in, self._storages.reach("catalog"))
-        # One that appears later may have been begun before an erasure, so only its own time counts for it.
-        floor = _NEVER if self._clean_until else done_until or _NEVER
-        self._clean_until = {name: self._clean_until.get(name) or max(catalog.time_of(name), floor) for name in names}
+        async with self._writing:  # one that was begun before the erasure has the header, and must be in the list
+            names = await in_thread(catalog.names_in, self._storages.reach("catalog"))
+        self._clean_until = {name: self._clean_until.get(name) or catalog.time_of(name) for name in names}
         outdated = [name for name in names if self._clean_until[name] < last_erasure]
         erasures = {str(each.id).encode(): each for each in await catalog.erasures(self._database)} if outdated else {}
         count = 0

@@ -1,5 +1,6 @@
 """Writing the catalog, on a schedule and after mappings, and then letting the mapped uploads go."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,6 +49,7 @@ class Cataloguer:
         self._database = storages.database
         self._settings = settings
         self._resting_until = 0.0
+        self.writing = asyncio.Lock()
 
     async def write_if_due(self) -> int:
         await self._storages.require_current_database("catalog")
@@ -65,7 +67,8 @@ class Cataloguer:
     async def _write(self) -> None:
         """The mappings that come during the pause afterwards share the next catalog."""
         started = time.monotonic()
-        await catalog.store(self._storages)
+        async with self.writing:
+            await catalog.store(self._storages)
         took = time.monotonic() - started
         self._resting_until = time.monotonic() + max(self._settings.catalog_pause_seconds, took)
 

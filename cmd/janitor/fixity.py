@@ -45,10 +45,12 @@ class Fixity:
         roles = [role for role in WITH_COPIES if self.storages.of_role(role)]
         good = {role: copy for role in roles if (copy := await self._good_copy_of(role, task, meter))}
         source = next(iter(good.values()), None) or await self._last_resort(task, meter)
+        if self.budget and task.file.is_unproven:  # a backup that cannot be made must not keep it from being proven
+            await task.save(tasks.add(pipeline.DEEP_CHECK, task.file))
         for role in roles:
             if source and role not in good and self.storages.writable(role):
                 await self.placement.provide_copy(task, source.place_in(self.storages), source.storage, role, meter)
-        is_deep = task.body == checks.DEEP or task.file.is_unproven
+        is_deep = task.body == checks.DEEP or (task.file.is_unproven and not self.budget)
         return [
             *changes.update(task.file, checked_at=datetime.now(UTC), check_failed_at=None),
             *([] if source else _ask_for_the_upload(task.file)),

@@ -7,6 +7,7 @@ from sda_common.central.messages import DatasetOrder
 from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
 from sda_common.database.locks import Lock
 from sda_common.errors import Postponed
+from sda_common.files import changes
 from sda_common.files.records import ERASED_IDS, IS_PRESERVED
 from sda_common.preservation import deletion
 from sda_common.states import DatasetStatus
@@ -26,16 +27,6 @@ _TAKE_TURN = """
     RETURNING true
 """
 _PRESERVED = f"SELECT accession_id FROM files WHERE accession_id = ANY($1) AND {IS_PRESERVED}"
-# To some at Central EGA, a cancel only means that the inbox can be cleaned up, and a mapping may follow it.
-_BRING_BACK = f"""
-    UPDATE files SET state = 'ready', reason = NULL, cancelled_by = NULL, correlation_id = $2
-    WHERE id IN (
-        SELECT DISTINCT ON (accession_id) id FROM files AS cancelled
-        WHERE accession_id = ANY($1) AND state = 'cancelled' AND {IS_PRESERVED}
-        AND NOT EXISTS (SELECT FROM files WHERE accession_id = cancelled.accession_id AND state = 'ready')
-        ORDER BY accession_id, created_at DESC
-    )
-"""
 _REPLACE = """
     WITH removed AS (
         DELETE FROM dataset_files WHERE dataset_id = $1 AND accession_id IN (
@@ -79,7 +70,7 @@ async def _map(sql: Sql, order: DatasetOrder, task: Task) -> None:
         await _require_ready(sql, _PRESERVED, wanted)  # first without locks: an early mapping comes again and again
         await _require_ready(sql, f"{_PRESERVED} FOR SHARE", wanted)  # which holds off a cancel
         await journal.after_cancels_of_members(sql, task.journal_id, order.dataset_id, wanted)
-        await sql.execute(_BRING_BACK, wanted, task.correlation_id)
+        await changes.bring_back(sql, wanted, task.correlation_id)
         await sql.execute(_REPLACE, order.dataset_id, wanted, task.correlation_id, timeout=NO_TIME_LIMIT)
         await sql.execute(_CLEAR, wanted, timeout=NO_TIME_LIMIT)
 

@@ -4,6 +4,7 @@ They are to be executed while the file's row is locked. The database refuses a m
 others.
 """
 
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 from uuid import UUID
@@ -25,6 +26,16 @@ _CANCELLED = {
     Canceller.CENTRAL: "Central EGA cancelled the file.",
     Canceller.OPERATOR: "An operator cancelled the file.",
 }
+
+_BRING_BACK = f"""
+    UPDATE files SET state = 'ready', reason = NULL, cancelled_by = NULL, correlation_id = coalesce($2, correlation_id)
+    WHERE id IN (
+        SELECT DISTINCT ON (accession_id) id FROM files AS cancelled
+        WHERE accession_id = ANY($1) AND state = 'cancelled' AND {records.IS_PRESERVED}
+        AND NOT EXISTS (SELECT FROM files WHERE accession_id = cancelled.accession_id AND state = 'ready')
+        ORDER BY accession_id, created_at DESC
+    )
+"""
 
 _NEW_COLUMNS = (
     *("id", "state", "username", "filepath", "inbox_path", "inbox_version", "size"),
@@ -111,6 +122,14 @@ async def _require_no_dataset(sql: Sql, file: File, journal_id: int | None) -> N
         raise InDataset(f"it is in the dataset {', '.join(datasets)}")
     if file.accession_id and (datasets := await journal.datasets_awaiting(sql, journal_id, file.accession_id)):
         raise InDataset(f"Central EGA has mapped it to the dataset {', '.join(datasets)}")
+
+
+async def bring_back(sql: Sql, accession_ids: Collection[str], correlation_id: str | None = None) -> None:
+    """Make a cancelled file ready again for each of a dataset's IDs that no ready file has.
+
+    To some at Central EGA, a cancel only means that the inbox can be cleaned up, and a mapping may follow it.
+    """
+    await sql.execute(_BRING_BACK, accession_ids, correlation_id)
 
 
 def discard_body(file: File) -> Changes:

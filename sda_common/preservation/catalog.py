@@ -134,6 +134,8 @@ class ErasureLine(BaseModel):
     erased_by: str | None
     erased_because: str | None
     receipt: list[ReceiptRow]
+    copies: list[CopyRow] = []
+    """Those that had yet to be deleted."""
 
 
 class DatasetLine(BaseModel):
@@ -181,7 +183,8 @@ _FILES = f"""
 _ERASURES = """
     SELECT id, accession_id, username, filepath, inbox_path, size, erased_at, erased_by, erased_because,
         coalesce(encrypted_sha256, announced_sha256) AS encrypted_sha256,
-        (SELECT coalesce(json_agg(receipt_lines ORDER BY at), '[]') FROM receipt_lines WHERE file_id = id) AS receipt
+        (SELECT coalesce(json_agg(receipt_lines ORDER BY at), '[]') FROM receipt_lines WHERE file_id = id) AS receipt,
+        (SELECT coalesce(json_agg(copies), '[]') FROM copies WHERE file_id = id AND condition <> 'pending') AS copies
     FROM files WHERE erased_at IS NOT NULL ORDER BY erased_at
 """
 _DATASETS = """
@@ -244,7 +247,10 @@ async def put(storage: Storage, name: str, spool: BinaryIO) -> None:
 
 
 async def erasures(database: "Database | Sql") -> list[ErasureLine]:
-    return [ErasureLine(**dict(row, receipt=json.loads(row["receipt"]))) for row in await database.fetch(_ERASURES)]
+    return [
+        ErasureLine(**dict(row, receipt=json.loads(row["receipt"]), copies=json.loads(row["copies"])))
+        for row in await database.fetch(_ERASURES)
+    ]
 
 
 def encode(line: BaseModel) -> bytes:

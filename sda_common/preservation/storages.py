@@ -19,6 +19,7 @@ from sda_common.storage.names import in_order, prefix_of, role_of
 from sda_common.storage.read_only import ReadOnly
 from sda_common.storage.settings import ArchiveSettings, StorageSettings, settings_of
 
+SAMPLE_SIZE = 20
 _NOT_LOOKED_UP = "an identity that no storage has"
 _NEVER = datetime.fromtimestamp(0, UTC)
 
@@ -33,6 +34,11 @@ _DESCRIBE = """
     UPDATE storages SET location = $2, endpoint = $3, read_only = $4, max_bytes = $5,
         free_bytes = coalesce($6, free_bytes)
     WHERE name = $1
+"""
+_SAMPLE = f"""
+    UPDATE storages SET catalog_due_at = clock_timestamp(), sample_keys = ARRAY(
+        SELECT key FROM copies WHERE storage = $1 AND condition = 'good' AND NOT unwanted LIMIT {SAMPLE_SIZE}
+    ) WHERE name = $1
 """
 _ADVANCE = """
     UPDATE storages SET stamp = greatest(clock_timestamp(), stamp + '1 microsecond')
@@ -190,6 +196,11 @@ async def describe_storage(database: Database, name: str, settings: StorageSetti
     """Save a storage's settings, for the dashboard and the download service, which do not have them."""
     limits = (settings.read_only, settings.max_bytes) if isinstance(settings, ArchiveSettings) else (False, None)
     await database.execute(_DESCRIBE, name, settings.location.rstrip("/"), settings.server, *limits, free)
+
+
+async def sample_again(sql: Sql, name: str) -> None:
+    """Choose anew the objects by which a read-only storage without an identity is known."""
+    await sql.execute(_SAMPLE, name)
 
 
 async def compare_stamp(sql: Sql, name: str, found: datetime) -> bool | None:

@@ -6,11 +6,12 @@ one. Some stores, such as MinIO, ignore that condition without a word, so it is 
 
 import re
 import secrets
+from contextlib import suppress
 from typing import Any
 
 from botocore import exceptions as sdk
 
-from sda_common.storage.base import OWN_FOLDER, Changed, Locked, Unguarded
+from sda_common.storage.base import OWN_FOLDER, Changed, Locked, Missing, Unguarded
 from sda_common.storage.bucket import Bucket, status_of
 
 _FORBIDDEN, _NOT_IMPLEMENTED = 403, 501
@@ -37,12 +38,19 @@ class BucketDeletes:
             )
 
     async def delete_older_versions(self, key: str) -> int:
-        if await self._versioning() not in ("Enabled", "Suspended"):
+        versioning = await self._versioning()
+        if not (versioning in ("Enabled", "Suspended") if versioning else await self._has_a_version_id(key)):
             return 0
         older = [each for each in (await self._versions_of(key))[0] if not each["IsLatest"]]
         for each in older:
             await self._delete_version(key, each["VersionId"])
         return len(older)
+
+    async def _has_a_version_id(self, key: str) -> bool:
+        """If the node may not ask whether the bucket keeps versions, the object tells."""
+        with suppress(Missing):
+            return bool((await self._bucket.request("head_object", key)).get("VersionId"))
+        return False
 
     async def _delete_only_version(self, key: str) -> None:
         """If the node may not ask whether the bucket keeps versions, the answer to the delete tells."""
@@ -50,8 +58,9 @@ class BucketDeletes:
             await self._delete_versions(key, None)
 
     async def _versioning(self) -> str | None:
+        """None if the bucket does not say."""
         try:
-            return str((await self._bucket.request("get_bucket_versioning")).get("Status"))
+            return str((await self._bucket.request("get_bucket_versioning")).get("Status", "Off"))
         except sdk.ClientError as error:
             if status_of(error) in (_FORBIDDEN, _NOT_IMPLEMENTED):
                 return None

@@ -1,5 +1,6 @@
 """Storage in a folder, local or on NFS. No link below the root is followed, and only regular files are opened."""
 
+import errno
 import hashlib
 import math
 import os
@@ -82,15 +83,11 @@ class PosixStorage(Storage):
 
     def sizes_of(self, keys: Collection[str]) -> dict[str, int]:
         """The keys of one folder share the walk down to it."""
-        sizes = {}
+        sizes: dict[str, int | None] = {}
         for parent, in_folder in groupby(sorted(keys), lambda key: key[: key.rfind("/") + 1]):
             with suppress(Missing), self._volume.folder_of(f"{parent}any") as (folder, _):
-                for key in in_folder:
-                    with suppress(FileNotFoundError):
-                        status = os.stat(key.removeprefix(parent), dir_fd=folder, follow_symlinks=False)
-                        if stat.S_ISREG(status.st_mode):
-                            sizes[key] = status.st_size
-        return sizes
+                sizes |= {key: _size_of(key.removeprefix(parent), folder) for key in in_folder}
+        return {key: size for key, size in sizes.items() if size is not None}
 
     @contextmanager
     def open(self, key: str) -> Iterator["_Reader"]:
@@ -171,6 +168,16 @@ class PosixStorage(Storage):
                 else:
                     with suppress(FileNotFoundError, NotAFile):
                         entries.append(entry_of(key, child.stat(follow_symlinks=False)))
+
+
+def _size_of(name: str, folder: int) -> int | None:
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+            return None
+        raise
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def _is_same(entry: Entry, status: os.stat_result) -> bool:

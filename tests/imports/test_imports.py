@@ -83,6 +83,7 @@ async def test_a_bad_row_is_reported_by_name_stays_out_and_stops_nothing_else(wo
         "no header": await neic.add("no header", header="not hex"),
         "no checksum": await neic.add("no checksum"),
         "taken ID": await neic.add("taken ID", stable_id=ours.accession_id),
+        "long key": await neic.add("long key", archive_file_path="0" * 300),
         "outside": await neic.add("outside", archive_file_path=f"../archive-2/{good.key}"),
     }
     (neic.archive / bad["no body"].key).unlink()
@@ -101,6 +102,7 @@ async def test_a_bad_row_is_reported_by_name_stays_out_and_stops_nothing_else(wo
         "other key": "bad_header",
         "no header": "bad_header",
         "taken ID": "conflict",
+        "long key": "no_body",
     }
     delivery = await (recipient := Recipient(workbench)).export(dataset, "--json")
     assert list(delivery.json["failed"]) == [bad["cut"].accession_id]
@@ -108,7 +110,7 @@ async def test_a_bad_row_is_reported_by_name_stays_out_and_stops_nothing_else(wo
     (neic.archive / bad["cut"].key).write_bytes(bad["cut"].body)
     await neic.add("shared body", archive_file_path=good.key)
     again = await neic.run_import()
-    assert counts(again, "files", "known_files", "problems") == [1, 2, 7]
+    assert counts(again, "files", "known_files", "problems") == [1, 2, 8]
     await recipient.export(dataset)
     assert recipient.received() == {
         "good": good.plaintext,
@@ -119,7 +121,7 @@ async def test_a_bad_row_is_reported_by_name_stays_out_and_stops_nothing_else(wo
 
 async def test_a_second_run_catches_up_and_undoes_nothing_that_the_node_has_done(workbench, neic, dataset):
     first, erased, withdrawn = [await neic.add(name) for name in ("first", "erased", "withdrawn")]
-    late = await neic.add("late", "verified", stable_id=None)
+    late, revived = await neic.add("late", "verified", stable_id=None), await neic.add("revived", "disabled")
     await neic.map(dataset, [first, erased], "registered")
     (neic.backup / first.key).unlink()
     await neic.run_import()
@@ -127,7 +129,7 @@ async def test_a_second_run_catches_up_and_undoes_nothing_that_the_node_has_done
     (neic.backup / first.key).write_bytes(first.body)
     await neic.change(late, stable_id=late.accession_id)
     await neic.log(withdrawn, "disabled")
-    await neic.map(dataset, [late], "released")
+    await neic.map(dataset, [late, revived], "released")
 
     result = await neic.run_import()
 
@@ -135,7 +137,7 @@ async def test_a_second_run_catches_up_and_undoes_nothing_that_the_node_has_done
     assert [(each["kind"], each["accession_id"]) for each in result.json["findings"]] == [
         ("withdrawn", withdrawn.accession_id)
     ]
-    assert await state_of(workbench, dataset) == ("released", ["first", "late"])
+    assert await state_of(workbench, dataset) == ("released", ["first", "late", "revived"])
     assert (await row_of(workbench, first))["backup_copy"] == "good"
 
     await workbench.central.order("mapping", dataset, [first])
@@ -145,11 +147,14 @@ async def test_a_second_run_catches_up_and_undoes_nothing_that_the_node_has_done
     assert await state_of(workbench, dataset) == ("deprecated", ["first"])
 
 
-async def test_a_file_that_fails_its_proof_is_never_called_proven_and_is_repaired_if_it_can_be(workbench, neic):
+async def test_a_file_that_fails_its_proof_is_never_called_proven_and_is_repaired_if_it_can_be(
+    workbench, neic, dataset
+):
     rotten, mislabelled = await neic.add("rotten"), await neic.add("mislabelled")
     (neic.archive / rotten.key).write_bytes(flip(rotten.body, 50))
     wrong = "UPDATE sda.checksums SET checksum = repeat('0', 64) WHERE file_id = $1 AND source = 'UNENCRYPTED'"
     await neic.database.execute(wrong, mislabelled.id)
+    await neic.map(dataset, [rotten, mislabelled], "released")
     await neic.run_import()
 
     await prove(workbench)
@@ -160,6 +165,35 @@ async def test_a_file_that_fails_its_proof_is_never_called_proven_and_is_repaire
     assert [file.id for file in await health.damaged(workbench.database, None, 0)] == [mislabelled.id]
     assert (await health.health(workbench.database)).unproven == 1
     assert await exported_plaintext(workbench, rotten.accession_id) == rotten.plaintext
+    assert list((await Recipient(workbench).export(dataset, "--json")).json["failed"]) == [mislabelled.accession_id]
+    assert await workbench.database.fetchval("SELECT array_agg(id) FROM sda.files") == [rotten.id]
+
+
+async def test_a_file_is_proven_or_found_damaged_even_if_its_backup_cannot_be_made(workbench, neic):
+    good, rotten = await neic.add("good"), await neic.add("rotten")
+    (neic.archive / rotten.key).write_bytes(flip(rotten.body, 50))
+    for file in (good, rotten):
+        (neic.backup / file.key).unlink()
+    await workbench.add_storage("backup", max_gb=1e-9)
+    await neic.run_import()
+
+    await prove(workbench)
+
+    assert (await row_of(workbench, good))["body_seal"]
+    assert (await row_of(workbench, rotten))["archive_copy"] == "damaged"
+
+
+async def test_an_old_archive_stays_usable_when_its_erased_bodies_are_deleted_by_hand(workbench, neic):
+    first = await neic.add("first")
+    await neic.run_import()
+    second = await neic.add("second")
+    await neic.run_import()
+    await workbench.database.execute("UPDATE storages SET sample_keys = sample_keys[:1]")
+
+    await workbench.sda("files", "erase", first.accession_id, "--reason=x", "--yes", "--wait=0")
+    (neic.archive / first.key).unlink()
+
+    assert (await workbench.storages.open("archive-2")).exists(second.key)
 
 
 async def test_headers_for_a_key_that_the_daemons_lack_are_stored_under_one_that_they_have(workbench, neic, tmp_path):

@@ -1,9 +1,13 @@
 """A file that has had an accession ID outlives every cancel. Only an operator erases it."""
 
+import asyncio
 import base64
+import io
+from dataclasses import replace
 
 import pytest
 
+from janitor.catalog_erasures import CatalogEraser
 from sda.archive import catalog_reader
 from sda_common.crypt4gh.header import Header
 from sda_common.errors import Outage
@@ -159,6 +163,31 @@ async def test_an_erasure_spares_another_upload_at_the_path_and_names_earlier_ex
 
     assert read(workbench.inbox, newer.key) == newer.content
     assert "an export" in [line["place"] for line in receipt["beyond_reach"]]
+
+
+async def test_the_receipt_names_another_file_with_the_same_content(workbench, user):
+    [upload] = await workbench.ready(user, "a")
+    twin = await workbench.announce(await replace(upload, user="bob", filepath="b").put())
+    await twin.send("ingest")
+    await workbench.work()
+
+    lines = (await erase(workbench, upload))["beyond_reach"]
+
+    assert [line["key"] for line in lines if line["place"] == "another file"] == [str((await twin.rows())[0]["id"])]
+
+
+async def test_a_catalog_that_was_being_written_during_an_erasure_is_waited_for(workbench, user):
+    await workbench.add_storage("catalog")
+    [upload] = await workbench.ready(user, "a")
+    async with (writing := asyncio.Lock()):
+        summary = await catalog.write(workbench.database, spool := io.BytesIO())
+        await erase(workbench, upload)
+        erasing = asyncio.create_task(CatalogEraser(workbench.storages, writing).erase())
+        await asyncio.wait([erasing], timeout=0.2)
+        await catalog.put(workbench.storage("catalog"), name := catalog.name_of(summary.taken_at), spool)
+
+    assert await erasing == 1
+    assert header_in_a_catalog(upload) not in read(workbench.storage("catalog"), name)
 
 
 async def test_nothing_is_erased_without_a_reason_or_if_any_name_is_unknown(workbench, user):

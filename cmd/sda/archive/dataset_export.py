@@ -22,7 +22,7 @@ from sda_common.files.records import COLUMNS, File
 from sda_common.reports.datasets import Dataset
 from sda_common.states import DatasetStatus
 from sda_common.storage import bodies
-from sda_common.storage.base import OWN_FOLDER, Chunks, Missing
+from sda_common.storage.base import CHUNK_SIZE, OWN_FOLDER, Chunks, Missing
 from sda_common.storage.bodies import Damage
 from sda_common.storage.digests import Digests, drain
 from sda_common.storage.posix import PosixStorage
@@ -32,7 +32,7 @@ from sda_common.storage.volume import LOST_AND_FOUND
 MANIFEST = "manifest.csv"
 _HEADINGS = ["accession_id", "path", "size", "sha256", "decrypted_size", "decrypted_sha256", "decrypted_md5"]
 _MARK = "export"
-_FILES_AT_ONCE = 8
+_SMALL_AT_ONCE, _LARGE_AT_ONCE = 32, 4
 
 # Uploads with the same content share an accession ID. Each of their paths is delivered once.
 _MEMBERS = """
@@ -77,6 +77,7 @@ class DatasetExport:
     show: Callable[[int, int], object]
     """Is given the bytes that are done and their total."""
     _rows: dict[UUID, list[object]] = field(default_factory=dict)
+    _there: set[str] = field(default_factory=set)
     _done: int = 0
     _total: int = 0
 
@@ -94,10 +95,14 @@ class DatasetExport:
         paths = assign_paths(members, [MANIFEST, OWN_FOLDER, LOST_AND_FOUND])
 
         await in_thread(self._claim_folder)
+        self._there = {entry.key for entry in (await in_thread(self._output.scan)).entries}
+        self._result.strays = sorted(map(printable, self._there - {MANIFEST, *paths.values()}))
         target = f"{self.dataset_id} {self.exporter.for_whom}"
         await self._database.run(lambda sql: action_log.record(sql, self.exporter.actor, "export dataset", target))
-        to_do = iter(members)
-        workers = [asyncio.create_task(self._work(to_do, paths)) for _ in range(_FILES_AT_ONCE)]
+        small = (member for member in members if member.size <= CHUNK_SIZE)
+        large = (member for member in members if member.size > CHUNK_SIZE)
+        lists = [small] * _SMALL_AT_ONCE + [large] * _LARGE_AT_ONCE
+        workers = [asyncio.create_task(self._work(to_do, paths)) for to_do in lists]
         try:
             await asyncio.gather(*workers)
         finally:
@@ -105,8 +110,6 @@ class DatasetExport:
                 worker.cancel()
             await asyncio.wait(workers)
 
-        there = {entry.key for entry in (await in_thread(self._output.scan)).entries}
-        self._result.strays = sorted(map(printable, there - {MANIFEST, *paths.values()}))
         if not self._result.failed:
             await in_thread(self._write_manifest, members)
         return self._result
@@ -133,9 +136,11 @@ class DatasetExport:
                 self._result.failed[member.accession_id] = describe(error)
 
     async def _provide(self, file: File, path: str) -> None:
+        if file.is_unproven and file.decrypt_fault:
+            raise SdaError(f"It has been imported, and has failed its proof. {file.decrypt_fault}")
         header = await self.exporter.header_for(file)
         size = len(header) + file.body.size
-        if sha256 := await in_thread(self._sha256_if_whole, file, path, len(header)):
+        if path in self._there and (sha256 := await in_thread(self._sha256_if_whole, file, path, len(header))):
             self._result.kept += 1
         else:
             await self._database.execute_with_others(_NOTE, file.id, self.exporter.for_whom, self.exporter.actor)

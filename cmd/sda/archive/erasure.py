@@ -23,6 +23,7 @@ from sda_common.preservation import copies, deletion, receipts
 from sda_common.preservation.catalog import ErasureLine
 from sda_common.preservation.copies import Copy
 from sda_common.preservation.receipts import Receipt
+from sda_common.preservation.storages import sample_again
 from sda_common.reports import lookup
 from sda_common.reports.lookup import FileView
 from sda_common.states import Canceller, State
@@ -47,7 +48,7 @@ _BEYOND_REACH = """
     SELECT 'body', storage, key, 'the storage is read-only' FROM copies JOIN storages ON name = storage
     WHERE file_id = $1 AND read_only
     UNION ALL
-    SELECT 'header', 'the database of ' || imported_from, '', 'the file was imported from there' FROM files
+    SELECT 'file', imported_from, '', 'its row there, its upload, and any copy that was not imported' FROM files
     WHERE id = $1 AND imported_from IS NOT NULL
     UNION ALL
     SELECT 'file', 'an export', to_char(at AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US"Z"'),
@@ -64,11 +65,14 @@ _BEYOND_REACH = """
     FROM headers WHERE file_id = $1
 """
 _TWINS = """
-    SELECT other.id FROM files AS other, files WHERE files.id = $1 AND other.id <> ALL($2)
-    AND other.body_sha256 IS NOT NULL AND other.accession_id = files.accession_id
-    UNION SELECT other.id FROM files AS other, files WHERE files.id = $1 AND other.id <> ALL($2)
-    AND other.body_sha256 = files.body_sha256 AND other.inbox_path = files.inbox_path
+    SELECT erased.id, other.id FROM files AS erased JOIN files AS other USING (decrypted_sha256)
+    WHERE erased.id = ANY($1) AND other.id <> ALL($1) AND other.body_sha256 IS NOT NULL
+    UNION
+    SELECT erased.id, other.id FROM files AS erased JOIN files AS other USING (body_sha256)
+    WHERE erased.id = ANY($1) AND other.id <> ALL($1)
 """
+# The operator is told to delete the file's objects from a read-only storage, which is known by some of its objects.
+_SAMPLED = "SELECT name FROM storages JOIN copies ON storage = name WHERE file_id = $1 AND key = ANY(sample_keys)"
 _RESTORE_ROW = """
     INSERT INTO files (id, username, filepath, inbox_path, size, encrypted_sha256, state, correlation_id)
     VALUES ($1, $2, $3, $4, $5, $6, 'uploaded', '') ON CONFLICT DO NOTHING
@@ -117,12 +121,13 @@ async def erase(database: Database, shown: Sequence[File], reason: str, actor: s
 
     async def write(sql: Sql) -> None:
         await _require_current(sql)
+        await _note_twins(sql, shown)
         for seen in sorted(shown, key=lambda file: file.id):
             file = await records.get(sql, seen.id, lock=True)
             if file is None or file.accession_id != seen.accession_id:
                 raise SdaError(f"{seen.id} has just been given an accession ID. Nothing was erased.")
             if file.erased_at is None:
-                await _note_what_is_beyond_reach(sql, file, shown)
+                await _note_what_is_beyond_reach(sql, file)
                 await _erase_one(sql, file, reason, actor)
                 await action_log.record(sql, actor, "erase file", f"{file.id}: {reason}")
 
@@ -139,6 +144,8 @@ async def repeat(sql: Sql, lines: Sequence[ErasureLine]) -> None:
         file = await records.get(sql, line.id, lock=True)
         if file and file.erased_at is None:
             await sql.executemany(_RESTORE_LINE, [(line.id, *vars(each).values()) for each in line.receipt])
+            for copy in line.copies:
+                await copies.record_as_unwanted(sql, Copy(line.id, copy.storage, copy.key))
             await _erase_one(sql, file, line.erased_because or "", line.erased_by or "", line.erased_at)
             await sql.execute(_RESTORE_ID, line.id, line.accession_id)
     await sql.execute(f"DELETE FROM dataset_files WHERE accession_id IN ({ERASED_IDS})")
@@ -161,12 +168,15 @@ async def _require_current(sql: Sql) -> None:
         raise DatabaseIsOlder("Nothing is erased until that has been seen to: run `sda doctor`.")
 
 
-async def _note_what_is_beyond_reach(sql: Sql, file: File, all_erased: Sequence[File]) -> None:
+async def _note_what_is_beyond_reach(sql: Sql, file: File) -> None:
     for what, place, key, why in await sql.fetch(_BEYOND_REACH, file.id):
         await receipts.beyond_reach(sql, file.id, what, place, key, why)
-    for (twin,) in await sql.fetch(_TWINS, file.id, [each.id for each in all_erased]):
+
+
+async def _note_twins(sql: Sql, erased: Sequence[File]) -> None:
+    for file_id, twin in await sql.fetch(_TWINS, [file.id for file in erased]):
         why = "it has the same content, and was not named"
-        await receipts.beyond_reach(sql, file.id, "content", "another file", str(twin), why)
+        await receipts.beyond_reach(sql, file_id, "content", "another file", str(twin), why)
 
 
 async def _erase_one(sql: Sql, file: File, reason: str, actor: str, earlier: datetime | None = None) -> None:
@@ -186,5 +196,7 @@ async def _erase_one(sql: Sql, file: File, reason: str, actor: str, earlier: dat
     for (name,) in await sql.fetch(_STORAGES_WITHOUT_A_COPY, file.id, earlier is not None):
         await copies.record_as_unwanted(sql, Copy(file.id, name, body_prefix(file.id)))
     await statements.execute(sql, changes.discard_body(erased))
+    for (name,) in await sql.fetch(_SAMPLED, file.id):
+        await sample_again(sql, name)
     await sql.execute(_CLEAR, file.id)
     await file_actions.note(sql, file, "erased", reason, actor)

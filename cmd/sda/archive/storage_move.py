@@ -35,7 +35,9 @@ _WORK = f"""
         max(reason) FILTER (WHERE error_code IS NOT NULL)
     FROM tasks WHERE status = 'open' AND {_ITS_TASKS}
 """
-_SMALLEST = f"SELECT min(size) {_KEPT}"
+_SMALLEST = f"""
+    SELECT min(size) {_KEPT} AND file_id IN (SELECT file_id FROM tasks WHERE status = 'open' AND {_ITS_TASKS})
+"""
 _LEFTOVERS = """
     SELECT count(*), count(*) FILTER (WHERE condition = 'pending' AND EXISTS (
         SELECT FROM tasks WHERE lock = copies.file_id::text AND tasks.lease = copies.lease

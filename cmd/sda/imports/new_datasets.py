@@ -3,6 +3,7 @@
 from sda.imports.old_system import OldDataset, OldMember
 from sda.imports.report import Finding, Kind, Report
 from sda_common.database.connection import NO_TIME_LIMIT, Sql, lift_time_limits
+from sda_common.files import changes
 from sda_common.files.records import ERASED_IDS
 from sda_common.preservation import deletion
 
@@ -55,6 +56,7 @@ async def take_over(sql: Sql, dataset: OldDataset, report: Report) -> None:
     if changes_list:
         await sql.execute(_SET_MAPPED, dataset.id)
         await sql.execute(_REMOVE, dataset.id, removed, timeout=NO_TIME_LIMIT)
+        await changes.bring_back(sql, added)
         await sql.execute(_ADD, dataset.id, added, timeout=NO_TIME_LIMIT)
         await sql.execute(_CLEAR, added, timeout=NO_TIME_LIMIT)
 

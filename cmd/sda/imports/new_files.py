@@ -8,10 +8,10 @@ from sda.imports.old_system import OldFile
 from sda.imports.report import Kind, Report
 from sda_common.database.connection import Sql
 from sda_common.errors import SdaError
+from sda_common.preservation.storages import SAMPLE_SIZE
 from sda_common.storage.layout import InboxLayout
 
 _LONGEST_PATH = 1024
-_SAMPLE = 20
 
 _OWNERS = "SELECT storage, key, file_id FROM copies WHERE key = ANY($1)"
 _ADD_ACCESSIONS = "INSERT INTO accessions SELECT * FROM unnest($1::text[], $2::text[])"
@@ -20,7 +20,7 @@ _STILL_WITHOUT_BACKUP = """
     SELECT id FROM files WHERE id = ANY($1) AND body_sha256 IS NOT NULL AND backup_copy IS NULL FOR NO KEY UPDATE
 """
 _NOTE_IN_STORAGE = f"""
-    UPDATE storages SET catalog_due_at = clock_timestamp(), sample_keys = (sample_keys || $2::text[])[:{_SAMPLE}]
+    UPDATE storages SET catalog_due_at = clock_timestamp(), sample_keys = (sample_keys || $2::text[])[:{SAMPLE_SIZE}]
     WHERE name = $1
 """
 
@@ -113,4 +113,4 @@ async def _insert_copies(sql: Sql, copies: list[tuple[str, str, OldFile]]) -> No
     rows = [(name, key, file.id, file.body_size, "good") for name, key, file in copies]
     await sql.copy_records_to_table("copies", columns=["storage", "key", "file_id", "size", "condition"], records=rows)
     for storage in sorted({name for name, _, _ in copies}):
-        await sql.execute(_NOTE_IN_STORAGE, storage, [key for name, key, _ in copies if name == storage][:_SAMPLE])
+        await sql.execute(_NOTE_IN_STORAGE, storage, [key for name, key, _ in copies if name == storage][:SAMPLE_SIZE])

@@ -8,7 +8,7 @@ from sda_common.actions import action_log
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import Outage, SdaError
-from sda_common.preservation.storages import describe_storage
+from sda_common.preservation.storages import describe_storage, sample_again
 from sda_common.storage import load_storage
 from sda_common.storage.base import IDENTITY, STAMP, Storage
 from sda_common.storage.names import WITH_COPIES, names_in, prefix_of, role_of
@@ -25,11 +25,6 @@ _MARKED = "UPDATE storages SET identity = $2, marked_at = clock_timestamp() WHER
 _UNMARKED = (
     "UPDATE storages SET identity = $2, marked_at = NULL, found_stamp = NULL, sample_keys = '{}' WHERE name = $1"
 )
-_RESAMPLE = """
-    UPDATE storages SET catalog_due_at = clock_timestamp(), sample_keys = ARRAY(
-        SELECT key FROM copies WHERE storage = $1 AND condition = 'good' LIMIT 20
-    ) WHERE name = $1
-"""
 # The keys that the database expects in a storage, the newest first.
 _EXPECTED = {
     "inbox": """
@@ -97,7 +92,7 @@ async def replace(database: Database, environment: Mapping[str, str], name: str,
             await in_thread(_mark, storage, ours)
 
     async def record(sql: Sql) -> None:
-        await (sql.execute(_RESAMPLE, name) if isinstance(storage, ReadOnly) else sql.execute(_MARKED, name, ours))
+        await (sample_again(sql, name) if isinstance(storage, ReadOnly) else sql.execute(_MARKED, name, ours))
         await action_log.record(sql, actor, "replace storage", f"{name}: {storage.location}")
 
     await database.transact(record)
