@@ -6,7 +6,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+import psutil
 
 from benchmarks.bench import awaiting, node, seconds, trigger
 from benchmarks.figures import Figure
@@ -108,14 +111,21 @@ async def import_a_million(bench):
             await rig.database.execute("CREATE DATABASE old")
             await _fill(rig, url := rig.node.postgres.url(database="old"), Path(folder))
             for work in ("Import a million files in 1,001 datasets", "Run that import again"):
-                command = [Path(sys.executable).with_name("sda"), "import", "neic", "--from", url]
-                process = subprocess.Popen(command, env=os.environ | rig.node.env, stdout=subprocess.DEVNULL)
-                ended = asyncio.create_task(asyncio.to_thread(os.wait4, process.pid, 0))
-                bench.record(Figure(work, "s", at_most=600), await seconds(ended))
-                _, process.returncode, usage = ended.result()
-                assert process.returncode == 0
-                bench.record(Figure(f"{work}: the command's peak memory", "MB"), usage.ru_maxrss * 1024e-6)
+                started = time.perf_counter()
+                peak = await _peak_megabytes_of(rig, "import", "neic", "--from", url)
+                bench.record(Figure(work, "s", at_most=600), time.perf_counter() - started)
+                bench.record(Figure(f"{work}: the command's peak memory", "MB"), peak)
             assert await rig.database.fetchval("SELECT count(*) FROM dataset_files") == ROWS
+
+
+async def _peak_megabytes_of(rig, *words):
+    command, peak = [Path(sys.executable).with_name("sda"), *words], 0
+    with psutil.Popen(command, env=os.environ | rig.node.env, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            await asyncio.sleep(0.1)
+    assert process.returncode == 0
+    return peak / 1e6
 
 
 async def _fill(rig, url, folder):

@@ -179,16 +179,21 @@ BEGIN
     RETURN NULL;
 END $$;
 
+ALTER TABLE tallies ADD is_unproven boolean NOT NULL DEFAULT false;  -- they have a body, and no seal
+
 CREATE FUNCTION tally() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 BEGIN
     IF TG_OP = 'INSERT' THEN
-        INSERT INTO tallies SELECT state, backup_copy, count(*) FROM after GROUP BY 1, 2;
+        INSERT INTO tallies
+        SELECT state, backup_copy, count(*), body_sha256 IS NOT NULL AND body_seal IS NULL FROM after GROUP BY 1, 2, 4;
     ELSIF TG_OP = 'DELETE' THEN
-        INSERT INTO tallies SELECT state, backup_copy, -count(*) FROM before GROUP BY 1, 2;
+        INSERT INTO tallies
+        SELECT state, backup_copy, -count(*), body_sha256 IS NOT NULL AND body_seal IS NULL FROM before GROUP BY 1, 2, 4;
     ELSE
-        INSERT INTO tallies SELECT state, backup_copy, sum(files)
-        FROM (SELECT state, backup_copy, 1 AS files FROM after UNION ALL SELECT state, backup_copy, -1 FROM before) AS parts
-        GROUP BY 1, 2 HAVING sum(files) <> 0;
+        INSERT INTO tallies SELECT state, backup_copy, sum(sign), body_sha256 IS NOT NULL AND body_seal IS NULL FROM (
+            SELECT state, backup_copy, body_sha256, body_seal, 1 AS sign FROM after
+            UNION ALL SELECT state, backup_copy, body_sha256, body_seal, -1 FROM before
+        ) AS versions GROUP BY 1, 2, 4 HAVING sum(sign) <> 0;
     END IF;
     RETURN NULL;
 END $$;

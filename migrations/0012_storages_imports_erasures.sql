@@ -112,7 +112,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER log_new AFTER INSERT ON files REFERENCING NEW TABLE AS after EXECUTE FUNCTION log_new();
+CREATE TRIGGER log_new AFTER INSERT ON files REFERENCING NEW TABLE AS after EXECUTE FUNCTION log_new();
 
 DROP INDEX files_by_check;
 CREATE INDEX files_by_check ON files (coalesce(checked_at, state_since))

@@ -13,12 +13,15 @@ CREATE OR REPLACE VIEW public.deliverable_files AS
 SELECT id, accession_id, username, inbox_path, created_at, state_since, body_size, body_sha256, decrypted_size,
     decrypted_sha256, decrypted_md5
 FROM public.files
-WHERE state = 'ready' AND (decrypt_fault IS NULL OR body_seal IS NOT NULL) AND NOT EXISTS (
-    SELECT FROM public.files AS older WHERE older.accession_id = files.accession_id AND older.state = 'ready'
-    AND (older.created_at, older.id) < (files.created_at, files.id)
-) AND EXISTS (
-    SELECT FROM public.dataset_files JOIN public.datasets ON datasets.id = dataset_id
-    WHERE dataset_files.accession_id = files.accession_id AND status = 'released'
+WHERE state = 'ready' AND (decrypt_fault IS NULL OR body_seal IS NOT NULL)
+-- These two are not written with EXISTS, which would become joins. The service's queries join three of the views, and
+-- with that many joins PostgreSQL may start from all released files in place of the one that is asked for.
+AND id = (
+    SELECT id FROM public.files AS same WHERE same.accession_id = files.accession_id AND same.state = 'ready'
+    ORDER BY created_at, id LIMIT 1
+) AND (
+    SELECT bool_or((SELECT status = 'released' FROM public.datasets WHERE datasets.id = dataset_id))
+    FROM public.dataset_files WHERE dataset_files.accession_id = files.accession_id
 );
 
 CREATE OR REPLACE VIEW sda.files AS
@@ -47,7 +50,7 @@ FROM public.datasets WHERE status = 'released';
 
 CREATE OR REPLACE VIEW sda.file_dataset AS
 SELECT file.id AS file_id, dataset_id FROM public.deliverable_files AS file JOIN public.dataset_files USING (accession_id)
-WHERE dataset_id IN (SELECT id FROM sda.datasets);
+WHERE (SELECT status = 'released' FROM public.datasets WHERE datasets.id = dataset_id);
 
 -- The service expects one checksum of the plaintext.
 CREATE OR REPLACE VIEW sda.checksums AS

@@ -23,7 +23,7 @@ _LEASED = """
 """
 _ADD_UP = """
     WITH parts AS (DELETE FROM tallies RETURNING *)
-    INSERT INTO tallies SELECT state, backup_copy, sum(files) FROM parts GROUP BY state, backup_copy
+    INSERT INTO tallies SELECT state, backup_copy, sum(files), is_unproven FROM parts GROUP BY 1, 2, 4
 """
 _ADD_UP_COPIES = """
     WITH parts AS (DELETE FROM copy_tallies RETURNING *)

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from sda_common.database.connection import Database
-from sda_common.files.records import COLUMNS, IS_PRESERVED, IS_PROVEN, IS_UNPROVEN, File
+from sda_common.files.records import COLUMNS, IS_PRESERVED, IS_PROVEN, File
 from sda_common.reports.lookup import FileView
 
 HAS_DAMAGE = f"{IS_PRESERVED} AND (archive_copy <> 'good' OR backup_copy <> 'good' OR decrypt_fault IS NOT NULL)"
@@ -18,7 +18,7 @@ _HEALTH = f"""
         (SELECT coalesce(sum(files), 0) FROM tallies WHERE state = 'ready' AND backup_copy IS NULL) AS without_backup,
         (SELECT count(*) FROM files WHERE {IS_PRESERVED} AND check_failed_at IS NOT NULL) AS unchecked,
         (SELECT min(coalesce(checked_at, state_since)) FROM files WHERE {IS_PROVEN}) AS oldest_check,
-        (SELECT count(*) FROM files WHERE {IS_UNPROVEN}) AS unproven,
+        (SELECT coalesce(sum(files), 0) FROM tallies WHERE is_unproven) AS unproven,
         (SELECT max(taken_at) FROM stored_catalogs) AS last_catalog,
         database_is_older()
     FROM files WHERE {HAS_DAMAGE}

@@ -17,7 +17,7 @@ from tests.harness.uploads import checksums
 
 _MISCOUNTED = """
     SELECT state, backup_copy, sum(files) AS too_many
-    FROM (TABLE tallies UNION ALL SELECT state, backup_copy, -1 FROM files) AS parts
+    FROM (SELECT state, backup_copy, files FROM tallies UNION ALL SELECT state, backup_copy, -1 FROM files) AS parts
     GROUP BY state, backup_copy HAVING sum(files) <> 0
 """
 _COPIES_MISCOUNTED = """

@@ -25,6 +25,8 @@ from sda_common.storage.names import WITH_COPIES, names_in
 _BATCH = 2000
 
 _IN_USE = "SELECT name FROM storages WHERE marked_at IS NOT NULL OR sample_keys <> '{}'"
+# Until PostgreSQL has looked at the new rows by itself, it would plan the download service's queries badly.
+_ANALYZE = "ANALYZE files, headers, copies, datasets, dataset_files"
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Import:
             raise SdaError(f"The import has stopped, and can be run again: {describe(error)}") from error
         if not self.report.summary.dry_run:
             await self._prepare_storages()
+            await database.fetch_unhurried(_ANALYZE)
 
     async def _open_storages(self) -> dict[str, Storage]:
         """One that the node has never used has nothing yet to be known by."""
