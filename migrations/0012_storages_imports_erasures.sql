@@ -7,6 +7,7 @@ ALTER TABLE storages
     ADD endpoint       text,
     ADD read_only      boolean NOT NULL DEFAULT false,
     ADD max_bytes      bigint,
+    ADD is_set         boolean NOT NULL DEFAULT true,  -- whether the janitor has those settings
     ADD free_bytes     bigint,                        -- on its volume, when the janitor last looked
     ADD moving_to      text REFERENCES storages,      -- while this is set, it takes no new copies
     ADD sample_keys    text[] NOT NULL DEFAULT '{}',  -- of some imported copies, by which it is known if it has no identity

@@ -99,7 +99,7 @@ GRANT SELECT ON headers, rotations, sources, runs, unreadable_uploads TO sda_jan
 GRANT SELECT (id) ON events TO sda_janitor;
 GRANT SELECT, UPDATE ON broker_watch TO sda_janitor;
 GRANT SELECT, INSERT, DELETE ON stored_catalogs, tallies, copy_tallies TO sda_janitor;
-GRANT UPDATE (location, endpoint, read_only, max_bytes, free_bytes, erased_until) ON storages TO sda_janitor;
+GRANT UPDATE (location, endpoint, read_only, max_bytes, is_set, free_bytes, erased_until) ON storages TO sda_janitor;
 GRANT DELETE ON journal TO sda_janitor;
 GRANT SELECT, DELETE ON logins TO sda_janitor;
 

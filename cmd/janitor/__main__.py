@@ -15,6 +15,7 @@ from janitor.storage_survey import describe_storages
 from sda_common import pipeline
 from sda_common.daemon.lifecycle import Daemon, run
 from sda_common.preservation import checks
+from sda_common.preservation.moves import keep_moves_going
 from sda_common.preservation.placement import Placement
 from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.storage.names import WITH_COPIES
@@ -57,6 +58,7 @@ def _for_copies(daemon: Daemon) -> dict[str, Chore]:
     scheduled = checks.Check(Fixity(placement, Budget(limits.mb_per_second * 1e6)).check, require_storages)
     chores: dict[str, Chore] = {
         "check fixity": Schedule(daemon.pool, storages, scheduled, limits.interval).check_what_is_due,
+        "keep moves going": partial(keep_moves_going, daemon.database),
         "describe the storages": partial(describe_storages, storages),
     }
     for name in storages.writable("archive"):

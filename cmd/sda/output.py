@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ if not console.is_terminal:
     console.width = 10_000  # a pipe gets whole lines
 
 _WIDE = 120
+_SECONDS_BETWEEN_LINES = 5
 _COLOURS = {
     **dict.fromkeys(["ready", "good", "released", "ok", "removed"], "green"),
     **dict.fromkeys(["rejected", "refused", "full", "pending", "beyond reach"], "yellow"),
@@ -44,6 +46,21 @@ def report(value: T, as_json: bool, show: Callable[[T], object], page: tuple[int
 def hint_at_more(shown: Sized, limit: int | None, offset: int) -> None:
     if len(shown) == limit:
         say(f"There may be more: add --offset {offset + len(shown)}, or raise --limit.", "dim")
+
+
+@contextmanager
+def long_progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """For work that may take days. Without a terminal, it prints a line at the start and then one now and then."""
+    due = 0.0
+
+    def print_a_line(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print(f"{what}: {done / max(total, 1):.0%}", file=sys.stderr, flush=True)
+
+    with progress(what) as show:
+        yield show if sys.stderr.isatty() else print_a_line
 
 
 @contextmanager

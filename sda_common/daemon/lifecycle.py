@@ -104,10 +104,10 @@ class Daemon:
         if role == "archive" and not usable:
             raise SettingError(f"{prefix_of(names[0])}READ_ONLY", "leaves no archive for new bodies")
         found = [self.storage(name, writing=writing) for name in usable]
-        for storage in found:
-            self._dependencies[storage].alternatives = [
-                self._dependencies[each] for each in found if each is not storage
-            ]
+        dependencies = [self._dependencies[storage] for storage in found]
+        for dependency in dependencies:
+            dependency.alternatives = [each for each in dependencies if each is not dependency]
+            dependency.may_start_away = usable != [role]
         return found
 
     def keys(self, held: Collection[str], *, publishing: bool = False) -> PublishedKeys:

@@ -10,6 +10,7 @@ class Lock(IntEnum):
     KEYS = 4
     DATASETS = 5  # changes to datasets share it, so that a catalog can wait for those that are under way
     ROOM = 6  # with a storage's name. The function begin_copies() takes it
+    MOVES = 7
 
     @property
     def statement(self) -> str:

@@ -8,10 +8,13 @@ from pydantic import BaseModel
 from sda_common.database.connection import Database
 from sda_common.reports import workers
 from sda_common.reports.workers import Worker
-from sda_common.storage.names import WITH_COPIES, in_order
+from sda_common.storage.names import WITH_COPIES, in_order, prefix_of
+
+_LITTLE_ROOM = 10**9
+"""A storage is shown as full once it is this near to its maximum, and within a hundredth of it."""
 
 _LIST = """
-    SELECT name, role, location, endpoint, read_only, max_bytes, free_bytes, moving_to, copies, bytes, used
+    SELECT name, role, location, endpoint, read_only, max_bytes, is_set, free_bytes, moving_to, copies, bytes, used
     FROM storages, LATERAL (
         SELECT coalesce(sum(copies) FILTER (WHERE part = 'kept'), 0)::bigint AS copies,
             coalesce(sum(bytes) FILTER (WHERE part = 'kept'), 0)::bigint AS bytes,
@@ -38,6 +41,10 @@ class StorageView(BaseModel):
     """The bytes that still fit. None for a bucket without a maximum."""
 
     @property
+    def takes_new_copies(self) -> bool:
+        return not (self.read_only or self.moving_to or self.health == "full")
+
+    @property
     def use(self) -> str:
         if self.moving_to:
             return f"moving to {self.moving_to}" if self.copies else "emptied"
@@ -52,9 +59,11 @@ async def list_storages(database: Database) -> list[StorageView]:
 def _view_of(row: Record, live: list[Worker]) -> StorageView:
     name, room = row["name"], _room_in(row)
     troubles = {worker.daemon: worker.troubles[name] for worker in live if name in worker.troubles}
+    if not row["is_set"]:
+        troubles["janitor"] = f"{prefix_of(name)}LOCATION is not set"
     # This daemon uses the storage and never calls it unusable for being full.
     observer = "ingest" if name == "inbox" else "janitor"
-    is_full = room == 0 and not row["read_only"]
+    is_full = room is not None and room <= min((row["max_bytes"] or 0) // 100, _LITTLE_ROOM) and not row["read_only"]
     return StorageView(
         **{**row, **({} if row["role"] in WITH_COPIES else {"copies": None, "bytes": None})},
         health=_health(observer in troubles or (bool(troubles) and not is_full), is_full, observer, live),

@@ -28,6 +28,8 @@ class Dependency:
         """They are called whenever the trouble changes."""
         self.alternatives: Sequence[Dependency] = ()
         """Other storages of its role. Work goes on while any of them is there."""
+        self.may_start_away = False
+        """Whether the daemon starts even if the settings lead nowhere."""
         self._probe = probe
         self._up = asyncio.Event()
         self._hurried = asyncio.Event()
@@ -65,7 +67,7 @@ class Dependency:
                 self._report(f"no answer within {_SECONDS_TO_ANSWER} seconds")
             await check
         except Exception as error:
-            if isinstance(error, Misconfigured) and not self._has_worked and not self.alternatives:
+            if isinstance(error, Misconfigured) and not (self._has_worked or self.may_start_away):
                 raise
             return describe(error)
         finally:

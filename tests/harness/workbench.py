@@ -156,9 +156,13 @@ class Workbench(Uploads):
         await storage.prepare(self.database, self.env)
         await self.storages.open(name)
 
+    @property
+    def settings(self):
+        """With the owner's login."""
+        return self.env | {"SDA_DATABASE_URL": self._server.postgres.url(database=self._name)}
+
     async def sda(self, *arguments, **settings):
-        url = self._server.postgres.url(database=self._name)
-        return await sda(*arguments, env=self.env | {"SDA_DATABASE_URL": url} | settings)
+        return await sda(*arguments, env=self.settings | settings)
 
     def login(self, name):
         self._stack.push_async_callback((database := connect(self._server.postgres.url(name, self._name))).close)

@@ -224,6 +224,10 @@ async def test_an_old_archive_that_is_not_read_only_becomes_the_nodes_own(workbe
     assert "sda import" in (await workbench.sda("storage", "prepare")).err
 
     await neic.run_import()
+    shutil.rmtree(neic.archive / ".sda")  # as if that run had been cut off before its end
+    await workbench.database.execute("UPDATE storages SET marked_at = NULL WHERE name = 'archive-2'")
+    assert (await neic.run_import(SDA_LAYOUT_STYLE="sda")).status == 0
+    assert (await row_of(workbench, file))["inbox_path"] == "ann_example.org/a"
     await workbench.sda("files", "erase", file.accession_id, "--reason=x", "--yes", "--wait=0")
     await workbench.chores("delete unwanted")
 

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from sda.archive.storage_move import Move
+from sda.doctor import preservation
+from sda.session import Session
 from sda_common.errors import SdaError
 from sda_common.reports.storages import list_storages
 from sda_common.settings import unknown_settings
@@ -164,6 +166,33 @@ async def test_a_move_keeps_every_copy_while_its_target_is_away_and_can_be_calle
     with pytest.raises(SdaError, match="has stopped this move"):
         await waiting
     assert await places(workbench, upload, *await workbench.ready(user, "b")) == [["archive"]] * 2
+
+
+async def test_the_janitor_goes_on_with_a_move_whose_command_was_cut_off_at_once(workbench, user):
+    [upload] = await workbench.ready(user, "a")
+    await workbench.add_storage("archive-2")
+    await Move(workbench.database, "archive", "archive-2").begin("test")
+
+    await workbench.chores("keep moves going")
+    await workbench.work("janitor")
+
+    assert await places(workbench, upload) == [["archive-2"]]
+
+
+async def test_a_storage_whose_settings_the_janitor_lacks_is_away_and_a_node_without_room_is_a_fault(workbench, user):
+    await workbench.ready(user, "a")
+    await workbench.add_storage("archive-2", read_only=True)
+    await workbench.add_storage("backup-2", read_only=True)
+    del workbench.env["SDA_ARCHIVE_LOCATION"]
+    await workbench.add_storage("archive-3")
+    await workbench.chores("describe")
+
+    archive = (await list_storages(workbench.database))[1]
+    assert (archive.health, archive.trouble) == ("away", "sda-janitor: SDA_ARCHIVE_LOCATION is not set")
+
+    await workbench.database.execute("UPDATE storages SET moving_to = 'archive-2' WHERE NOT read_only")
+    async with Session(workbench.settings) as session:
+        assert [flaw.result for flaw in await preservation.room(session)] == ["fault", "note"]
 
 
 async def test_a_move_is_refused_between_roles_into_a_read_only_storage_and_for_an_unknown_name(workbench):

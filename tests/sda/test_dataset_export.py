@@ -41,7 +41,7 @@ async def test_a_dataset_arrives_under_its_paths_with_a_manifest_and_is_recorded
     result = await (recipient := Recipient(workbench)).export(dataset.lower(), "--json")
 
     first, second = sorted(uploads[3:], key=lambda upload: upload.accession_id)
-    assert (result.status, result.json["written"]) == (0, 5)
+    assert (result.status, result.json["written"], result.err.startswith("Exporting: ")) == (0, 5, True)
     assert recipient.received() == {
         "run 1/Åsa.bam.c4gh": uploads[0].plaintext,
         "=cmd.c4gh": uploads[1].plaintext,

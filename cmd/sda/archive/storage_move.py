@@ -8,11 +8,12 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from sda_common import pipeline, tasks
+from sda_common import pipeline
 from sda_common.actions import action_log
 from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
 from sda_common.database.locks import Lock
 from sda_common.errors import SdaError
+from sda_common.preservation.moves import ITS_TASKS, KEPT, add_move_tasks
 from sda_common.reports import workers
 from sda_common.reports.storages import StorageView, list_storages
 from sda_common.storage.names import WITH_COPIES
@@ -23,20 +24,15 @@ _MOST_NAMED = 100
 _LOCK = f"SELECT pg_advisory_xact_lock({Lock.ROOM}, hashtext($1))"
 _CLOSE = "UPDATE storages SET moving_to = nullif($2, name) WHERE name IN ($1, $2) OR moving_to = $1"
 _REOPEN = "UPDATE storages SET moving_to = NULL WHERE name = $1 AND moving_to IS NOT NULL RETURNING true"
-_ITS_TASKS = "tasks.kind = 'move' AND tasks.subject = $1"
-_FORGET_TASKS = f"DELETE FROM tasks WHERE {_ITS_TASKS} AND lease IS NULL"
-_KEPT = "FROM copies WHERE storage = $1 AND condition <> 'pending' AND NOT unwanted"
-_WITHOUT_A_TASK = f"SELECT file_id {_KEPT} EXCEPT SELECT file_id FROM tasks WHERE {_ITS_TASKS}"
-_ONE_WITHOUT_A_TASK = f"{_WITHOUT_A_TASK} LIMIT 1"
-_ADD_TASKS = tasks.add_for_files(pipeline.MOVE, f"id IN ({_WITHOUT_A_TASK})", owner="$1::text", subject="$1::text")
+_FORGET_TASKS = f"DELETE FROM tasks WHERE {ITS_TASKS} AND lease IS NULL"
 # A task reads its body twice: to copy it, and to read the copy back.
 _WORK = f"""
     SELECT count(*), count(lease), coalesce(sum(progress) FILTER (WHERE lease IS NOT NULL) / 2, 0)::bigint,
         max(reason) FILTER (WHERE error_code IS NOT NULL)
-    FROM tasks WHERE status = 'open' AND {_ITS_TASKS}
+    FROM tasks WHERE status = 'open' AND {ITS_TASKS}
 """
 _SMALLEST = f"""
-    SELECT min(size) {_KEPT} AND file_id IN (SELECT file_id FROM tasks WHERE status = 'open' AND {_ITS_TASKS})
+    SELECT min(size) {KEPT} AND file_id IN (SELECT file_id FROM tasks WHERE status = 'open' AND {ITS_TASKS})
 """
 _LEFTOVERS = """
     SELECT count(*), count(*) FILTER (WHERE condition = 'pending' AND EXISTS (
@@ -45,8 +41,8 @@ _LEFTOVERS = """
     WHERE storage = $1 AND (unwanted OR condition = 'pending') AND NOT read_only
 """
 _FAILURES = f"""
-    SELECT file_id AS id, reason FROM tasks WHERE {_ITS_TASKS} AND error_code IS NOT NULL
-    AND file_id IN (SELECT file_id {_KEPT}) ORDER BY position LIMIT {_MOST_NAMED}
+    SELECT file_id AS id, reason FROM tasks WHERE {ITS_TASKS} AND error_code IS NOT NULL
+    AND file_id IN (SELECT file_id {KEPT}) ORDER BY position LIMIT {_MOST_NAMED}
 """
 _WANT_A_CATALOG = "UPDATE storages SET catalog_due_at = clock_timestamp() WHERE name = $1"
 
@@ -94,12 +90,13 @@ class Move:
     async def wait(self, show: Callable[[int, int], object], warn: Callable[[str], object]) -> Result:
         """`show` is given the bytes that are done and their total, and `warn` each new reason for waiting."""
         before, _ = await self._views()
+        await add_move_tasks(self.database, self.source)
         while True:
-            await self.database.fetch_unhurried(_ADD_TASKS, self.source)
             has_room = await self._wait_for_tasks(before.bytes or 0, show, warn)
             undeleted = await self._wait_for_leftovers()
-            # A copy that was being written when the move began has no task yet.
-            if not (has_room and await self.database.fetch_unhurried(_ONE_WITHOUT_A_TASK, self.source)):
+            # A copy that was being written when the move began has had no task.
+            await add_move_tasks(self.database, self.source)
+            if not (has_room and await self.database.fetchval(_WORK, self.source)):
                 break
         await self.database.execute(_WANT_A_CATALOG, self.source)
         left = (await self._views())[0].copies or 0

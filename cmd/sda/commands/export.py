@@ -81,5 +81,5 @@ async def _write_dataset(exporter: "Exporter", dataset_id: str, folder: Path) ->
 
     if str(folder) == "-":
         raise typer.BadParameter("a dataset needs a folder", param_hint="--output")
-    with output.progress("Exporting") as show:
+    with output.long_progress("Exporting") as show:
         return await DatasetExport(exporter, dataset_id, folder, show).run()

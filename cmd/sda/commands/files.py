@@ -125,6 +125,7 @@ def erase(
 
     async def destroy(database: Database) -> list[Receipt]:
         await erasure.erase(database, chosen, printable(reason.strip()), session.actor())
+        print("Erased. The daemons remove the rest even if you stop waiting for the receipt.", file=sys.stderr)
         return await erasure.wait_for_the_daemons(database, chosen, wait)
 
     chosen, planned = session.run(look)

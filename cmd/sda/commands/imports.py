@@ -39,7 +39,7 @@ def import_(
     old: OldSystem = neic if system == System.NEIC else localega
     summary = Summary(system=old.NAME, dry_run=dry_run)
     printer = import_views.AsJson() if json else import_views.AsText()
-    with output.progress("Importing") as show:
+    with output.long_progress("Importing") as show:
         session.run(lambda node: Import(node, old, Report(summary, printer.finding), show).run(url, session.actor()))
     printer.summary(summary)
     raise typer.Exit(1 if summary.problems else 0)

@@ -42,7 +42,7 @@ def move(
     async def run(database: Database) -> storage_move.Result:
         job = storage_move.Move(database, source, target)
         await job.begin(session.actor())
-        with output.progress("Moving") as show:
+        with output.long_progress("Moving") as show:
             return await job.wait(show, warn)
 
     result = session.with_database(run)

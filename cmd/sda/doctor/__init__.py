@@ -27,6 +27,7 @@ _CHECKS: dict[str, tuple[Check, str]] = {
     "keys": (node.keys, _POSTGRES),
 }
 _LATER_CHECKS: dict[str, tuple[Check, str]] = {
+    "room": (preservation.room, _POSTGRES),
     "database age": (preservation.database_age, _POSTGRES),
     "mapped uploads": (preservation.mapped_uploads, _POSTGRES),
     "workers": (node.daemons, _POSTGRES),

@@ -43,6 +43,7 @@ class Batch:
 
     current_key: str | None
     files: list[NewFile] = field(default_factory=list)
+    known: list[OldFile] = field(default_factory=list)
     backups: dict[str, list[OldFile]] = field(default_factory=lambda: defaultdict(list))
     """By storage. These are of new files, and of known ones that have had no second copy."""
 
@@ -56,8 +57,8 @@ class Examiner:
 
     async def examine(self, files: Sequence[OldFile]) -> Batch:
         [(current_key, published)] = await self.database.fetch(_KEYS)
-        new, without_backup = await self._sort(files)
-        batch = Batch(current_key)
+        new, known, without_backup = await self._sort(files)
+        batch = Batch(current_key, known=known)
         for file, archive in await self._locate(new, "archive"):
             if header := self._header_to_store(file, current_key, published):
                 batch.files.append(NewFile(file, header, archive))
@@ -66,19 +67,19 @@ class Examiner:
             batch.backups[backup].append(file)
         return batch
 
-    async def _sort(self, files: Sequence[OldFile]) -> tuple[list[OldFile], list[OldFile]]:
-        """Those that are new, and those that have been imported and have no backup."""
+    async def _sort(self, files: Sequence[OldFile]) -> tuple[list[OldFile], list[OldFile], list[OldFile]]:
+        """Those that are new, those that have been imported, and those of the latter that have no backup."""
         rows = await self.database.fetch(_OURS, [file.id for file in files], [file.accession_id for file in files])
         by_id, by_accession = {row["id"]: row for row in rows}, {row["accession_id"]: row for row in rows}
-        new, without_backup = [], []
+        new, known = [], []
         for file in files:
             same = by_id.get(file.id)
             ours = same or (by_accession.get(file.accession_id) if file.accession_id else None)
             if ours is None and self._is_finished(file):
                 new.append(file)
-            elif ours is not None and self._is_known(file, ours) and same and ours["backup_copy"] is None:
-                without_backup.append(file)
-        return new, without_backup
+            elif ours is not None and self._is_known(file, ours) and same:
+                known.append(file)
+        return new, known, [file for file in known if by_id[file.id]["backup_copy"] is None]
 
     def _is_finished(self, file: OldFile) -> bool:
         if not file.accession_id:

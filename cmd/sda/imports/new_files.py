@@ -15,6 +15,11 @@ _LONGEST_PATH = 1024
 
 _OWNERS = "SELECT storage, key, file_id FROM copies WHERE key = ANY($1)"
 _ADD_ACCESSIONS = "INSERT INTO accessions SELECT * FROM unnest($1::text[], $2::text[])"
+# The inbox's layout may have been set after a rehearsal.
+_FOLLOW_LAYOUT = """
+    UPDATE files SET inbox_path = path FROM unnest($1::uuid[], $2::text[]) AS known (id, path)
+    WHERE files.id = known.id AND files.id = ANY($1) AND inbox_path <> path
+"""
 # An erasure or a backup may have come since the files were examined.
 _STILL_WITHOUT_BACKUP = """
     SELECT id FROM files WHERE id = ANY($1) AND body_sha256 IS NOT NULL AND backup_copy IS NULL FOR NO KEY UPDATE
@@ -41,6 +46,7 @@ class Recorder:
         summary.second_copies += len(backups)
         if summary.dry_run:
             return
+        await sql.execute(_FOLLOW_LAYOUT, [file.id for file in batch.known], [*map(self._inbox_path_of, batch.known)])
         known = {file.id for _, file in backups} - {new.old.id for new in files}
         changed = known - {file_id for (file_id,) in await sql.fetch(_STILL_WITHOUT_BACKUP, known)}
         backups = [(name, file) for name, file in backups if file.id not in changed]
@@ -78,18 +84,19 @@ class Recorder:
         await sql.copy_records_to_table("files", columns=list(rows[0]), records=[tuple(row.values()) for row in rows])
         await sql.copy_records_to_table("headers", records=[(new.old.id, *new.header) for new in files])
 
+    def _inbox_path_of(self, file: OldFile) -> str:
+        path = self.layout.path_or_none(file.username, file.filepath)
+        return path if path and len(path.encode()) <= _LONGEST_PATH else f"(imported)/{file.id}.c4gh"
+
     def _row_of(self, new: NewFile, has_backup: bool) -> dict[str, object]:
         file, system = new.old, self.report.summary.system
-        inbox_path = self.layout.path_or_none(file.username, file.filepath)
-        if not inbox_path or len(inbox_path.encode()) > _LONGEST_PATH:
-            inbox_path = f"(imported)/{file.id}.c4gh"
         return {
             "id": file.id,
             "accession_id": file.accession_id,
             "imported_from": system,
             "username": file.username,
             "filepath": file.filepath,
-            "inbox_path": inbox_path,
+            "inbox_path": self._inbox_path_of(file),
             "correlation_id": str(file.id),
             "created_at": file.created_at,
             "state": "cancelled" if file.is_cancelled else "ready",

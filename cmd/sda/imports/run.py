@@ -21,10 +21,12 @@ from sda_common.database.locks import Lock
 from sda_common.errors import DatabaseIsOlder, SdaError, describe
 from sda_common.storage.base import Storage
 from sda_common.storage.names import WITH_COPIES, names_in
+from sda_common.storage.read_only import ReadOnly
 
 _BATCH = 2000
 
-_IN_USE = "SELECT name FROM storages WHERE marked_at IS NOT NULL OR sample_keys <> '{}'"
+_KNOWN = "SELECT name, marked_at IS NOT NULL AS is_marked FROM storages"
+_NEVER_MARKED = "SELECT name FROM storages WHERE marked_at IS NULL AND sample_keys <> '{}'"
 # Until PostgreSQL has looked at the new rows by itself, it would plan the download service's queries badly.
 _ANALYZE = "ANALYZE files, headers, copies, datasets, dataset_files"
 
@@ -56,19 +58,20 @@ class Import:
         except (asyncpg.PostgresError, asyncpg.InterfaceError, ConnectionError) as error:
             raise SdaError(f"The import has stopped, and can be run again: {describe(error)}") from error
         if not self.report.summary.dry_run:
-            await self._prepare_storages()
+            await self._mark_storages()
             await database.fetch_unhurried(_ANALYZE)
 
     async def _open_storages(self) -> dict[str, Storage]:
-        """One that the node has never used has nothing yet to be known by."""
-        in_use = {name for (name,) in await self.node.any_database.fetch(_IN_USE)}
+        """A read-only one may be known by a sample of its objects. Any other has no identity until it is marked."""
+        is_marked = {row["name"]: row["is_marked"] for row in await self.node.any_database.fetch(_KNOWN)}
         names = names_in(self.node.environment, *WITH_COPIES) or ["archive"]
         for name in names:
-            if name in in_use:
+            storage = self.node.storages.add(name)
+            if name in is_marked and (is_marked[name] or isinstance(storage, ReadOnly)):
                 await self.node.storage(name)
             else:
-                self.node.storages.add(name).expect(None)
-                await in_thread(self.node.storages[name].check)
+                storage.expect(None)
+                await in_thread(storage.check)
         return {name: self.node.storages[name] for name in names}
 
     async def _import_files(self, old: Connection, examiner: Examiner) -> None:
@@ -92,8 +95,8 @@ class Import:
                 take_over = partial(new_datasets.take_over, dataset=dataset, report=self.report)
                 await self.node.any_database.transact(take_over, Lock.DATASETS.shared_statement)
 
-    async def _prepare_storages(self) -> None:
+    async def _mark_storages(self) -> None:
         """An old archive that is not read-only gets its identity, now that the database knows of files in it."""
-        for (name,) in await self.node.any_database.fetch(_IN_USE):
-            if name in self.node.storages.names:
+        for (name,) in await self.node.any_database.fetch(_NEVER_MARKED):
+            if self.node.storages.is_set(name):
                 await provisioning.prepare_one(self.node.any_database, self.node.environment, name)

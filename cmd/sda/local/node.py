@@ -159,6 +159,7 @@ class LocalNode:
             c4gh.generate(private_key, public_key, self.home.password("archive key").encode(), None)
         if not (sources := self.path / "sources.yaml").exists():
             sources.write_text("sources:\n")
+        passphrases = [self.home.password("archive key"), *os.environ.get("SDA_KEY_PASSPHRASE", "").splitlines()]
         groups = {
             "DATABASE": {"URL": self.postgres.url()},
             "BROKER": {"URL": self.rabbitmq.url(), "MANAGEMENT_URL": self.rabbitmq.management_url},
@@ -180,7 +181,7 @@ class LocalNode:
             **{f"SDA_{name}_{key}": value for name, group in groups.items() for key, value in group.items()},
             "SDA_PUBLIC_KEY": str(public_key),
             "SDA_PRIVATE_KEYS": ",".join(map(str, dict.fromkeys([private_key, *sorted(self.path.glob("*.key"))]))),
-            "SDA_KEY_PASSPHRASE": self.home.password("archive key"),
+            "SDA_KEY_PASSPHRASE": "\n".join(dict.fromkeys(passphrases)),
             "SDA_HTTP_PORT": "0",
             "SDA_API_PORT": "0",
             "SDA_API_URL": self.address_of("api-front"),
@@ -219,10 +220,12 @@ class LocalNode:
                 # MinIO can delete an upload without risk to a newer one only by its version.
                 create = partial(self.minio.create_bucket, settings_of(name, self.env), name == "inbox")
                 await self._wait_for("minio", partial(in_thread, create))
-        for name in set(names_in(self.env)) - kinds.keys():
+        marked = {name for (name,) in await database.fetch("SELECT name FROM storages WHERE marked_at IS NOT NULL")}
+        for name in set(names_in(self.env)) - kinds.keys() - marked:
             further = settings_of(name, self.env)
             if isinstance(further, ArchiveSettings) and not (further.is_s3 or further.read_only):
-                Path(further.location).mkdir(exist_ok=True)
+                with suppress(OSError):  # it is then reported as away
+                    Path(further.location).mkdir()
         try:
             await storage.prepare(database, self.env)
         except storage.NotOurs as complaint:
