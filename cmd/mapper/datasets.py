@@ -1,15 +1,17 @@
 """Central EGA's orders about datasets. They arrive in any order, and the one that was journalled last wins."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sda_common.central import journal
 from sda_common.central.messages import DatasetOrder
-from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
+from sda_common.database.connection import NO_TIME_LIMIT, Sql, lift_time_limits
 from sda_common.database.locks import Lock
-from sda_common.errors import Postponed
+from sda_common.errors import Outage, Postponed
 from sda_common.files import changes
 from sda_common.files.records import ERASED_IDS, IS_PRESERVED
 from sda_common.preservation import deletion
+from sda_common.preservation.storages import Storages
 from sda_common.states import DatasetStatus
 from sda_common.worker.task import Outcome, Task
 
@@ -44,13 +46,16 @@ _CLEAR = deletion.clear_uploads("accession_id = ANY($1)")
 
 @dataclass(frozen=True)
 class Mapper:
-    database: Database
+    storages: Storages
 
     async def apply(self, task: Task) -> Outcome:
         """Give a dataset its list of files, once they are all ready, or its status. Doing so twice changes nothing."""
-        order = task.message(DatasetOrder)
-        await self.database.execute(_REGISTER, order.dataset_id)
-        await self.database.transact(lambda sql: _change(sql, order, task), Lock.DATASETS.shared_statement)
+        order, database = task.message(DatasetOrder), self.storages.database
+        # What an older database applied now would outrank the later orders in the catalog that is yet to be merged.
+        with suppress(Outage):
+            await self.storages.require_current_database(*self.storages.witnesses())
+        await database.execute(_REGISTER, order.dataset_id)
+        await database.transact(lambda sql: _change(sql, order, task), Lock.DATASETS.shared_statement)
         return Outcome()
 
 

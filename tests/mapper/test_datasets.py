@@ -8,6 +8,7 @@ import pytest
 
 from inbox.announcer import Announcer
 from sda_common.files.digests import UploadDigests
+from sda_common.preservation.storages import accept_database
 from sda_common.reports import datasets
 from sda_common.storage.layout import InboxLayout
 from tests.harness.journey import Upload, read
@@ -148,3 +149,15 @@ async def test_uploads_with_the_same_content_are_mapped_together(posix, user, da
     await posix.central.order("mapping", dataset, [first])
     await twin.until_event("inbox copy removed")
     assert await state_of(posix, dataset) == ("registered", ["first", "twin"])
+
+
+async def test_an_older_database_applies_no_order_that_would_outrank_those_in_the_catalog(workbench, user, dataset):
+    uploads = await workbench.ready(user, "a")
+    workbench.archive.write_mark("stamp", "2100-01-01T00:00:00+00:00")
+
+    await workbench.released(dataset, uploads)
+
+    assert await datasets.list_datasets(workbench.database, None, 0) == []
+    await workbench.database.transact(accept_database)
+    await workbench.work("mapper")
+    assert await state_of(workbench, dataset) == ("released", ["a"])
