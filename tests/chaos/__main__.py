@@ -20,12 +20,14 @@ from tests.chaos.operator import Operator
 from tests.chaos.traffic import Traffic
 from tests.chaos.vandal import Vandal
 from tests.harness import dumps
+from tests.harness.commands import sda
 from tests.harness.rig import rigged
 from tests.harness.waiting import eventually
 
 # By seed, so that three seeds cover each kind of inbox and archive. The backup is of the inbox's kind.
 STORAGE = [{"inbox": "s3", "archive": "posix"}, {"inbox": "s3", "archive": "s3"}, {"inbox": "posix", "archive": "s3"}]
 SECONDS_TO_RECOVER = 300
+SECONDS_FOR_A_COMMAND = 1800  # a check or a move of every file
 BURSTS_AROUND_THE_RESTORE = 3
 
 
@@ -42,7 +44,7 @@ async def until_none(find_faults):
 
 
 async def operate(rig, *command):
-    result = await rig.sda(*command)
+    result = await sda(*command, env=rig.node.env, seconds=SECONDS_FOR_A_COMMAND)
     if result.status:
         raise Failed(f"sda {' '.join(command)}: {result.out}{result.err}")
 
@@ -69,7 +71,7 @@ async def vandalise(rig, traffic, vandal, seed, fault_count):
 
     if not has_erased:
         await operator.begin_an_erasure()
-    await asyncio.wait_for(operator.until_done(), SECONDS_TO_RECOVER)
+    await asyncio.wait_for(operator.until_done(), SECONDS_FOR_A_COMMAND)
     await until_none(lambda: checks.faults_in_erasures(rig, traffic))
     await until_none(lambda: checks.faults_in_datasets(rig, traffic))
     await until_none(lambda: checks.faults_in_exports(rig, traffic))

@@ -33,8 +33,8 @@ def _with_outer(env):
     return outer | (env or {})
 
 
-async def forked(module, *arguments, env=None, stdin=b""):
-    status, out, err = await run_forked(module, arguments, _with_outer(env), stdin)
+async def forked(module, *arguments, env=None, stdin=b"", seconds=90):
+    status, out, err = await run_forked(module, arguments, _with_outer(env), stdin, seconds)
     return Result(status, out.decode(errors="replace"), err.decode(), out)
 
 

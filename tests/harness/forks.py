@@ -49,14 +49,14 @@ class ForkedProgram(Program):
         return await super().spawn(log)
 
 
-async def run_forked(module, arguments, environment, stdin):
+async def run_forked(module, arguments, environment, stdin, seconds):
     """Returns the exit status, and what was written to the two outputs."""
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("in", "out", "err")]
         streams[0].write_bytes(stdin)
         fork = Fork(module, arguments, environment, streams)
         try:
-            await asyncio.wait_for(fork.wait(), 90)
+            await asyncio.wait_for(fork.wait(), seconds)
         except TimeoutError:
             os.kill(fork.pid, signal.SIGKILL)
             raise
