@@ -27,7 +27,7 @@ labels:
   {{- range $name, $needs := $all }}
     {{- $values := mergeOverwrite (deepCopy $.Values.defaults) (deepCopy (get $.Values.daemons $name | default dict)) }}
     {{- if eq $name "shell" }}
-      {{- $_ := set $values "egress" (concat $values.egress $.Values.shell.egress) }}
+      {{- $_ := set $values "egress" (concat $values.egress $.Values.shell.egress | default list) }}
       {{- $_ := set $values "exportClaim" $.Values.shell.exportClaim }}
     {{- end }}
     {{- if and (eq $name "shell") $.Values.shell.withKey }}{{ $_ := set $needs "key" true }}{{ end }}
