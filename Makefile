@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-with-tools test-with-fuse chaos lint docs bench
 
@@ -9,10 +9,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m compileall -q cmd sda_common  # the tests start hundreds of processes
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --numprocesses 4 -m "not slow"
 
 test-slow: .venv/installed
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 2 -m slow  # each of these keeps a core busy
 
 test-with-tools: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest tests/with_tools

@@ -29,6 +29,7 @@ _TAKE_TURN = """
     RETURNING true
 """
 _PRESERVED = f"SELECT accession_id FROM files WHERE accession_id = ANY($1) AND {IS_PRESERVED}"
+_FIRST_AWAITED = f"SELECT unnest($1::text[]) EXCEPT {_PRESERVED} ORDER BY 1 LIMIT {_NAMED}"
 _REPLACE = """
     WITH removed AS (
         DELETE FROM dataset_files WHERE dataset_id = $1 AND accession_id IN (
@@ -81,8 +82,8 @@ async def _map(sql: Sql, order: DatasetOrder, task: Task) -> None:
 
 
 async def _require_ready(sql: Sql, query: str, wanted: set[str]) -> None:
-    ready = await sql.fetchval(f"SELECT count(DISTINCT accession_id) FROM ({query}) AS ready", wanted)
-    if awaited := len(wanted) - ready:
-        first = await sql.fetch(f"SELECT unnest($1::text[]) EXCEPT {_PRESERVED} ORDER BY 1 LIMIT {_NAMED}", wanted)
+    count = f"SELECT count(DISTINCT accession_id) FROM ({query}) AS ready"
+    if awaited := len(wanted) - await sql.fetchval(count, wanted, timeout=NO_TIME_LIMIT):
+        first = await sql.fetch(_FIRST_AWAITED, wanted, timeout=NO_TIME_LIMIT)
         named = ", ".join(accession_id for (accession_id,) in first) + ", ..." * (awaited > _NAMED)
         raise Postponed(f"{awaited:,} of its {len(wanted):,} files are not ready: {named}", code="mapping_waits")

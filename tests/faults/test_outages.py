@@ -3,7 +3,7 @@ import os
 import shutil
 import signal
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,7 @@ from sda_common.pipeline import DAEMONS
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import Volume
 from tests.faults.test_crashes import LARGE
+from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
 
 SERVERS = {
@@ -22,9 +23,27 @@ SERVERS = {
 }
 
 
-async def trigger_many(rig, user, count):
-    uploads = [await rig.upload(user, str(number)) for number in range(count)]
-    return uploads, asyncio.gather(*(upload.ready() for upload in uploads))
+@asynccontextmanager
+async def on_their_way(rig, user, count):
+    """Central EGA answers each file as it is verified. The wait for their end begins only after the block."""
+    uploads = {str(number): await rig.upload(user, str(number)) for number in range(count)}
+
+    def give_accession(message):
+        if message.key == "files.verified" and message["user"] == user:
+            rig.central.spawn(uploads[message["filepath"]].send("accession"))
+
+    rig.central.listeners.append(give_accession)
+    try:
+        for upload in uploads.values():
+            rig.central.spawn(upload.send("ingest"))
+        yield list(uploads.values())
+        await rig.until_ready()
+        for upload in uploads.values():
+            await upload.expect("verified", decrypted_checksums=checksums(upload.plaintext))
+            await upload.expect("completed", accession_id=upload.accession_id)
+            await upload.in_state("ready")
+    finally:
+        rig.central.listeners.remove(give_accession)
 
 
 async def assert_unharmed(uploads):
@@ -38,33 +57,28 @@ async def assert_unharmed(uploads):
 async def test_daemons_wait_for_a_server_that_was_killed_and_go_on(s3, user, server):
     dependency, daemons = SERVERS[server]
     deaths = dict(s3.supervisor.deaths)
-    uploads, all_ready = await trigger_many(s3, user, 30)
-    await uploads[0].expect("verified")
+    async with on_their_way(s3, user, 30) as uploads:
+        await uploads[0].expect("verified")
+        await s3.supervisor.stop(server, signal.SIGKILL)
+        try:
+            await s3.until_waiting_for(dependency, *daemons)
+            assert (await s3.get("ingest", "/live"))[0] == 200
+        finally:
+            await s3.supervisor.start(server)
 
-    await s3.supervisor.stop(server, signal.SIGKILL)
-    try:
-        await s3.until_waiting_for(dependency, *daemons)
-        assert (await s3.get("ingest", "/live"))[0] == 200
-    finally:
-        await s3.supervisor.start(server)
-
-    await all_ready
-    await s3.until_ready()
     await assert_unharmed(uploads)
     assert [s3.supervisor.deaths[name] for name in DAEMONS] == [deaths[name] for name in DAEMONS]
 
 
 @pytest.mark.slow
 async def test_daemons_wait_for_servers_that_hang_and_go_on(s3, user):
-    uploads, all_ready = await trigger_many(s3, user, 30)
-    await uploads[0].expect("verified")
-    with ExitStack() as hanging:
-        for server in SERVERS:
-            hanging.enter_context(s3.frozen(server))
-        for dependency, daemons in SERVERS.values():
-            await s3.until_waiting_for(dependency, *daemons)
-    await all_ready
-    await s3.until_ready()
+    async with on_their_way(s3, user, 30) as uploads:
+        await uploads[0].expect("verified")
+        with ExitStack() as hanging:
+            for server in SERVERS:
+                hanging.enter_context(s3.frozen(server))
+            for dependency, daemons in SERVERS.values():
+                await s3.until_waiting_for(dependency, *daemons)
     await assert_unharmed(uploads)
 
 
@@ -152,7 +166,8 @@ async def test_small_files_pass_a_huge_one(posix, user):
     async with posix.endless_upload(user, size=16 * 2**30) as huge:
         await huge.send("ingest")
         await huge.being_read()
-        await (await trigger_many(posix, user, 10))[1]
+        small = [await posix.upload(user, str(number)) for number in range(10)]
+        await asyncio.gather(*(upload.ready() for upload in small))
         await huge.in_state("submitted")
 
 

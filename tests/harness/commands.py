@@ -41,13 +41,13 @@ async def forked(module, *arguments, env=None, stdin=b"", seconds=90):
 sda = partial(forked, "sda")
 
 
-async def run(program, *arguments, env=None, stdin=b""):
+async def run(program, *arguments, env=None, stdin=b"", seconds=90):
     """Run one of the project's console scripts from its very start."""
     pipe = asyncio.subprocess.PIPE
     command = [Path(sys.executable).with_name(program), *map(str, arguments)]
     process = await asyncio.create_subprocess_exec(*command, env=_with_outer(env), stdin=pipe, stdout=pipe, stderr=pipe)
     try:
-        out, err = await asyncio.wait_for(process.communicate(stdin), 90)
+        out, err = await asyncio.wait_for(process.communicate(stdin), seconds)
     except TimeoutError:
         process.kill()
         raise

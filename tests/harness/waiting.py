@@ -2,6 +2,9 @@ import asyncio
 import inspect
 import time
 
+SECONDS_FOR_HEAVY_WORK = 300
+"""For a wait that includes a server's start, or seconds of computing. How fast those are is for the benchmarks."""
+
 
 async def eventually(condition, seconds=45):
     """Wait until the condition, plain or async, gives something true, and return that."""

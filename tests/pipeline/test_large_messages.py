@@ -12,7 +12,7 @@ from uuid import uuid4
 import aiohttp
 import pytest
 
-from tests.harness.waiting import eventually
+from tests.harness.waiting import SECONDS_FOR_HEAVY_WORK, eventually
 from tests.interceptor.test_parking import parked
 
 SUMS = {"sha256": "a" * 64, "md5": "b" * 32}
@@ -21,9 +21,10 @@ EMOJI = "\N{DNA DOUBLE HELIX}"
 
 @asynccontextmanager
 async def started_afresh(rig, *daemons):
-    """Not forked, so that their memory is only their own."""
+    """Not forked, so that their memory is only their own. Parsing such input can outlast the tests' short lease."""
     async with rig.without(*daemons):
-        await asyncio.gather(*(rig.start(name, [Path(sys.executable).with_name(f"sda-{name}")]) for name in daemons))
+        commands = {name: [Path(sys.executable).with_name(f"sda-{name}")] for name in daemons}
+        await asyncio.gather(*(rig.start(name, commands[name], SDA_LEASE_SECONDS="") for name in daemons))
         yield
 
 
@@ -57,7 +58,8 @@ async def test_wasteful_messages_are_parked_and_the_largest_mapping_is_taken(pos
             assert peak_mib(posix, "interceptor") < 300, name
 
         await posix.central.send(compact(mapping | {"accession_ids": [f"EGAF9{n:010}" for n in range(930_000)]}))
-        await eventually(lambda: posix.database.fetch("SELECT FROM tasks WHERE reason LIKE '930,000 of its%'"))
+        postponed = "SELECT FROM tasks WHERE reason LIKE '930,000 of its%'"
+        await eventually(lambda: posix.database.fetch(postponed), SECONDS_FOR_HEAVY_WORK)
         await posix.central.order("mapping", dataset, [])
         assert max(peak_mib(posix, daemon) for daemon in ("interceptor", "mapper")) < 300
 
@@ -99,7 +101,8 @@ async def test_large_requests_are_answered(posix, user):
             assert await post(posix, "/api/jobs", {"user": user} | fields()) == status, name
             assert peak_mib(posix, "api") < 300, name
         job = await eventually(
-            lambda: posix.database.fetchval("SELECT id FROM jobs WHERE username = $1 AND fanned_out", user)
+            lambda: posix.database.fetchval("SELECT id FROM jobs WHERE username = $1 AND fanned_out", user),
+            SECONDS_FOR_HEAVY_WORK,
         )
         assert peak_mib(posix, "inbox") < 300
         await posix.database.execute("DELETE FROM tasks WHERE kind = 'job_entry' AND owner = $1", str(job))

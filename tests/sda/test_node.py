@@ -13,7 +13,7 @@ import pytest
 
 from sda.local.home import HOST, Home
 from tests.harness.commands import run
-from tests.harness.waiting import eventually
+from tests.harness.waiting import SECONDS_FOR_HEAVY_WORK, eventually
 
 FEWER = [f"--without={daemon}" for daemon in ("collector", "mapper", "notify")]  # each takes a second to start
 
@@ -23,7 +23,8 @@ async def node_up(folder, *options, stop=signal.SIGTERM):
     command = [Path(sys.executable).with_name("sda"), "node", "up", "--dir", folder, *options]
     process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     try:
-        first_line, addresses = asyncio.ensure_future(asyncio.wait_for(process.stdout.readline(), 300)), set()
+        first_line = asyncio.ensure_future(asyncio.wait_for(process.stdout.readline(), SECONDS_FOR_HEAVY_WORK))
+        addresses = set()
         while not first_line.done():
             addresses |= bound_addresses(process.pid)
             await asyncio.wait([first_line], timeout=0.2)
@@ -113,7 +114,7 @@ async def test_the_demo_takes_plain_files_to_ready_and_proves_the_export(tmp_pat
         source.write_bytes(content)
     (scratch := tmp_path / "tmp").mkdir()
 
-    result = await run("sda", "demo", *sources, "--json", env={"TMPDIR": str(scratch)})
+    result = await run("sda", "demo", *sources, "--json", env={"TMPDIR": str(scratch)}, seconds=SECONDS_FOR_HEAVY_WORK)
 
     assert sorted((file["state"], file["decrypted_size"]) for file in result.json) == [
         ("ready", n) for n in (0, 3, 100_000)
