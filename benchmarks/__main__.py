@@ -3,13 +3,15 @@
 import argparse
 import asyncio
 
-from benchmarks import large_files, million, moves_and_imports, other_ways, quiet, sftp, small_files
+from benchmarks import large_files, million, moves_and_imports, other_ways, quiet, s3_inbox, sftp, small_files
 from benchmarks.figures import Bench
 
 PARTS = {
     "posix": large_files.on_posix,
     "s3": large_files.on_s3,
     "sftp": sftp.upload,
+    "upload": s3_inbox.upload,
+    "upload-to-bucket": s3_inbox.onto_a_bucket,
     "small": small_files.rate_and_latency,
     "growth": small_files.growth,
     "other": other_ways.in_and_out,

@@ -22,10 +22,12 @@ SETTINGS = {"SDA_FIXITY_INTERVAL_DAYS": "1000", "SDA_WATCH_INTERVAL_SECONDS": "5
 
 
 @asynccontextmanager
-async def node(storage="posix", *, backup=False, settings=None):
+async def node(storage="posix", *, backup=False, with_minio=False, settings=None):
     """A node whose Central EGA answers files.verified at once."""
     with tempfile.TemporaryDirectory(prefix="sda-bench-") as folder:
-        kinds = dict.fromkeys(["inbox", "archive", *["backup"] * backup], storage)
+        kinds = dict.fromkeys(["inbox", "archive", *["backup"] * backup], storage) | (
+            {"catalog": "s3"} if with_minio else {}
+        )
         async with rigged(Path(folder), LocalNode, storage=kinds, settings=SETTINGS | (settings or {})) as rig:
 
             def answer(message):

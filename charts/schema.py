@@ -15,7 +15,8 @@ NEEDS = yaml.safe_load((CHART / "needs.yaml").read_text())
 # The chart has values for these, and a second way to set them would leave the mounts and policies behind.
 _SET_BY_THE_CHART = re.compile(
     r"SDA_(DATABASE|BROKER|CENTRAL|DIRECTORY(?!_CACHE)|DEMO|LINK|LOGINS|HTTP|API|DRAIN|MEMORY|PRIVATE|KEY|PUBLIC|CACHE|NOTIFY_SUBSCRIBERS)_"
-    r"|SDA_SFTP_(HOST|PORT)|SDA_SOURCES_FILE|SDA_\w+_(LOCATION|READ_ONLY|MAX_GB|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
+    r"|SDA_SFTP_(HOST|PORT|ADDRESS)|SDA_S3_INBOX_(?!ABANDONED)|SDA_OIDC_|SDA_SOURCES_FILE"
+    r"|SDA_\w+_(LOCATION|READ_ONLY|MAX_GB|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
 )
 
 TEXT, SWITCH, ANY_MAP = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
@@ -71,6 +72,13 @@ DIRECTORY = fields(
     "user",
     url={"type": "string", "pattern": r"^https?://.*\{user\}"},
     user=NAME,
+    tls=fields(**CERTIFICATES),
+    peers=PEERS,
+)
+OIDC = optional(
+    *("issuer", "clientId", "secret"),
+    issuer={"type": "string", "pattern": "^https://"},
+    **dict.fromkeys(["name", "clientId", "deviceClientId", "secret"], NAME),
     tls=fields(**CERTIFICATES),
     peers=PEERS,
 )
@@ -140,7 +148,10 @@ def values():
         networkPolicy=fields(enabled=SWITCH, **dict.fromkeys(["dns", "metrics", *ports], PEERS)),
         services=fields(**dict.fromkeys(ports, SERVICE)),
         ingress=optional("host", "tlsSecret", host=HOST, tlsSecret=NAME, className=TEXT, annotations=TEXTS),
-        sftp=optional("secret", "directory", secret=NAME, directory=DIRECTORY),
+        sftp=optional("secret", "directory", address=NAME, secret=NAME, directory=DIRECTORY),
+        s3Inbox=optional("url", url={"type": "string", "pattern": "^https://[^/]+/?$"}, tlsSecret=NAME),
+        oidc=OIDC,
+        trustedProxies=list_of(NAME),
         keda=fields(secret=NAME),
         shell=fields(withKey=SWITCH, withWriteAccess=SWITCH, exportClaim=TEXT, egress=EGRESS),
         monitoring=fields(serviceMonitor=SWITCH, rules=SWITCH, dashboard=SWITCH, labels=TEXTS),

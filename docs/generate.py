@@ -7,7 +7,7 @@ import typer
 
 from api.application import ApiSettings
 from charts import schema
-from inbox.sftp.directory import DirectorySettings
+from inbox.s3.settings import S3InboxSettings
 from inbox.sftp.settings import SftpSettings
 from inbox.unpacker import BundleSettings
 from inbox.watcher import WatchSettings
@@ -23,6 +23,8 @@ from sda_common.broker.connection import BrokerSettings
 from sda_common.crypt4gh.keys import KeySettings
 from sda_common.database.connection import DatabaseSettings
 from sda_common.errors import NodeProblem, UploadProblem
+from sda_common.logins.directory import DirectorySettings
+from sda_common.logins.openid_settings import OpenIdSettings
 from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.settings import TlsSettings, is_secret
 from sda_common.sources import SourcesSettings
@@ -68,7 +70,14 @@ SETTINGS = [
     ("Keys", "ingest, verify, `sda export`, `sda import` and `sda keys`.", KeySettings, None),
     ("Watching the inbox", "inbox. The local node lists every 0.5 s and waits 3 s.", WatchSettings, None),
     ("SFTP", "inbox.", SftpSettings, None),
-    ("Central EGA's user directory", "inbox, if it serves SFTP.", DirectorySettings, None),
+    ("S3 inbox", "inbox.", S3InboxSettings, None),
+    (
+        "Central EGA's user directory",
+        "inbox, if it serves SFTP, and api. Without a URL, the API takes no passwords.",
+        DirectorySettings,
+        None,
+    ),
+    ("OpenID Connect", "api, and inbox for the tokens of `sda-cli login`.", OpenIdSettings, None),
     ("Bundles", "inbox.", BundleSettings, None),
     ("Inspectors", "verify.", InspectSettings, None),
     ("Janitor", "janitor.", JanitorSettings, None),
@@ -80,8 +89,13 @@ SETTINGS = [
     ("E-mail", "notify, if a subscriber has an e-mail address.", SmtpSettings, None),
     ("Setting up logins", "`sda db migrate` and `sda broker apply`.", LoginSettings, None),
     ("Setting up the link", "`sda broker apply`.", LinkSettings, None),
-    ("Submitting", "`sda submit` and `sda jobs`.", ClientSettings, None),
-    ("Uploading", "`sda inbox put`.", PublicKeySettings, None),
+    (
+        "An uploader's commands",
+        "`sda upload`, `sda submit`, `sda jobs` and the like, in place of `sda login`.",
+        ClientSettings,
+        None,
+    ),
+    ("Putting a file in the inbox", "`sda inbox put`.", PublicKeySettings, None),
 ]
 
 # What the local node reads or writes beside those.

@@ -66,7 +66,11 @@ GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
 
 GRANT SELECT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries, unreadable_uploads TO sda_inbox;
-GRANT INSERT ON logins TO sda_inbox;
+GRANT SELECT, INSERT, UPDATE, DELETE
+    ON inbox_access, inbox_usage, unfinished_uploads, multipart_uploads, parts, s3_objects TO sda_inbox;
+GRANT SELECT ON s3_credentials TO sda_inbox;
+GRANT SELECT (sha256, username, revoked_at) ON tokens TO sda_inbox;
+GRANT INSERT ON logins TO sda_inbox, sda_api;
 GRANT SELECT, UPDATE (fanned_out) ON jobs TO sda_inbox;
 
 GRANT UPDATE (
@@ -109,6 +113,11 @@ GRANT SELECT, INSERT ON actions, jobs, runs TO sda_api;
 GRANT SELECT ON sources, manifests, run_manifests TO sda_api;
 GRANT SELECT ON tokens, stored_catalogs, job_entries, tallies, copies, unreadable_uploads, broker_watch TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
+GRANT INSERT (sha256, name, username, expires_at), UPDATE (revoked_at) ON tokens TO sda_api;
+GRANT SELECT (expires_at), INSERT, DELETE ON s3_credentials TO sda_api;
+GRANT SELECT ON keys, rotations, inbox_access, inbox_usage, unfinished_uploads TO sda_api;
+GRANT SELECT (id, username, filepath, modified_at, etag) ON multipart_uploads TO sda_api;
+GRANT SELECT (upload_id, size) ON parts TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;
 GRANT SELECT, INSERT, UPDATE, DELETE ON subscribers, notifications TO sda_notify;

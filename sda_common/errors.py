@@ -201,6 +201,14 @@ class DatabaseIsOlder(Postponed):
         super().__init__(reason, at_most_seconds=3600, code="database_older")
 
 
+class NotAccepted(SdaError):
+    """An OpenID provider does not vouch for a login."""
+
+
+class TokenExpired(NotAccepted):
+    pass
+
+
 class LeaseLost(SdaError):
     """Another worker has taken the task over, or its file has been moved on. This worker may change nothing more."""
 

@@ -84,6 +84,9 @@ DEEP_CHECK = Kind("deep_check", "verify", locks_file=True)
 REPAIR = Kind("repair", "ingest", "rearchive", ("mapper", "janitor"), locks_file=True)
 MOVE = Kind("move", "janitor", locks_file=True)
 
+# The S3 inbox. It makes one object of the parts of an upload, and announces that.
+JOIN = Kind("join", "inbox")
+
 # Jobs.
 SUBMISSION = Kind("submission", "inbox")
 JOB_ENTRY = Kind("job_entry", "inbox")

@@ -109,6 +109,11 @@ def refuse_unknown_settings(environment: Mapping[str, str] = os.environ) -> None
         raise SettingError(name, f"is not a setting. {advice}")
 
 
+def has_variable(name: str, environment: Mapping[str, str] = os.environ) -> bool:
+    """Whether a secret is given, as itself or as a file."""
+    return bool(environment.get(name) or environment.get(f"{name}_FILE"))
+
+
 def read_secret(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig").rstrip("\n")
 

@@ -23,6 +23,10 @@ MAY = {
     ("sda_common/storage/posix.py", "abort"): "An unfinished write.",
     ("sda_common/storage/posix.py", "_place"): "An unfinished write.",
     ("cmd/collector/run.py", "_drain_queue"): "A message in a partner's queue.",
+    ("cmd/inbox/s3/objects.py", "_remove"): "An uploader's own DeleteObject.",
+    ("cmd/inbox/s3/part_stores.py", "drop_part"): "A part of an unfinished upload.",
+    ("cmd/inbox/s3/part_stores.py", "drop"): "The same.",
+    ("cmd/sda/uploader/login.py", "log_out"): "An uploader's stored login, on their own computer.",
     ("cmd/inbox/sftp/folder.py", "_unlink"): "An uploader's own `rm`, and their unfinished uploads.",
 }
 

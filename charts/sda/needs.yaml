@@ -4,7 +4,7 @@
 #   queue: what KEDA scales it by    management: it uses RabbitMQ's management API
 #   provisions: it has every daemon's passwords and Central EGA's address
 #   document: a top-level value that it reads as a file, the setting that names the file, and whether it sees changes
-#   ports: what it serves beside health and metrics, and the prefix of the settings for that
+#   ports: what it serves beside health and metrics, the prefix of the settings for that, and the value that enables it
 daemons:
   api:
     readyAt: /live  # it has most to show while a server is away
@@ -19,7 +19,9 @@ daemons:
     storageWithBackup: {archive: read}
   inbox:
     storage: {inbox: write}
-    ports: {sftp: {number: 2222, settings: SDA_SFTP}}  # if sftp.enabled
+    ports:
+      sftp: {number: 2222, settings: SDA_SFTP, if: sftp}
+      s3: {number: 9000, settings: SDA_S3_INBOX, if: s3Inbox}
   ingest:
     key: true
     queue: ingest

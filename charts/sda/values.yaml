@@ -61,14 +61,30 @@ storage: {}
   #   claim: old-archive
   #   readOnly: true  # the node writes nothing there, and a bucket needs no writeSecret
 
-sftp:  # the door for uploaders. The inbox must be a claim
+sftp:  # uploads by SFTP. The inbox must be a claim
   enabled: false
+  # address: inbox.example.org   # as HOST or HOST:PORT, which the dashboard shows to uploaders
   # secret: sda-sftp   # required if enabled: the keys host-key and directory-password
-  # directory:         # required if enabled: Central EGA's user directory
+  # directory:         # required if enabled: Central EGA's user directory. The dashboard uses it too, even without SFTP
   #   url: https://HOST/username/{user}
   #   user: NAME
   #   tls: {}          # caSecret and clientSecret, as for the database
   #   peers: []
+
+s3Inbox:  # uploads by `sda upload`, sda-cli and other S3 clients. The inbox may be a claim or a bucket
+  enabled: false
+  # url: https://s3-inbox.example.org   # required if enabled: where uploaders reach the Service `s3`
+  # tlsSecret: NAME   # with tls.crt and tls.key. Required unless that Service is a ClusterIP behind your own proxy
+
+oidc:  # uploaders' login by OpenID Connect
+  enabled: false
+  name: Life Science Login
+  # issuer: https://login.example.org/oidc   # required if enabled
+  # clientId: NAME         # required if enabled. Its redirect URI is the dashboard's /oidc/login
+  # secret: sda-oidc       # required if enabled: the key client-secret
+  # deviceClientId: NAME   # a public client for the device flow, if it is another one
+  # tls: {}                # caSecret and clientSecret, as for the database
+  # peers: []
 
 # Every daemon has these, unless it has its own under `daemons`.
 defaults:
@@ -100,7 +116,7 @@ daemons:
   collector:
     resources: {limits: {memory: 1Gi}}
   inbox:
-    resources: {limits: {memory: 1Gi}}  # room for 41 SFTP sessions
+    resources: {limits: {memory: 1Gi}}  # room for 41 SFTP sessions, or for 20 beside the S3 inbox
   ingest:
     resources: &for-moving-bytes
       requests: {cpu: "1", memory: 512Mi}
@@ -130,11 +146,16 @@ networkPolicy:
   # Who may connect, as NetworkPolicy peers. Empty allows anybody, where the port is in use.
   api: []
   sftp: []
+  s3: []
   metrics: []  # in use with monitoring.serviceMonitor, or if anybody is listed here
 
 services:
   api: {type: ClusterIP, port: 80, annotations: {}}
   sftp: {type: LoadBalancer, port: 22, annotations: {}}
+  s3: {type: LoadBalancer, port: 443, annotations: {}}
+
+# Where the proxies in front of the API are. It believes what they say of a client's address, to count failed logins.
+trustedProxies: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, "fc00::/7"]
 
 ingress:  # for the dashboard and the API
   enabled: false

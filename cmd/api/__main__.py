@@ -3,6 +3,7 @@ from contextlib import AbstractContextManager, nullcontext
 import uvicorn
 
 from api.application import ApiSettings, application
+from api.logins import Logins
 from api.node import Node
 from sda_common.daemon.lifecycle import Daemon, run
 from sda_common.daemon.sockets import listen
@@ -17,17 +18,24 @@ class _Server(uvicorn.Server):
 
 
 def build(daemon: Daemon) -> None:
-    settings = daemon.load(ApiSettings)
+    settings, layout = daemon.load(ApiSettings), daemon.load(InboxLayout)
     node = Node(
         Database(daemon.load(DatabaseSettings), "api", patient=False),  # a request gets a 503 rather than a long wait
         daemon.broker,
-        daemon.load(InboxLayout),
+        layout,
         daemon.load(DiagnosisSettings).patience,
+        Logins(daemon.database, layout, daemon.environment),
     )
     listener = listen(settings)
     config = uvicorn.Config(
-        application(node, daemon.hindrances), lifespan="off", log_config=None, access_log=False, server_header=False
+        application(node, daemon.hindrances),
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        forwarded_allow_ips=settings.proxies,
     )
+    daemon.keep_running(node.logins.record.keep_writing)
     daemon.keep_running(lambda: _Server(config).serve([listener]))
 
 

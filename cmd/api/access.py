@@ -14,22 +14,28 @@ from api.node import TheNode
 from sda_common.actions import tokens
 from sda_common.actions.tokens import Token, digest
 from sda_common.database.connection import Database
+from sda_common.settings import LOOPBACK
 from sda_common.states import Role
 
 COOKIE = "sda_session"
 SESSION_LENGTH = timedelta(hours=12)
 
-_OPEN = "INSERT INTO sessions (sha256, token, expires) VALUES ($1, $2, now() + $3)"
+_OPEN = "INSERT INTO sessions (sha256, token, username, expires) VALUES ($1, $2, $3, now() + $4)"
 _CLOSE = "DELETE FROM sessions WHERE sha256 = $1 OR expires < now()"
-_TOKEN_OF = "SELECT token FROM sessions WHERE sha256 = $1 AND expires > now()"
+_SESSION = "SELECT token, username, expires FROM sessions WHERE sha256 = $1 AND expires > now()"
 
-_bearer = HTTPBearer(auto_error=False, description="A token from `sda tokens create`.")
+_bearer = HTTPBearer(auto_error=False, description="A token from `sda login`, the dashboard or `sda tokens create`.")
 
 
-async def anybody(node: TheNode, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> Token:
-    if given and (token := await tokens.in_force(node.database, digest(given.credentials))):
+async def bearer_sha256(given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> bytes:
+    return digest(given.credentials if given else "")
+
+
+async def anybody(node: TheNode, sha256: Annotated[bytes, Depends(bearer_sha256)]) -> Token:
+    if token := await tokens.in_force(node.database, sha256):
         return token
-    raise HTTPException(401, "This needs a token from `sda tokens create`.", {"WWW-Authenticate": "Bearer"})
+    advice = "This needs a token that has not expired or been revoked. As an uploader, run `sda login`."
+    raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
 
 
 async def viewer(token: Annotated[Token, Depends(anybody)]) -> Token:
@@ -44,6 +50,12 @@ async def submitter(token: Annotated[Token, Depends(anybody)]) -> Token:
     return token
 
 
+async def uploader(token: Annotated[Token, Depends(anybody)]) -> Token:
+    if not token.user:
+        raise HTTPException(403, "This needs a submitter's token, such as that of `sda login`.")
+    return token
+
+
 async def operator(token: Annotated[Token, Depends(anybody)]) -> Token:
     if token.role != Role.OPERATOR:
         raise HTTPException(403, "This needs a token with the role operator.")
@@ -53,6 +65,9 @@ async def operator(token: Annotated[Token, Depends(anybody)]) -> Token:
 @dataclass(frozen=True)
 class Visit:
     token: Token
+    """For a login by password or OpenID Connect, a submitter's that lasts as long as the session."""
+    token_sha256: bytes | None
+    """None for such a login. Only that can make tokens, or one token could outlive itself through another."""
     secret: str
 
     @property
@@ -60,25 +75,26 @@ class Visit:
         return hmac.digest(self.secret.encode(), b"csrf", "sha256").hex()
 
 
-async def log_in(database: Database, token_secret: str) -> str | None:
-    """The secret of a new session, if the token is in force."""
-    if not await tokens.in_force(database, digest(token_secret)):
-        return None
+async def open_session(database: Database, *, token_sha256: bytes | None = None, user: str | None = None) -> str:
+    """Returns the secret for the cookie."""
     secret = secrets.token_hex(32)
     await database.execute(_CLOSE, None)
-    await database.execute(_OPEN, digest(secret), digest(token_secret), SESSION_LENGTH)
+    await database.execute(_OPEN, digest(secret), token_sha256, user, SESSION_LENGTH)
     return secret
 
 
-async def log_out(database: Database, visit: Visit) -> None:
-    await database.execute(_CLOSE, digest(visit.secret))
+async def close_session(database: Database, request: Request) -> None:
+    await database.execute(_CLOSE, digest(request.cookies.get(COOKIE, "")))
 
 
 async def visitor(node: TheNode, request: Request) -> Visit:
-    secret = request.cookies.get(COOKIE)
-    sha256 = await node.database.fetchval(_TOKEN_OF, digest(secret)) if secret else None
-    if secret and sha256 and (token := await tokens.in_force(node.database, sha256)):
-        return Visit(token, secret)
+    secret = request.cookies.get(COOKIE, "")
+    for sha256, user, expires in await node.database.fetch(_SESSION, digest(secret)):
+        if user:
+            times = {"created_at": expires - SESSION_LENGTH, "expires_at": expires, "revoked_at": None}
+            return Visit(Token(name=user, role=Role.SUBMITTER, user=user, **times), None, secret)
+        if token := await tokens.in_force(node.database, sha256):
+            return Visit(token, sha256, secret)
     wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
     raise HTTPException(303, "Log in first.", {"Location": f"/login?{urlencode({'then': wanted})}"})
 
@@ -88,8 +104,14 @@ async def viewing_visitor(visit: Annotated[Visit, Depends(visitor)]) -> Visit:
     return visit
 
 
+def our_address(request: Request) -> str:
+    """As the browser knows it. TLS ends at a proxy in front of us, and only on loopback may there be none."""
+    has_come_by_https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    return f"{'https' if has_come_by_https or request.url.hostname not in LOOPBACK else 'http'}://{request.url.netloc}"
+
+
 async def from_our_page(request: Request) -> None:
-    """Also guards the login form, which has no session to tie a CSRF token to."""
+    """Also guards logging in and out, where there may be no session to tie a CSRF token to."""
     origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
     if site != "same-origin" and (site or (origin and urlsplit(origin).netloc != request.url.netloc)):
         raise HTTPException(403, "The form was sent from another site.")

@@ -12,7 +12,7 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 from starlette.exceptions import HTTPException
 
-from api import access, dashboard, routes, uploaders
+from api import access, account, dashboard, login_pages, routes, upload_page, uploaders
 from api.node import Node
 from api.pages import page
 from sda_common import submissions
@@ -39,14 +39,18 @@ class ApiSettings(ListenSettings):
         "127.0.0.1", description="The address of the API and the dashboard. Put TLS in front of any other."
     )
     port: int = Field(8000, ge=0, le=65535, description="Their port.")
+    proxies: str = Field(
+        "127.0.0.1",
+        description="The addresses or networks of the proxies in front, with commas between them. Their "
+        "`X-Forwarded-For` is believed, since failed logins are counted by address.",
+    )
 
 
 def application(node: Node, troubles: Callable[[], dict[str, str]]) -> FastAPI:
     app = FastAPI(title="fega-sda", version=version("fega-sda"), openapi_url=None)
     app.state.node = node
-    app.include_router(routes.router)
-    app.include_router(uploaders.router)
-    app.include_router(dashboard.router)
+    for part in (routes, uploaders, account, dashboard, login_pages, upload_page):
+        app.include_router(part.router)
     app.mount("/static", StaticFiles(packages=[("api", "static")]))
     app.middleware("http")(_guard)
     for kind in (HTTPException, RequestValidationError, SdaError):
@@ -87,7 +91,9 @@ async def _explain(request: Request, error: Exception) -> Response:
             first = error.errors()[0]
             return _error(request, 422, printable(f"{'.'.join(map(str, first['loc']))}: {first['msg']}"))
         case Outage():  # its text names hosts, and whoever asks may not have logged in
-            return _error(request, 503, "The database cannot be used. Run `sda doctor`.")
+            return _error(
+                request, 503, "The node cannot use its database. Try later, or as its operator run `sda doctor`."
+            )
         case _:
             return _error(request, _STATUS_OF.get(type(error), 400), describe(error))
 

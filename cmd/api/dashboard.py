@@ -1,7 +1,6 @@
 """The dashboard's pages and forms."""
 
 import asyncio
-import re
 from collections.abc import Sized
 from contextlib import suppress
 from datetime import timedelta
@@ -9,18 +8,27 @@ from typing import Annotated, Literal
 from urllib.parse import urlencode
 from uuid import UUID
 
-from fastapi import APIRouter, Depends, Form, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi import APIRouter, Depends, Response
 
 from api import access
 from api.node import TheNode
-from api.pages import page
+from api.pages import page, see
 from api.routes import Offset
 from sda_common.actions import file_actions, letter_actions
 from sda_common.actions.tokens import Token
-from sda_common.reports import datasets, dead_letters, diagnosis, health, jobs, lookup, sources, status, storages
+from sda_common.reports import (
+    datasets,
+    dead_letters,
+    diagnosis,
+    health,
+    jobs,
+    lookup,
+    sources,
+    status,
+    statuses,
+    storages,
+)
 from sda_common.reports.survey import survey
-from sda_common.settings import LOOPBACK
 from sda_common.states import State
 
 router = APIRouter(include_in_schema=False)
@@ -30,12 +38,7 @@ Visitor = Annotated[access.Visit, Depends(access.viewing_visitor)]
 Operator = Annotated[Token, Depends(access.form_operator)]
 
 PAGE_SIZE = 50
-_OUR_PAGE = re.compile(r"/\w[!-~]*")
 _SPANS = {"hour": (timedelta(minutes=1), 60), "day": (timedelta(minutes=30), 48), "month": (timedelta(days=1), 30)}
-
-
-def _see(path: str) -> Response:
-    return RedirectResponse(path, 303)
 
 
 def _more(found: Sized, offset: int, **query: str) -> str | None:
@@ -43,33 +46,10 @@ def _more(found: Sized, offset: int, **query: str) -> str | None:
     return urlencode(query | {"offset": offset + PAGE_SIZE}) if len(found) > PAGE_SIZE else None
 
 
-@router.get("/login")
-async def login_form(then: str = "/") -> Response:
-    return page("login", refused=False, then=then)
-
-
-@router.post("/login", dependencies=[Depends(access.from_our_page)])
-async def log_in(
-    node: TheNode, request: Request, token: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/"
-) -> Response:
-    if not (secret := await access.log_in(node.database, token.strip())):
-        return page("login", 401, refused=True, then=then)
-    response, seconds = _see(then if _OUR_PAGE.fullmatch(then) else "/"), int(access.SESSION_LENGTH.total_seconds())
-    over_tls_only = request.url.hostname not in LOOPBACK or request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(access.COOKIE, secret, seconds, httponly=True, samesite="lax", secure=over_tls_only)
-    return response
-
-
-@router.post("/logout")
-async def log_out(node: TheNode, visit: Annotated[access.Visit, Depends(access.form_sender)]) -> Response:
-    await access.log_out(node.database, visit)
-    return _see("/login")
-
-
 @router.get("/")
 async def overview(node: TheNode, visit: Anybody, span: Literal["hour", "day", "month"] = "hour") -> Response:
     if visit.token.user:
-        return _see("/files")
+        return see("/files" if await node.files(visit.token, lookup.Filter(), 1, 0) else "/upload")
     seen = await survey(node.broker)
     now, stuck, periods = await asyncio.gather(
         status.status(node.database, seen),
@@ -99,17 +79,27 @@ async def stuck_files(node: TheNode, visit: Visitor, cause: str | None = None, o
 
 @router.get("/files")
 async def search(
-    node: TheNode, visit: Anybody, q: str = "", state: State | Literal[""] = "", offset: Offset = 0
+    node: TheNode, visit: Anybody, q: str = "", state: State | Literal[""] = "", status: str = "", offset: Offset = 0
 ) -> Response:
     with suppress(lookup.NotFound):
         if q.strip().upper().startswith("EGAD") and not visit.token.user:
-            return _see(f"/datasets/{(await datasets.get(node.database, q)).id}")
+            return see(f"/datasets/{(await datasets.get(node.database, q)).id}")
         if q and "/" not in q:
-            return _see(f"/files/{(await node.find(q.strip(), visit.token.user)).id}")
-    wanted = lookup.Filter(state=state or None, path=q.strip() or None)
+            file = await node.find(q.strip(), visit.token.user)
+            if file.filepath != q.strip():  # a name is searched for, since other paths may hold it too
+                return see(f"/files/{file.id}")
+    wanted = lookup.Filter(state=state or None, status=status or None, path=q.strip() or None)
     found = await node.files(visit.token, wanted, PAGE_SIZE + 1, offset)
-    more = _more(found, offset, q=q, state=state)
-    return page("files", visit=visit, files=found[:PAGE_SIZE], more=more, q=q, state=state, states=State)
+    return page(
+        "files",
+        visit=visit,
+        unfinished=[] if offset else await node.unfinished(visit.token, wanted, PAGE_SIZE),
+        files=found[:PAGE_SIZE],
+        more=_more(found, offset, q=q, state=state, status=status),
+        q=q,
+        status=status or state,
+        statuses=statuses.OF_FILES,
+    )
 
 
 @router.get("/files/{file_id}")
@@ -132,7 +122,7 @@ async def cancel_file(node: TheNode, token: Operator, file_id: UUID, seen: State
 def _after(outcomes: list[file_actions.ActionResult]) -> Response:
     [outcome] = outcomes
     return (
-        _see(f"/files/{outcome.id}")
+        see(f"/files/{outcome.id}")
         if outcome.changed
         else page("error", 409, message=f"The file was {outcome.result}.")
     )
@@ -146,11 +136,13 @@ async def list_jobs(node: TheNode, visit: Anybody, offset: Offset = 0) -> Respon
 
 
 @router.get("/jobs/{job_id}")
-async def show_job(node: TheNode, visit: Anybody, job_id: UUID, failed: bool = False, offset: Offset = 0) -> Response:
-    job = await jobs.report(node.database, job_id, visit.token.user, PAGE_SIZE + 1, offset, only_failed=failed)
-    return page(
-        "job", visit=visit, job=job, files=job.files[:PAGE_SIZE], more=_more(job.files, offset, failed=str(failed))
-    )
+async def show_job(
+    node: TheNode, visit: Anybody, job_id: UUID, failed: bool = False, q: str = "", offset: Offset = 0
+) -> Response:
+    user, path = visit.token.user, q.strip()
+    job = await jobs.report(node.database, job_id, user, PAGE_SIZE + 1, offset, only_failed=failed, path=path)
+    more = _more(job.files, offset, failed=str(failed), q=q)
+    return page("job", visit=visit, job=job, files=job.files[:PAGE_SIZE], more=more, q=q, only_failed=failed)
 
 
 @router.get("/datasets")
@@ -185,4 +177,4 @@ async def settle_letter(
     await (letter_actions.replay if action == "replay" else letter_actions.discard)(
         node.database, letter_id, token.actor
     )
-    return _see("/dead-letters")
+    return see("/dead-letters")

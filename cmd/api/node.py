@@ -4,14 +4,17 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from api.logins import Logins
 from sda_common.actions.tokens import Token
 from sda_common.broker.connection import Broker
 from sda_common.database.connection import Database
 from sda_common.files.records import File
-from sda_common.reports import diagnosis, lookup
-from sda_common.reports.lookup import FileView, Filter
+from sda_common.reports import diagnosis, inboxes, lookup
+from sda_common.reports.lookup import Filter, ListedFile
 from sda_common.reports.survey import survey
 from sda_common.storage.layout import InboxLayout
+
+_MOST_ALIKE = 100
 
 
 @dataclass(frozen=True)
@@ -22,24 +25,39 @@ class Node:
     broker: Broker
     layout: InboxLayout
     patience: timedelta
+    logins: Logins
 
     async def find(self, reference: str, owner: str | None = None) -> File:
         return await lookup.find(self.database, self.layout, reference, owner)
 
-    async def files(self, token: Token, wanted: Filter, limit: int, offset: int) -> list[FileView]:
+    async def files(self, token: Token, wanted: Filter, limit: int, offset: int) -> list[ListedFile]:
         """Of those that the token may see."""
-        if token.user and wanted.user not in (None, token.user):
-            return []
-        found = await lookup.list_files(
-            self.database, wanted.model_copy(update={"user": token.user or wanted.user}), limit, offset
-        )
-        return [view.for_uploader() if token.user else view for view in map(FileView.of, found)]
+        allowed = _as_allowed(token, wanted)
+        found = await lookup.list_files(self.database, allowed, limit, offset) if allowed else []
+        return await lookup.with_statuses(self.database, found, for_uploader=bool(token.user))
+
+    async def unfinished(self, token: Token, wanted: Filter, limit: int) -> list[inboxes.UnfinishedUpload]:
+        allowed = _as_allowed(token, wanted)
+        return await inboxes.unfinished(self.database, allowed, limit) if allowed else []
 
     async def report(self, token: Token, reference: str) -> diagnosis.FileReport:
-        file = await self.find(reference, token.user)
+        try:
+            file = await self.find(reference, token.user)
+        except lookup.NotFound:
+            for upload in await self.unfinished(token, Filter(path=reference), _MOST_ALIKE):
+                if reference in (upload.filepath, f"{upload.user}/{upload.filepath}"):
+                    raise lookup.NotFound(f"{reference} is {upload.status}. {upload.summary}") from None
+            raise
         if token.user:
             return await diagnosis.report_for_uploader(self.database, file)
         return await diagnosis.report(self.database, await survey(self.broker), self.patience, file)
+
+
+def _as_allowed(token: Token, wanted: Filter) -> Filter | None:
+    """None if a submitter asks for another user's files."""
+    if token.user and wanted.user not in (None, token.user):
+        return None
+    return wanted.model_copy(update={"user": token.user or wanted.user})
 
 
 async def _node_of(request: Request) -> Node:

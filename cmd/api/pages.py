@@ -1,10 +1,11 @@
 """Turning templates into pages. Every value is escaped, and its control characters are spelt out."""
 
 import re
+import shlex
 from datetime import UTC, datetime
 
 import jinja2
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from markupsafe import Markup, escape
 
 from sda_common.errors import printable
@@ -38,7 +39,16 @@ _templates.filters.update(
     count="{:,}".format,
     age=lambda since: units.duration((datetime.now(UTC) - since).total_seconds()),
     with_code=_with_code,
+    shell=shlex.quote,
 )
+
+
+def see(address: str) -> RedirectResponse:
+    return RedirectResponse(address, 303)
+
+
+def download(name: str, text: str) -> PlainTextResponse:
+    return PlainTextResponse(text, headers={"Content-Disposition": f'attachment; filename="{name}"'})
 
 
 def page(name: str, status_code: int = 200, /, **values: object) -> HTMLResponse:

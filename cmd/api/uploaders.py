@@ -15,8 +15,8 @@ from sda_common.actions import source_runs
 from sda_common.actions.submit import submit_job
 from sda_common.actions.tokens import Token
 from sda_common.json_limits import StrictModel
-from sda_common.reports import diagnosis, jobs, sources
-from sda_common.reports.lookup import FileView, Filter
+from sda_common.reports import diagnosis, inboxes, jobs, sources
+from sda_common.reports.lookup import Filter, ListedFile
 from sda_common.submissions import Submission
 
 router = APIRouter(prefix="/api")
@@ -34,13 +34,21 @@ _SCHEMA["properties"]["files"]["items"] = _SCHEMA.pop("$defs")["Submitted"]
 @router.get("/files")
 async def list_files(
     node: TheNode, token: Anybody, wanted: Annotated[Filter, Depends()], limit: Limit = 100, offset: Offset = 0
-) -> list[FileView]:
+) -> list[ListedFile]:
     return await node.files(token, wanted, limit, offset)
+
+
+@router.get("/unfinished")
+async def list_unfinished(
+    node: TheNode, token: Anybody, wanted: Annotated[Filter, Depends()], limit: Limit = 100
+) -> list[inboxes.UnfinishedUpload]:
+    """Uploads of which only a part has arrived."""
+    return await node.unfinished(token, wanted, limit)
 
 
 @router.get("/files/{reference:path}")
 async def show_file(node: TheNode, token: Anybody, reference: str) -> diagnosis.FileReport:
-    """The reference is a UUID, an accession ID, a correlation ID or USER/PATH."""
+    """The reference is a UUID, an accession ID, a correlation ID or USER/PATH. A submitter may leave out USER/."""
     return await node.report(token, reference)
 
 
@@ -92,10 +100,16 @@ async def list_jobs(node: TheNode, token: Anybody, limit: Limit = 100, offset: O
 
 @router.get("/jobs/{job_id}")
 async def show_job(
-    node: TheNode, token: Anybody, job_id: UUID, only_failed: bool = False, limit: Limit = 100, offset: Offset = 0
+    node: TheNode,
+    token: Anybody,
+    job_id: UUID,
+    only_failed: bool = False,
+    path: str | None = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
 ) -> jobs.JobReport:
-    """The limit and offset apply to its files."""
-    return await jobs.report(node.database, job_id, token.user, limit, offset, only_failed=only_failed)
+    """The limit and offset apply to its files. `path` is text that their paths hold, in any letter case."""
+    return await jobs.report(node.database, job_id, token.user, limit, offset, only_failed=only_failed, path=path)
 
 
 @router.get("/jobs/{job_id}/failed", response_model=Submission)

@@ -1,12 +1,20 @@
+import asyncio
+
 from inbox.announcer import Announcer
 from inbox.job_entries import EntryTaker
+from inbox.quota import Quotas
+from inbox.s3.settings import S3InboxSettings
 from inbox.sftp.settings import SftpSettings
 from inbox.submissions import FanOut
 from inbox.unpacker import BundleSettings, Unpacker
 from inbox.watcher import Watcher, WatchSettings
 from sda_common import pipeline
-from sda_common.daemon.lifecycle import Daemon, run
+from sda_common.daemon.lifecycle import Daemon, Work, run
 from sda_common.storage.layout import InboxLayout
+
+_MIB_BESIDE_UPLOADS = 200
+_SECONDS_TO_PUBLISH_AGAIN = 3600
+_PUBLISH = "UPDATE inbox_access SET sftp_address = $1, sftp_fingerprint = $2, s3_url = $3, quota_bytes = $4"
 
 
 def build(daemon: Daemon) -> None:
@@ -14,13 +22,46 @@ def build(daemon: Daemon) -> None:
     announcer = Announcer(daemon.database, daemon.pool.tell_due, inbox, layout)
     taker = EntryTaker(daemon.storages, announcer, Unpacker(inbox, daemon.load(BundleSettings)), daemon.settings)
 
-    daemon.lead(lambda: Watcher(daemon.storages, announcer, settings).run())
     daemon.handle(pipeline.SUBMISSION, FanOut(daemon.database, layout).fan_out, small=1)
     daemon.handle(pipeline.JOB_ENTRY, taker.take, needs=[inbox], small=32, large=2)
-    if (sftp := daemon.load(SftpSettings)).host_key:
-        from inbox.sftp.server import Server  # asyncssh costs time and memory that other nodes can spare
+    chores = _serve_uploaders(daemon, announcer)
 
-        daemon.keep_running(Server(sftp, announcer, daemon.settings.memory_mib, daemon.environment).run)
+    async def lead() -> None:
+        async with asyncio.TaskGroup() as group:
+            for chore in (Watcher(daemon.storages, announcer, settings).run, *chores):
+                group.create_task(chore())
+
+    daemon.lead(lead)
+
+
+def _serve_uploaders(daemon: Daemon, announcer: Announcer) -> list[Work]:
+    """Returns the work that goes with it, for one replica to do. A node imports only the servers that it runs."""
+    sftp, s3 = daemon.load(SftpSettings), daemon.load(S3InboxSettings)
+    quotas, chores = Quotas(announcer, sftp.quota_bytes), list[Work]()
+    memory_mib = (daemon.settings.memory_mib - _MIB_BESIDE_UPLOADS) // (2 if sftp.host_key and s3.url else 1)
+    address = fingerprint = None
+    if sftp.host_key:
+        from inbox.sftp.server import Server
+
+        server = Server(sftp, announcer, quotas, memory_mib, daemon.environment)
+        address, fingerprint = server.address, server.fingerprint
+        daemon.keep_running(server.run)
+    if s3.url:
+        from inbox.s3.server import S3Server
+
+        s3_server = S3Server(s3, announcer, quotas, memory_mib, daemon.environment)
+        daemon.keep_running(s3_server.run, s3_server.drain)
+        daemon.handle(pipeline.JOIN, s3_server.uploads.join, needs=[announcer.inbox], small=4, large=4)
+        chores.append(s3_server.uploads.keep_sweeping)
+
+    async def publish() -> None:
+        """Again and again, since a restored database has older values."""
+        while True:
+            await daemon.database.execute(_PUBLISH, address, fingerprint, s3.url or None, sftp.quota_bytes)
+            await asyncio.sleep(_SECONDS_TO_PUBLISH_AGAIN)
+
+    daemon.keep_running(publish)
+    return chores
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from inbox.unpacker import Unpacker
 from sda_common import tasks
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database
-from sda_common.database.statements import Changes, change
+from sda_common.database.statements import Changes, bulk_change, change
 from sda_common.errors import BadUpload, LeaseLost, Outage, Postponed, UploadProblem, describe
 from sda_common.files.digests import UploadDigests, announced_digests
 from sda_common.preservation import deletion
@@ -33,7 +33,16 @@ _READY = """
     AND (encrypted_sha256 = $2 OR $2 IS NULL AND ($3::text IS NULL OR announced_md5 = $3))
     ORDER BY created_at DESC LIMIT 1
 """
-_SETTLE = "UPDATE job_entries SET is_pending = false, file_id = $2, error_code = $3, reason = $4 WHERE id = $1"
+_SETTLE = """
+    UPDATE job_entries SET is_pending = false, settled_at = now(), file_id = new.file_id, error_code = new.error_code,
+        reason = new.reason
+    FROM unnest($1::bigint[], $2::uuid[], $3::text[], $4::text[]) AS new (id, file_id, error_code, reason)
+    WHERE job_entries.id = new.id AND job_entries.id = ANY($1)
+"""
+_REFUSE_FILE = """
+    UPDATE files SET error_code = $3, reason = $4
+    WHERE inbox_path = $1 AND inbox_version = $2 AND state = 'uploaded' AND error_code IS NULL
+"""
 # A bundle's members get their tasks only when they are all out.
 _LIST_MEMBERS = """
     INSERT INTO job_entries (job_id, bundle_id, is_pending, inbox_path, filepath)
@@ -53,10 +62,10 @@ class Entry:
     md5: str | None
 
     def link(self, file_id: UUID | None) -> Changes:
-        return change(_SETTLE, self.id, file_id, None, None)
+        return bulk_change(_SETTLE, self.id, file_id, None, None)
 
     def refuse(self, why: BadUpload) -> Changes:
-        return change(_DROP_MEMBERS, self.id) + change(_SETTLE, self.id, None, why.problem.code, describe(why))
+        return change(_DROP_MEMBERS, self.id) + bulk_change(_SETTLE, self.id, None, why.problem.code, describe(why))
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,7 @@ class EntryTaker:
         return self.storages.database
 
     async def take(self, task: Task) -> Outcome:
-        """Whatever is wrong with the upload fails the entry, and leaves the file alone."""
+        """Whatever is wrong with the upload fails the entry. The file keeps its state."""
         found = await self._database.look_up(_PENDING, int(task.subject or 0))
         if not found:
             return Outcome()
@@ -117,9 +126,14 @@ class EntryTaker:
                 await self._unpack(task, entry, upload)
                 return Outcome()
             digests = await self._announced_digests(upload)
-            _compare(entry, {"sha256": digests.sha256})
-            if entry.md5:
-                await in_thread(_read_and_compare, entry, upload)
+            try:
+                _compare(entry, {"sha256": digests.sha256})
+                if entry.md5:
+                    await in_thread(_read_and_compare, entry, upload)
+            except BadUpload as why:  # the file shows it too, or it would look fit to be submitted
+                version = upload.entry.version
+                of_file = change(_REFUSE_FILE, entry.inbox_path, version, why.problem.code, describe(why))
+                return Outcome(entry.refuse(why) + of_file)
             return Outcome(entry.link(await self.announcer.upload(upload.entry, name, digests, wanted=True)))
 
     async def _announced_digests(self, upload: Reader) -> UploadDigests:

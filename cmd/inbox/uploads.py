@@ -1,4 +1,4 @@
-"""What a hashed upload changes: the inbox's record of its path, the files there, and Central EGA's knowledge."""
+"""Hashing an upload, and what that changes: the record of its path, the files there, and Central EGA's knowledge."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,18 +6,22 @@ from dataclasses import dataclass
 from uuid import UUID, uuid4
 
 from asyncpg import Record
+from prometheus_client import Counter
 
+from inbox.bundles import is_bundle
 from sda_common import pipeline, tasks
 from sda_common.central.messages import AboutUpload, Checksums, Uploaded
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Sql
 from sda_common.database.statements import Changes, bulk_change
 from sda_common.files import changes, records
-from sda_common.files.digests import UploadDigests
+from sda_common.files.digests import UploadDigests, UploadHasher
 from sda_common.files.matching import Context, files_meant_by
 from sda_common.files.records import File
 from sda_common.states import State
 from sda_common.storage.base import Changed, Entry, Storage
+
+HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hashed.")
 
 _REMEMBERED = "SELECT inbox_path, version, sha256, cleared FROM inbox_entries WHERE inbox_path = ANY($1)"
 _REMEMBER = """
@@ -46,6 +50,18 @@ class HashedUpload:
 class Announcement:
     file_id: UUID | None
     changes: Changes
+
+
+def hash_upload(inbox: Storage, entry: Entry) -> UploadDigests | None:
+    """None for a bundle, which waits to be submitted and is never announced itself. This blocks."""
+    with inbox.open(entry.key) as upload:
+        if upload.entry.version != entry.version:
+            raise Changed(entry.key)
+        if is_bundle(upload):
+            return None
+        digests = UploadHasher().of(upload.chunks())
+    HASHED.inc(entry.size)
+    return digests
 
 
 async def announce_together(

@@ -7,17 +7,17 @@ from contextlib import suppress
 
 import structlog
 from cachetools import TTLCache
-from prometheus_client import Counter
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from inbox.announcer import Announced, Announcer
-from inbox.bundles import is_bundle
-from inbox.unreadable import Unreadable
+from inbox.inventory import Inventory
+from inbox.uploads import hash_upload
+from sda_common import pipeline
 from sda_common.central.messages import AboutUpload
 from sda_common.concurrency import in_thread
 from sda_common.errors import DatabaseIsOlder, Outage, describe
-from sda_common.files.digests import UploadDigests, UploadHasher
+from sda_common.files.digests import UploadDigests
 from sda_common.preservation.storages import Storages
 from sda_common.settings import Settings
 from sda_common.storage.base import Changed, Entry, Listing, Missing
@@ -25,8 +25,7 @@ from sda_common.storage.layout import is_temporary
 
 log = structlog.get_logger()
 
-HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hashed.")
-
+_BEING_JOINED = f"SELECT inbox_path FROM tasks WHERE kind = '{pipeline.JOIN.name}' AND lease IS NOT NULL"
 _AT_ONCE = {"small": 64, "medium": 8, "large": 2}
 _LISTINGS_AFTER_FAILURE = 6
 _SECONDS_TO_COMPLAIN_AGAIN = 3600
@@ -53,7 +52,7 @@ class Watcher:
     def __init__(self, storages: Storages, announcer: Announcer, settings: WatchSettings) -> None:
         self._storages = storages
         self._inbox = storages["inbox"]
-        self._unreadable = Unreadable(storages.database)
+        self._inventory = Inventory(announcer)
         self._announcer = announcer
         self._settings = settings
         self._announced: dict[str, Announced] = {}
@@ -75,7 +74,7 @@ class Watcher:
 
     async def _scan(self) -> float:
         """Announce what has settled, and return the seconds that a successful listing took."""
-        busy = set(self._hashing)
+        busy = self._hashing | {path for (path,) in await self._storages.database.fetch(_BEING_JOINED)}
         self._announced = await self._announcer.announced()  # each time, since any replica's SFTP server adds to it
         started = time.monotonic()
         try:
@@ -87,7 +86,7 @@ class Watcher:
         took = time.monotonic() - started
         for folder in listing.unreadable:
             self._complain("cannot list a folder", folder)
-        await self._unreadable.record(listing)
+        await self._inventory.record(listing)
 
         new, gone = self._compare(listing, busy)
         if gone and not await self._knows_what_the_node_has_cleared():
@@ -159,24 +158,13 @@ class Watcher:
 
     async def _read(self, entry: Entry) -> UploadDigests | None:
         try:
-            digests = await in_thread(self._hash, entry)
+            digests = await in_thread(hash_upload, self._inbox, entry)
         except (Changed, Missing, Outage):
             raise
         except Exception as error:
-            self._unreadable.files[entry.key] = describe(error)
+            self._inventory.unreadable_files[entry.key] = describe(error)
             raise
-        self._unreadable.files.pop(entry.key, None)
-        return digests
-
-    def _hash(self, entry: Entry) -> UploadDigests | None:
-        """None for a bundle, which waits to be submitted and is never announced itself."""
-        with self._inbox.open(entry.key) as upload:
-            if upload.entry.version != entry.version:
-                raise Changed(entry.key)
-            if is_bundle(upload):
-                return None
-            digests = UploadHasher().of(upload.chunks())
-        HASHED.inc(entry.size)
+        self._inventory.unreadable_files.pop(entry.key, None)
         return digests
 
     def _complain(self, trouble: str, path: str, error: Exception | None = None) -> None:

@@ -1,7 +1,6 @@
 import atexit
 import gc
 import os
-import signal
 import sys
 from typing import Annotated
 
@@ -31,15 +30,20 @@ from sda.commands import (
     storage,
     stuck,
     tokens,
+    upload,
 )
 from sda_common.errors import SdaError, describe
 
+_KILLED_BY_SIGPIPE = 128 + 13
+
 app = typer.Typer(
-    help="Run and inspect a Federated EGA node. Settings come from SDA_* variables.",
+    help="Upload to a Federated EGA node, or run and inspect one. Settings come from SDA_* variables.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they can show local variables, and those hold keys
     rich_markup_mode=None,
 )
+for for_uploaders in (upload.login, upload.upload, upload.s3_config, upload.logout):
+    app.command()(for_uploaders)
 for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, audit.audit, export.export, actions.actions):
     app.command()(command)
 app.command()(jobs.submit)
@@ -77,7 +81,7 @@ def main() -> None:
     except (SdaError, OSError, SystemExit) as error:
         # click and rich answer a closed pipe with the status 1, which here means that a command has found something.
         if isinstance(error.__context__ if isinstance(error, SystemExit) else error, BrokenPipeError):
-            os._exit(128 + signal.SIGPIPE)
+            os._exit(_KILLED_BY_SIGPIPE)
         if isinstance(error, SystemExit):
             raise
         print(f"sda: {describe(error)}", file=sys.stderr)

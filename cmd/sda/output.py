@@ -28,9 +28,9 @@ _WIDE = 120
 _SECONDS_BETWEEN_LINES = 5
 _COLOURS = {
     **dict.fromkeys(["ready", "good", "released", "ok", "removed"], "green"),
-    **dict.fromkeys(["rejected", "refused", "full", "pending", "beyond reach"], "yellow"),
+    **dict.fromkeys(["rejected", "refused", "unfinished", "full", "pending", "beyond reach"], "yellow"),
     **dict.fromkeys(["failed", "damaged", "missing", "failing", "invalid", "away"], "red"),
-    **dict.fromkeys(["cancelled", "deprecated", "disabled"], "dim"),
+    **dict.fromkeys(["cancelled", "replaced", "deprecated", "disabled"], "dim"),
 }
 
 
@@ -49,7 +49,7 @@ def hint_at_more(shown: Sized, limit: int | None, offset: int) -> None:
 
 
 @contextmanager
-def long_progress(what: str) -> Iterator[Callable[[int, int], None]]:
+def long_progress(what: str, *, in_bytes: bool = False) -> Iterator[Callable[[int, int], None]]:
     """For work that may take days. Without a terminal, it prints a line at the start and then one now and then."""
     due = 0.0
 
@@ -59,19 +59,25 @@ def long_progress(what: str) -> Iterator[Callable[[int, int], None]]:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
             print(f"{what}: {done / max(total, 1):.0%}", file=sys.stderr, flush=True)
 
-    with progress(what) as show:
+    with progress(what, in_bytes=in_bytes) as show:
         yield show if sys.stderr.isatty() else print_a_line
 
 
 @contextmanager
-def progress(what: str) -> Iterator[Callable[..., None]]:
+def progress(what: str, *, in_bytes: bool = False) -> Iterator[Callable[..., None]]:
     """A bar on a terminal, apart from the command's output. It takes what is done, the total, and maybe a new label."""
     from rich.markup import escape
-    from rich.progress import Progress
+    from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
     aside = Console(stderr=True)
+    sizes = [DownloadColumn(), TransferSpeedColumn()] if in_bytes else []
     with Progress(
-        console=aside, transient=True, disable=not aside.is_terminal, redirect_stdout=console.is_terminal
+        *Progress.get_default_columns(),
+        *sizes,
+        console=aside,
+        transient=True,
+        disable=not aside.is_terminal,
+        redirect_stdout=console.is_terminal,
     ) as bars:
         bar = bars.add_task(escape(what), total=None)
         yield lambda done, total, label=what: bars.update(

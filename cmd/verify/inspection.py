@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 GROUP = "fega_sda.inspectors"
 
-_BUILT_IN = "verify.inspectors."
+_BUILT_IN = ("verify.inspectors", "sda_common.formats.")
 
 
 class InspectSettings(Settings):

@@ -44,12 +44,12 @@ class UploadHasher:
         self._segmenter = Segmenter()
 
     def update(self, chunk: memoryview) -> None:
-        for update in self._updates():
+        for update in self.updates():
             update(chunk)
 
     def passing(self, chunks: Chunks) -> Chunks:
         """Pass the chunks on, and hash them in other threads meanwhile."""
-        return passing(chunks, self._updates())
+        return passing(chunks, self.updates())
 
     def of(self, chunks: Chunks) -> UploadDigests:
         drain(self.passing(chunks))
@@ -63,7 +63,8 @@ class UploadHasher:
         self._segmenter.end()
         return UploadDigests(sha256, self._header_sha256, self._body_sha256.hexdigest(), self._segmenter.seal, md5)
 
-    def _updates(self) -> list[Callable[[memoryview], object]]:
+    def updates(self) -> list[Callable[[memoryview], object]]:
+        """Each takes every chunk, and they may run side by side."""
         return [self._sha256.update, self._update_parts, *([self._md5.update] if self._md5 else [])]
 
     def _update_parts(self, chunk: memoryview) -> None:

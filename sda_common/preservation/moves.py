@@ -5,15 +5,15 @@ from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_ti
 from sda_common.database.locks import Lock
 
 # In both, $1 is the storage.
-ITS_TASKS = "tasks.kind = 'move' AND tasks.subject = $1"
+ITS_TASKS = f"tasks.kind = '{pipeline.MOVE.name}' AND tasks.subject = $1"
 KEPT = "FROM copies WHERE storage = $1 AND condition <> 'pending' AND NOT unwanted"
 
 _WITHOUT_A_TASK = f"id IN (SELECT file_id {KEPT} EXCEPT SELECT file_id FROM tasks WHERE {ITS_TASKS})"
 _ADD = tasks.add_for_files(pipeline.MOVE, _WITHOUT_A_TASK, owner="$1::text", subject="$1::text")
-_STALLED = """
+_STALLED = f"""
     SELECT name FROM storages WHERE moving_to IS NOT NULL
     AND (SELECT sum(copies) FROM copy_tallies WHERE storage = name AND part = 'kept') > 0
-    AND NOT EXISTS (SELECT FROM tasks WHERE kind = 'move' AND status = 'open' AND subject = name)
+    AND NOT EXISTS (SELECT FROM tasks WHERE status = 'open' AND {ITS_TASKS.replace("$1", "name")})
 """
 
 

@@ -62,6 +62,12 @@ _ACCEPT = "UPDATE storages SET stamp = greatest(clock_timestamp(), stamp, found_
 _WAKE = "UPDATE tasks SET due_at = now() WHERE status = 'open' AND error_code = 'database_older'"
 
 
+async def refuse_if_older(source: "Database | Sql", done: str) -> None:
+    """For a command, by what the daemons have found. `done` is a word such as "erased"."""
+    if await source.fetchval("SELECT database_is_older()"):
+        raise DatabaseIsOlder(f"Nothing is {done} until that has been seen to: run `sda doctor`.")
+
+
 class Storages:
     def __init__(self, database: Database, environment: Mapping[str, str]) -> None:
         self.database = database

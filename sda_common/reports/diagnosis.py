@@ -20,7 +20,7 @@ from sda_common.preservation.copies import Copy
 from sda_common.preservation.receipts import Receipt
 from sda_common.reports import lookup, status, workers
 from sda_common.reports.causes import Cause
-from sda_common.reports.lookup import FileView, Moment
+from sda_common.reports.lookup import ListedFile, Moment
 from sda_common.reports.survey import Survey, with_waiting_tasks
 from sda_common.reports.workers import Worker
 from sda_common.settings import Settings
@@ -90,7 +90,7 @@ class StuckGroup(BaseModel):
     files: list[StuckFile]
 
 
-class FileReport(FileView):
+class FileReport(ListedFile):
     cause: str | None = None
     detail: str | None = None
     remedy: str | None = None
@@ -135,8 +135,9 @@ async def report(database: Database, broker: Survey, patience: timedelta, file: 
     seen = await _Circumstances.of(database, broker, patience)
     rows = await seen.look(database, _ONE, file.id, file.inbox_path, only_cause=None, limit=None, offset=0)
     found = [seen.explain(row) for row in rows if row["file_id"] == file.id]
+    [listed] = await lookup.with_statuses(database, [file])
     return FileReport(
-        **dict(FileView.of(file)),
+        **dict(listed),
         **(found[0].model_dump(include={"cause", "detail", "remedy"}) if found else {}),
         job=next((task for task in await status.running_tasks(database) if task.id == file.id), None),
         datasets=await database.run(lambda sql: records.datasets_of(sql, file)),
@@ -151,8 +152,9 @@ async def report_for_uploader(database: Database, file: File) -> FileReport:
     moments = [
         each for each in await lookup.timeline(database, file) if each.kind == "event" and each.what in list(State)
     ]
+    [listed] = await lookup.with_statuses(database, [file], for_uploader=True)
     return FileReport(
-        **dict(FileView.of(file).for_uploader()),
+        **dict(listed),
         datasets=await database.run(lambda sql: records.datasets_of(sql, file)),
         copies=[],
         job=None,

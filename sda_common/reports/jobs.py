@@ -1,6 +1,8 @@
 """Jobs: submissions that the node has taken, and how far their files have come."""
 
+from collections import Counter
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from asyncpg import Record
@@ -8,8 +10,11 @@ from pydantic import BaseModel
 
 from sda_common.central.messages import is_path
 from sda_common.database.connection import Database
+from sda_common.errors import is_storable
 from sda_common.findings import Finding, findings_in
-from sda_common.reports.lookup import NotFound, hiding_node_problems
+from sda_common.reports import statuses
+from sda_common.reports.lookup import NotFound, hiding_node_problems, holding
+from sda_common.reports.statuses import Status, Turn
 from sda_common.submissions import Submission, Submitted
 
 _STAGE = """coalesce(
@@ -21,6 +26,19 @@ _HAS_FAILED = """(
     entries.error_code IS NOT NULL OR files.state IN ('rejected', 'failed', 'cancelled')
     OR files.state = 'uploaded' AND files.error_code IS NOT NULL
 ) IS TRUE"""
+_STATUS = f"""CASE
+    WHEN entries.file_id IS NOT NULL THEN {statuses.STATUS}
+    WHEN entries.error_code IS NOT NULL
+        AND EXISTS (SELECT FROM files AS later WHERE later.inbox_path = entries.inbox_path AND created_at > settled_at)
+        THEN 'replaced'
+    ELSE {_STAGE}
+END"""
+_HEADER_OPENS = "(upload_key_id IS NOT NULL OR body_sha256 IS NOT NULL)"
+_IS_UNCHECKED = f"""CASE
+    WHEN is_pending THEN true
+    WHEN {_HEADER_OPENS} OR {_HAS_FAILED} THEN false
+    ELSE files.state = 'submitted' OR {statuses.AWAITS_PRECHECK}
+END"""
 _OF_JOB = "FROM job_entries AS entries LEFT JOIN files ON files.id = file_id WHERE job_id = $1"
 
 _SELECT = """
@@ -33,13 +51,17 @@ _SELECT = """
 """
 _ONE = f"{_SELECT} AND id = $2"
 _LIST = f"{_SELECT} ORDER BY created_at DESC LIMIT $2 OFFSET $3"
-_COUNTS = (
-    f"SELECT {_STAGE} AS stage, count(*) AS files, count(*) FILTER (WHERE {_HAS_FAILED}) AS failed {_OF_JOB} GROUP BY 1"
-)
+_COUNTS = f"""
+    SELECT {_STAGE} AS stage, {_STATUS} AS status, count(*) AS files, count(*) FILTER (WHERE {_HAS_FAILED}) AS failed,
+        count(*) FILTER (WHERE {_IS_UNCHECKED}) AS unchecked, max(greatest(settled_at, state_since)) AS changed_at
+    {_OF_JOB} GROUP BY 1, 2
+"""
 _ENTRIES = f"""
-    SELECT entries.filepath, {_STAGE} AS stage, file_id, accession_id, findings, state,
-        coalesce(entries.error_code, files.error_code) AS error_code, coalesce(entries.reason, files.reason) AS reason
-    {_OF_JOB} AND ({_HAS_FAILED} OR NOT $2) ORDER BY entries.id LIMIT $3 OFFSET $4
+    SELECT entries.filepath, {_STAGE} AS stage, {_STATUS} AS status, file_id, accession_id, findings,
+        coalesce(entries.error_code, files.error_code) AS error_code, coalesce(entries.reason, files.reason) AS reason,
+        {_HEADER_OPENS} AS header_opens
+    {_OF_JOB} AND ({_HAS_FAILED} OR NOT $2) AND ($3::text IS NULL OR entries.filepath ILIKE $3)
+    ORDER BY entries.id LIMIT $4 OFFSET $5
 """
 # A file that arrived as it was meant to, and failed later, has to be made again. So its checksums are left out.
 _FAILED = f"""
@@ -75,14 +97,26 @@ class Job(BaseModel):
     """If it is a run of the collector."""
     stages: dict[str, int]
     """How many entries are `pending`, `refused`, `unpacked`, or in each state of a file."""
+    statuses: dict[str, int]
+    """The same by the status that people are shown."""
     failed: int
+    unchecked: int
+    """How many have yet to have their checksums compared, or their headers opened."""
     done: bool
     """Every entry is ready, is unpacked, or has failed."""
+    finished_at: datetime | None
+    summary: str
+    """Whether it has finished, or whom it waits for."""
 
 
 class JobEntry(BaseModel):
     filepath: str
     stage: str
+    status: str
+    turn: Turn | None
+    summary: str
+    header_opens: bool
+    """Whether the node has shown that one of its keys opens the header."""
     file_id: UUID | None
     accession_id: str | None
     error_code: str | None
@@ -106,23 +140,39 @@ async def list_jobs(database: Database, user: str | None, limit: int, offset: in
 
 
 async def report(
-    database: Database, job_id: UUID, user: str | None, limit: int | None, offset: int, *, only_failed: bool = False
+    database: Database,
+    job_id: UUID,
+    user: str | None,
+    limit: int | None,
+    offset: int,
+    *,
+    only_failed: bool = False,
+    path: str | None = None,
 ) -> JobReport:
+    """`path` is text that the listed files' paths hold, in any letter case."""
     job = await get(database, job_id, user)
-    return JobReport(
-        **dict(job),
-        files=await entries(database, job_id, limit, offset, only_failed=only_failed, for_uploader=bool(user)),
-    )
+    files = await entries(database, job_id, limit, offset, only_failed=only_failed, for_uploader=bool(user), path=path)
+    return JobReport(**dict(job), files=files)
 
 
 async def entries(
-    database: Database, job_id: UUID | None, limit: int | None, offset: int, *, only_failed: bool, for_uploader: bool
+    database: Database,
+    job_id: UUID | None,
+    limit: int | None,
+    offset: int,
+    *,
+    only_failed: bool,
+    for_uploader: bool,
+    path: str | None = None,
 ) -> list[JobEntry]:
     def entry(row: Record) -> JobEntry:
-        hidden = hiding_node_problems(row["error_code"]) if for_uploader else {}
-        return JobEntry(**dict(row, findings=findings_in(row["findings"]), **hidden))
+        fields: dict[str, Any] = dict(row, findings=findings_in(row["findings"]))
+        fields |= hiding_node_problems(row["error_code"]) if for_uploader else {}
+        return JobEntry(**fields | statuses.described(row["status"], fields["reason"]))
 
-    return [entry(row) for row in await database.fetch(_ENTRIES, job_id, only_failed, limit, offset)]
+    if not is_storable(path or ""):
+        return []
+    return [entry(row) for row in await database.fetch(_ENTRIES, job_id, only_failed, holding(path), limit, offset)]
 
 
 async def failed(database: Database, job_id: UUID, user: str | None) -> Submission:
@@ -134,9 +184,34 @@ async def failed(database: Database, job_id: UUID, user: str | None) -> Submissi
 
 async def _with_counts(database: Database, job: Record) -> Job:
     counts = await database.fetch(_COUNTS, job["id"]) if job["fanned_out"] else []
-    stages = {row["stage"]: row["files"] for row in counts} if job["fanned_out"] else {"pending": job["size"]}
+    pending = {} if job["fanned_out"] else {"pending": job["size"]}
+    stages, by_status = Counter(pending), Counter(pending)
+    for row in counts:
+        stages[row["stage"]] += row["files"]
+        by_status[row["status"]] += row["files"]
     failures = sum(row["failed"] for row in counts)
-    ended = failures + stages.get("ready", 0) + stages.get("unpacked", 0)
-    run = job["run"] and SourceRun.model_validate_json(job["run"])
-    done = ended == sum(stages.values()) and not (run and not run.finished_at)
-    return Job(**dict(job, run=run), stages=stages, failed=failures, done=done)
+    run = SourceRun.model_validate_json(job["run"]) if job["run"] else None
+    done = failures + stages["ready"] + stages["unpacked"] == stages.total() and not (run and not run.finished_at)
+    times = [job["created_at"], run.finished_at if run else None, *(row["changed_at"] for row in counts)]
+    finished_at = max(filter(None, times)) if done else None
+    return Job(
+        **dict(job, run=run),
+        stages=stages,
+        statuses={each.word: by_status[each.word] for each in Status if by_status[each.word]},
+        failed=failures,
+        unchecked=sum(row["unchecked"] for row in counts) + sum(pending.values()),
+        done=done,
+        finished_at=finished_at,
+        summary=_summary(finished_at, by_status, failures),
+    )
+
+
+def _summary(finished_at: datetime | None, by_status: Counter[str], failures: int) -> str:
+    if finished_at:
+        return f"Finished at {finished_at:%Y-%m-%d %H:%M:%S} UTC: {by_status['ready']:,} ready, {failures:,} failed."
+    waits = {
+        "the node": sum(by_status[each.word] for each in Status if each.turn == Turn.NODE),
+        "the uploader to submit them at Central EGA": by_status["uploaded"],
+        "Central EGA's accession IDs": by_status["verified"],
+    }
+    return "Not finished." + "".join(f" Waiting for {whom}: {count:,}." for whom, count in waits.items() if count)

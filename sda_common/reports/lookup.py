@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
@@ -15,6 +16,8 @@ from sda_common.errors import ERROR_CODES, NOT_THE_UPLOADERS_FAULT, SdaError, Up
 from sda_common.files.records import COLUMNS, File
 from sda_common.findings import Finding, findings_in
 from sda_common.json_limits import StrictModel
+from sda_common.reports import statuses
+from sda_common.reports.statuses import Turn
 from sda_common.states import Condition, State
 from sda_common.storage.layout import InboxLayout
 
@@ -55,12 +58,7 @@ _TIMELINE = f"""
     ORDER BY at
 """
 _TO_MEND = "Run `sda fixity check --deep {}`. If damage remains, see 'A copy is damaged' in the runbook."
-_WAITS_FOR = {
-    State.UPLOADED: "its uploader to submit it, and the trigger that follows",
-    State.SUBMITTED: "ingest to archive it",
-    State.ARCHIVED: "verify to decrypt it",
-    State.VERIFIED: "its accession ID from Central EGA, and finalize to record that",
-}
+_WITH_STATUS = f"SELECT {COLUMNS}, {statuses.STATUS} AS status, {statuses.NEWER} AS newer FROM files WHERE id = ANY($1)"
 
 
 class NotFound(SdaError):
@@ -71,6 +69,7 @@ class Filter(StrictModel):
     """A misspelt field is refused, since leaving it out would widen what an action applies to."""
 
     state: State | None = None
+    status: str | None = None
     user: str | None = None
     path: str | None = None
     """Text that the inbox path holds."""
@@ -109,8 +108,6 @@ class FileView(BaseModel):
         """What people are shown of it."""
         return {
             "ID": self.id,
-            "Waits for": _WAITS_FOR.get(self.state),
-            "Reason": self.reason,
             "Error code": self.error_code,
             "Accession ID": self.accession_id,
             "Erased": self.erased_at,
@@ -150,6 +147,28 @@ class FileView(BaseModel):
         return cls(**vars(file) | shown | {"proven": proven, "findings": findings_in(file.findings)})
 
 
+class ListedFile(FileView):
+    status: str
+    """What people are shown in place of the state."""
+    turn: Turn | None
+    """Who has to act next, if anybody."""
+    summary: str
+    newer_upload: UUID | None
+    """The newest file at the same path, if this is not that one."""
+
+
+async def with_statuses(database: Database, files: Sequence[File], *, for_uploader: bool = False) -> list[ListedFile]:
+    """The files are read again, so that each one's state and status are of the same moment."""
+    rows = {row["id"]: row for row in await database.fetch(_WITH_STATUS, [file.id for file in files])}
+    listed = []
+    for row in (rows[file.id] for file in files):
+        view = FileView.of(File.of(row))
+        view = view.for_uploader() if for_uploader else view
+        status = statuses.described(row["status"], view.reason)
+        listed.append(ListedFile(**dict(view), **status, newer_upload=row["newer"]))
+    return listed
+
+
 def hiding_node_problems(error_code: str | None) -> dict[str, str | None]:
     """The fields to replace in what an uploader is shown."""
     if error_code and error_code.upper() not in UploadProblem.__members__:
@@ -172,8 +191,8 @@ async def find(
 ) -> File:
     """The file with this UUID, accession ID or correlation ID, or the newest one at USER/PATH.
 
-    With an `owner`, other users' files do not exist. Files that share an accession ID have the same content, so any of
-    them will do, unless `only_one` may answer to the reference.
+    With an `owner`, other users' files do not exist, and PATH alone will do. Files that share an accession ID have the
+    same content, so any of them will do, unless `only_one` may answer to the reference.
     """
     searches: list[tuple[str, object]] = []
     with suppress(ValueError):
@@ -181,6 +200,8 @@ async def find(
     with suppress(ValueError):
         user, filepath = reference.split("/", 1)
         searches.append((_BY_PATH, layout.path_of(user, filepath)))
+    if owner and (own_path := layout.path_or_none(owner, reference)):
+        searches.append((_BY_PATH, own_path))
     searches += [(_BY_ACCESSION, reference), (_BY_ACCESSION, reference.upper()), (_BY_CORRELATION, reference)]
     for query, key in searches:
         if is_storable(reference) and (found := [File.of(row) for row in await database.fetch(query, key, owner)]):
@@ -203,17 +224,26 @@ async def list_files(database: Database, wanted: Filter, limit: int | None = Non
     """Newest first. Within one state, that is those that came into it last."""
     if wanted.error_code not in (None, *ERROR_CODES):
         raise SdaError(f"The error code must be one of {', '.join(ERROR_CODES)}.")
-    pattern = wanted.path and "%{}%".format(re.sub(r"[\\%_]", r"\\\g<0>", wanted.path))
-    tests = {"state = {}": wanted.state, "username = {}": wanted.user, "inbox_path LIKE {}": pattern or None}
+    if wanted.status not in (None, *statuses.OF_FILES):
+        raise SdaError(f"The status must be one of {', '.join(statuses.OF_FILES)}.")
+    tests = {"state = {}": wanted.state, "username = {}": wanted.user, "inbox_path LIKE {}": holding(wanted.path)}
     tests |= {"error_code = {}": wanted.error_code}
+    if wanted.status:
+        states = ", ".join(f"'{state}'" for state in statuses.states_behind(wanted.status))
+        tests[f"state IN ({states}) AND {statuses.STATUS} = {{}}"] = wanted.status
     given = {test: value for test, value in tests.items() if value is not None}
     if not all(map(is_storable, given.values())):
         return []
     where = " AND ".join(test.format(f"${number}") for number, test in enumerate(given, 3)) or "true"
-    newest = f"ORDER BY {'state_since' if wanted.state else 'created_at'} DESC, id DESC"
+    newest = f"ORDER BY {'state_since' if wanted.state or wanted.status else 'created_at'} DESC, id DESC"
     page = f"SELECT id FROM files WHERE {where} {newest} LIMIT $1 OFFSET $2"
     query = f"SELECT {COLUMNS} FROM files WHERE id = ANY (ARRAY({page})) {newest}"
     return [File.of(row) for row in await database.fetch(query, limit, offset, *given.values())]
+
+
+def holding(text: str | None) -> str | None:
+    """A pattern for LIKE."""
+    return "%{}%".format(re.sub(r"[\\%_]", r"\\\g<0>", text)) if text else None
 
 
 async def timeline(database: Database, file: File) -> list[Moment]:

@@ -124,11 +124,12 @@ class Storage(ABC):
     @abstractmethod
     def write(
         self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
-    ) -> None:
+    ) -> Entry | None:
         """Store `size` bytes durably, all at once or not at all: if `chunks` raises, nothing appears.
 
         Clears what earlier writes to the key have left. With `replay`, any write survives a short outage.
         An `exclusive` one raises Taken rather than replace an object.
+        Returns the object that was written, or None if another has already taken its place.
         """
 
     @abstractmethod

@@ -180,14 +180,17 @@ class Bucket:
 class Attempt:
     """A label on a write. If a repeated request fails, it shows whether an earlier one had worked after all."""
 
-    def __init__(self, bucket: Bucket, key: str) -> None:
-        self._bucket, self._key, self._label = bucket, key, secrets.token_hex(8)
+    def __init__(self, bucket: Bucket, key: str, label: str | None = None) -> None:
+        self.bucket, self.key, self._label = bucket, key, label or secrets.token_hex(8)
         self.metadata = {"sda-attempt": self._label}
 
     async def has_worked(self) -> bool:
         with suppress(Missing):
-            return self._label in (await self._bucket.request("head_object", self._key))["Metadata"].values()
+            return self.has_made(await self.bucket.request("head_object", self.key))
         return False
+
+    def has_made(self, head: Any) -> bool:
+        return self._label in head["Metadata"].values()
 
 
 def status_of(error: sdk.ClientError) -> int:

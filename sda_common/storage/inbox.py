@@ -22,20 +22,21 @@ class Inbox(Wrapper):
         return Listing(entries, {composed(folder): why for folder, why in listing.unreadable.items()})
 
     def stat(self, key: str) -> Entry:
-        return replace(self.storage.stat(self._stored_key(key)), key=key)
+        return replace(self.storage.stat(self.stored_key(key)), key=key)
 
     @contextmanager
     def open(self, key: str) -> Iterator[Reader]:
-        with self.storage.open(self._stored_key(key)) as reader:
+        with self.storage.open(self.stored_key(key)) as reader:
             yield reader if reader.entry.key == key else _Renamed(reader, replace(reader.entry, key=key))
 
     def write(
         self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
-    ) -> None:
-        self.storage.write(self._stored_key(key), size, chunks, replay, exclusive=exclusive)
+    ) -> Entry | None:
+        entry = self.storage.write(self.stored_key(key), size, chunks, replay, exclusive=exclusive)
+        return entry and replace(entry, key=key)
 
     def delete(self, key: str, version: str | None = None) -> None:
-        self.storage.delete(self._stored_key(key), version)
+        self.storage.delete(self.stored_key(key), version)
 
     def recover(self, key: str) -> None:
         for each in spellings(key):
@@ -53,7 +54,8 @@ class Inbox(Wrapper):
     def abort(self, partial: Partial) -> None:
         self.storage.abort(partial)
 
-    def _stored_key(self, key: str) -> str:
+    def stored_key(self, key: str) -> str:
+        """The key as it is spelt in the storage, if it is there."""
         if len(candidates := spellings(key)) == 1:
             return key
         found = []

@@ -12,13 +12,21 @@ from pydantic_settings import SettingsConfigDict
 from sda_common.settings import Settings
 from sda_common.storage.spellings import composed
 
+UNFINISHED = ".sda-unfinished"
+"""Our SFTP server keeps an upload in a hidden folder of this name until it is closed."""
+
 _TEMPORARY = re.compile(
     r"""
       /\.[^/]+\.[a-zA-Z0-9]{6}$       # rsync
     | /\.(~tmp~|rsync-partial)/       # rsync --delay-updates and --partial-dir
     | \.(filepart|part|partial)$      # WinSCP, FileZilla, rclone
     | /\.sda-unfinished/              # our SFTP server
-    | /\.sda-deleting-[0-9a-f]{32}$   # an upload that the node has moved aside to delete it
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_SET_ASIDE = re.compile(
+    r"""
+      /\.sda-deleting-[0-9a-f]{32}$   # an upload that the node has moved aside to delete it
     | /\.nfs[0-9a-f]+$                # NFS, for a removed file that is still open
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -82,7 +90,12 @@ class InboxLayout(Settings):
 
 def is_temporary(path: str) -> bool:
     """Whether a client is still to give the file its real name."""
-    return bool(_TEMPORARY.search(path))
+    return bool(_TEMPORARY.search(path)) or is_set_aside(path)
+
+
+def is_set_aside(path: str) -> bool:
+    """Whether it is the name of a file that is on its way out."""
+    return bool(_SET_ASIDE.search(path))
 
 
 def body_prefix(file_id: UUID) -> str:

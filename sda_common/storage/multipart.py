@@ -27,15 +27,15 @@ def part_size(size: int) -> int:
 class MultipartUpload:
     """Parts are streamed, since those of the largest objects exceed 500 MiB. One that fails is read again."""
 
-    def __init__(self, bucket: Bucket, key: str, size: int, replay: Replay | None) -> None:
-        self._bucket = bucket
-        self._key = key
+    def __init__(self, attempt: Attempt, size: int, replay: Replay | None) -> None:
+        self._attempt = attempt
+        self._bucket = attempt.bucket
+        self._key = attempt.key
         self._size = size
         self._part_size = part_size(size)
         # Up to 24 MiB of a part wait for a slow server, and all of them must fit in the storage's `buffer_mib`.
         self._parts_at_once = 3 if self._part_size == MIN_PART_SIZE else 2
         self._replay = replay
-        self._attempt = Attempt(bucket, key)
 
     def run(self, chunks: Chunks, condition: dict[str, str]) -> None:
         self._assemble(lambda: self._send_parts(chunks), condition)
@@ -71,7 +71,7 @@ class MultipartUpload:
         creation = self._bucket.request("create_multipart_upload", self._key, Metadata=self._attempt.metadata)
         self._id = run_aside(creation)["UploadId"]
         try:
-            run_aside(self._complete(MultipartUpload={"Parts": make_parts()}, **condition))
+            run_aside(complete(self._attempt, self._id, make_parts(), **condition))
         except BaseException:
             with suppress(Exception):  # what stays is cleared by the next write, or by the janitor
                 abort = self._bucket.request("abort_multipart_upload", self._key, UploadId=self._id)
@@ -122,27 +122,59 @@ class MultipartUpload:
         return await patiently(lambda: persistently(send))
 
     async def _upload(self, offset: int, size: int, chunks: AsyncIterator[memoryview], **more: str) -> dict[str, Any]:
-        body, number = _Body(chunks), offset // self._part_size + 1
-        try:
-            response = await self._bucket.request_once(
-                "upload_part", self._key, UploadId=self._id, PartNumber=number, ContentLength=size, Body=body, **more
-            )
-        except Missing as error:
-            raise self._forgotten() from error
-        except Exception as error:
-            raise body.error or error from None
-        return {"PartNumber": number, "ETag": response["ETag"]}
+        number = offset // self._part_size + 1
+        return {"PartNumber": number, "ETag": await _upload_part(self._attempt, self._id, number, size, chunks, **more)}
 
-    async def _complete(self, **parameters: Any) -> None:
-        request = partial(self._bucket.request, "complete_multipart_upload", self._key, UploadId=self._id, **parameters)
-        try:
-            await patiently(request)
-        except (Missing, Taken) as error:
-            if not await self._attempt.has_worked():
-                raise (self._forgotten() if isinstance(error, Missing) else error) from None
 
-    def _forgotten(self) -> Outage:
-        return Outage(f"s3://{self._bucket.name} no longer knows a multipart upload")
+def send_part(attempt: Attempt, upload_id: str, number: int, size: int, chunks: Chunks) -> str:
+    """Stream one part that cannot be read again, and return its ETag."""
+    feed = _Feed(size)
+
+    async def send() -> str:
+        try:
+            return await _upload_part(attempt, upload_id, number, size, feed.chunks())
+        finally:
+            feed.close()
+
+    sending = start_aside(send())
+    try:
+        for chunk in chunks:
+            run_aside(feed.put(_lasting(chunk)))
+        return result_of(sending)
+    finally:
+        sending.cancel()
+
+
+async def complete(attempt: Attempt, upload_id: str, parts: list[dict[str, Any]], **condition: str) -> None:
+    parameters = {"UploadId": upload_id, "MultipartUpload": {"Parts": parts}, **condition}
+    try:
+        await patiently(partial(attempt.bucket.request, "complete_multipart_upload", attempt.key, **parameters))
+    except (Missing, Taken) as error:
+        if not await attempt.has_worked():
+            raise (_forgotten(attempt.bucket) if isinstance(error, Missing) else error) from None
+
+
+async def _upload_part(
+    attempt: Attempt, upload_id: str, number: int, size: int, chunks: AsyncIterator[memoryview], **more: str
+) -> str:
+    body = _Body(chunks)
+    try:
+        response = await attempt.bucket.request_once(
+            "upload_part", attempt.key, UploadId=upload_id, PartNumber=number, ContentLength=size, Body=body, **more
+        )
+    except Missing as error:
+        raise _forgotten(attempt.bucket) from error
+    except Exception as error:
+        raise body.error or error from None
+    return str(response["ETag"])
+
+
+class Forgotten(Outage):
+    """The store no longer knows a multipart upload, which has to begin again."""
+
+
+def _forgotten(bucket: Bucket) -> Forgotten:
+    return Forgotten(f"s3://{bucket.name} no longer knows a multipart upload")
 
 
 def _lasting(chunk: memoryview) -> memoryview:

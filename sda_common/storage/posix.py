@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import groupby
-from typing import BinaryIO
 from urllib.parse import quote, unquote
 
 from sda_common.concurrency import checkpoint
@@ -101,11 +100,11 @@ class PosixStorage(Storage):
 
     def write(
         self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
-    ) -> None:
+    ) -> Entry:
         self.abort_writes(key)
         with self._volume.watching_for_outage():
             self._volume.require_room(size)
-        self._place(key, size, exactly(size, chunks), exclusive=exclusive)
+        return self._place(key, size, exactly(size, chunks), exclusive=exclusive)
 
     def delete(self, key: str, version: str | None = None) -> None:
         with suppress(Missing), self._volume.folder_of(key) as (folder, name):
@@ -139,13 +138,15 @@ class PosixStorage(Storage):
         with self._volume.folder_of(f"{OWN_FOLDER}/any", create=True) as (own, _):
             yield own
 
-    def _place(self, key: str, size: int, chunks: Chunks, *, exclusive: bool) -> None:
+    def _place(self, key: str, size: int, chunks: Chunks, *, exclusive: bool) -> Entry:
         """Write a file under a name of its own, and then move it to its key."""
         unfinished = f"{_partial_stem(key)}.{secrets.token_hex(8)}"
-        with self._own_folder() as own:
+        with (
+            self._own_folder() as own,
+            open(unfinished, "xb", 0, opener=partial(os.open, mode=0o666, dir_fd=own)) as file,
+        ):
             try:
-                with open(unfinished, "xb", opener=partial(os.open, mode=0o666, dir_fd=own)) as file:
-                    _write_durably(file, size, chunks)
+                _write_durably(file.fileno(), size, chunks)
                 with self._volume.folder_of(key, create=True) as (folder, name):
                     try:
                         (os.link if exclusive else os.rename)(unfinished, name, src_dir_fd=own, dst_dir_fd=folder)
@@ -155,6 +156,7 @@ class PosixStorage(Storage):
             finally:
                 with suppress(OSError):
                     os.unlink(unfinished, dir_fd=own)
+            return entry_of(key, os.fstat(file.fileno()))
 
     def _list(self, folder: str, prefix: str, entries: list[Entry]) -> Iterator[str]:
         """Add a folder's files to `entries`, and give its folders."""
@@ -185,13 +187,13 @@ def _is_same(entry: Entry, status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) and entry_of(entry.key, status).identity == entry.identity
 
 
-def _write_durably(file: BinaryIO, size: int, chunks: Chunks) -> None:
+def _write_durably(file: int, size: int, chunks: Chunks) -> None:
     if size < direct_io.SMALLEST_FILE:
-        file.writelines(chunks)
-        file.flush()
+        for chunk in chunks:
+            direct_io.write_whole(file, chunk)
     else:
-        direct_io.turn_on(file.fileno())
-        direct_io.write(file.fileno(), size, chunks)
+        direct_io.turn_on(file)
+        direct_io.write(file, size, chunks)
     os.fsync(file)
 
 

@@ -18,6 +18,9 @@ class ReadOnly(Wrapper):
                 f"{self.location} lacks the bodies that were imported from it, and so seems not to be mounted."
             )
 
+    def room(self) -> None:
+        return None
+
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise SdaError(f"{self.location} is read-only.")
 

@@ -47,6 +47,10 @@ class S3Storage(Storage):
         self._bucket = Bucket(settings)
         self._deletes = BucketDeletes(self._bucket)
 
+    @property
+    def bucket(self) -> Bucket:
+        return self._bucket
+
     def expect(self, identity: str | None) -> None:
         self._bucket.identity = identity
 
@@ -106,30 +110,34 @@ class S3Storage(Storage):
 
     def write(
         self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
-    ) -> None:
-        condition = {"IfNoneMatch": "*"} if exclusive else {}
+    ) -> Entry | None:
+        condition, attempt = {"IfNoneMatch": "*"} if exclusive else {}, Attempt(self._bucket, key)
         if size > MIN_PART_SIZE:
             self.abort_writes(key)
-            MultipartUpload(self._bucket, key, size, replay).run(exactly(size, chunks), condition)
+            MultipartUpload(attempt, size, replay).run(exactly(size, chunks), condition)
         else:
             body = b"".join(map(bytes, exactly(size, chunks)))
-            attempt = Attempt(self._bucket, key)
             try:
                 run_aside(self._bucket.request("put_object", key, Body=body, Metadata=attempt.metadata, **condition))
             except Taken:
                 if not run_aside(attempt.has_worked()):
                     raise
-        self._wait_until_shown(key)
+        return self.made_by(attempt)
+
+    def made_by(self, attempt: Attempt) -> Entry | None:
+        """The object that a write has made, unless another has taken its place."""
+        head = self._head_when_shown(attempt.key)
+        return _entry(attempt.key, head["ContentLength"], head) if attempt.has_made(head) else None
 
     def copy_within_server(self, key: str, source: Reader, offset: int, count: Callable[[int], None]) -> bool:
         size = source.entry.size - offset
         if not (isinstance(source, _Reader) and source.bucket.server == self._bucket.server and size > MIN_PART_SIZE):
             return False
         try:
-            MultipartUpload(self._bucket, key, size, None).copy(source.bucket, source.entry, offset, count)
+            MultipartUpload(Attempt(self._bucket, key), size, None).copy(source.bucket, source.entry, offset, count)
         except (sdk.ClientError, Missing):  # our login may not read that bucket, for one. Reading it will tell
             return False
-        self._wait_until_shown(key)
+        self._head_when_shown(key)
         return True
 
     def delete(self, key: str, version: str | None = None) -> None:
@@ -172,18 +180,15 @@ class S3Storage(Storage):
             return {"StartAfter": page["Contents"][-1]["Key"]}
         raise Outage(f"{self.location} gave a part of a listing, and no way to get the rest")
 
-    def _wait_until_shown(self, key: str) -> None:
+    def _head_when_shown(self, key: str) -> Any:
         """Some stores show a new object late, and it must not count as missing then."""
         deadline = time.monotonic() + _SECONDS_TO_APPEAR
-        while not self._is_shown(key):
+        while True:
+            with suppress(Missing):
+                return run_aside(patiently(lambda: self._bucket.request("head_object", key)))
             if time.monotonic() > deadline:
                 raise Outage(f"{self.location} does not show an object {_SECONDS_TO_APPEAR} seconds after taking it")
             sleep(0.2)
-
-    def _is_shown(self, key: str) -> bool:
-        with suppress(Missing):
-            return bool(run_aside(patiently(lambda: self._bucket.request("head_object", key))))
-        return False
 
     def _key_of(self, item: Any) -> str:
         return str(item["Key"]).removeprefix(self._bucket.prefix)

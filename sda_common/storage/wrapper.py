@@ -34,5 +34,8 @@ class Wrapper(Storage):
     def open(self, key: str) -> AbstractContextManager[Reader]:
         return self.storage.open(key)
 
+    def room(self) -> int | None:
+        return self.storage.room()
+
     def close(self) -> None:
         self.storage.close()

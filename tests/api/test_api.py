@@ -4,8 +4,12 @@ from functools import partial
 from uuid import uuid4
 
 import pytest
+from yarl import URL
 
+from api.access import Visit
 from tests.harness.journey import Upload
+
+PUBLIC = ("/live", "/ready", "/info", "/archive.pub")
 
 
 async def call(http, method, path, token=None, **options):
@@ -14,13 +18,14 @@ async def call(http, method, path, token=None, **options):
         return response.status, await (response.json() if "json" in response.content_type else response.text())
 
 
-async def test_nothing_but_health_answers_without_a_token_and_a_viewer_cannot_act(http, viewer):
+async def test_nothing_but_health_and_the_key_answers_without_a_token_and_a_viewer_cannot_act(http, viewer):
     _, schema = await call(http, "GET", "/api/openapi.json", viewer)
     routes = [(method, re.sub("{.*}", str(uuid4()), path)) for path, item in schema["paths"].items() for method in item]
     assert len(routes) > 10
+    routes.remove(("post", "/api/login"))
     for method, path in [*routes, ("get", "/api/openapi.json")]:
         for token in (None, "sda_wrong"):
-            assert (await call(http, method, path, token))[0] == (200 if path in ("/live", "/ready") else 401), path
+            assert (await call(http, method, path, token))[0] == (200 if path in PUBLIC else 401), path
         if method == "post":
             assert (await call(http, method, path, viewer, json={"references": []}))[0] == 403
     for path in ("/", "/stuck", "/files", f"/files/{uuid4()}", "/dead-letters"):
@@ -92,7 +97,8 @@ async def test_a_form_needs_its_csrf_token_our_origin_and_an_operator(posix, htt
 
     async def log_in(token):
         await call(http, "POST", "/login", data={"token": token})
-        return {"csrf": re.search(r'name="csrf" value="(\w+)"', (await call(http, "GET", "/"))[1])[1]}
+        secret = http.cookie_jar.filter_cookies(URL(posix.node.env["SDA_API_URL"]))["sda_session"].value
+        return {"csrf": Visit(None, None, secret).csrf}
 
     assert (await call(http, "POST", "/login", data={"token": operator}, headers=elsewhere[0]))[0] == 403
     of_viewer = await log_in(viewer)

@@ -220,7 +220,7 @@ class ForkingNode(local.LocalNode):
 @asynccontextmanager
 async def rigged(path, kind=ForkingNode, **options):
     async with (
-        local.running(path, local.Options(stand_in=False, **options), kind) as node,
+        local.running(path, local.Options(central=local.Central.NONE, **options), kind) as node,
         Session(node.env) as session,
         Central(node.env) as central,
     ):

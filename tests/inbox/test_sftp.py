@@ -9,7 +9,7 @@ import asyncssh
 import psutil
 import pytest
 
-from inbox.sftp.gate import LOOK_BACK, Gate
+from inbox.gate import LOOK_BACK, Gate
 from sda.local.directory import add_user
 from sda_common.errors import BadUpload
 from tests.harness import sftp

@@ -1,48 +1,25 @@
-"""The dashboard in headless Chromium. With SCREENSHOTS set to a folder, the pages are also saved there."""
-
-import os
-import shutil
+"""The operators' pages, in a browser."""
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.collector.sources import arrives_at_ready, configured, delivery
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums, encrypt, key_pair
+from tests.with_tools.browser import browsing, photograph
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'\x1b[31m\u202e.c4gh"
 SHOWN = r"""<img src=x onerror=alert(1)><script>alert(2)</script>"'\x1b[31m\u202e.c4gh"""
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
 async def page(posix):
-    """Logged in as an operator. A dialog, a breach of the content policy or an outside request fails the test."""
-    chromium = shutil.which("chromium")
-    assert chromium, "install Chromium"
-    base, trouble = posix.node.env["SDA_API_URL"], []
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = await browser.new_page(base_url=base, viewport={"width": 1280, "height": 800})
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and trouble.append(message.text))
-        page.on("request", lambda request: request.url.startswith(base) or trouble.append(request.url))
+    """Logged in as an operator."""
+    async with browsing(posix.node.env["SDA_API_URL"]) as page:
         await page.goto("/")
         await page.get_by_label("Token").fill((posix.node.path / "token").read_text())
-        await page.get_by_role("button", name="Log in").click()
+        await page.get_by_role("button", name="Log in", exact=True).click()
         yield page
-        await browser.close()
-    assert trouble == []
-
-
-async def photograph(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        for scheme in ("dark", "light"):
-            await page.emulate_media(color_scheme=scheme)
-            await page.screenshot(path=f"{folder}/{name}-{scheme}.png", full_page=True)
 
 
 async def test_the_overview_follows_the_node_without_a_reload(posix, page):
@@ -111,10 +88,10 @@ async def test_logging_out_ends_the_session_and_a_login_leads_to_the_page_that_w
     await page.get_by_role("button", name="Log out").click()
     assert "default-src 'none'" in (await page.goto("/files")).headers["content-security-policy"]
     await page.get_by_label("Token").fill("wrong")
-    await page.get_by_role("button", name="Log in").click()
-    await expect(page.locator("main .alert")).to_contain_text("unknown or has been revoked")
+    await page.get_by_role("button", name="Log in", exact=True).click()
+    await expect(page.locator("main .alert")).to_contain_text("has been revoked")
     await page.get_by_label("Token").fill((posix.node.path / "token").read_text())
-    await page.get_by_role("button", name="Log in").click()
+    await page.get_by_role("button", name="Log in", exact=True).click()
     await expect(page.locator("h2")).to_have_text("Files")
 
 

@@ -16,5 +16,6 @@ storage:
   catalog: {claim: sda-catalog}
 sftp:
   enabled: true
+  address: inbox.example.org
   secret: sda-sftp
   directory: {url: "https://users.example.org/username/{user}", user: fega}

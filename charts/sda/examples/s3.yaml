@@ -1,4 +1,5 @@
-# A larger node on S3, with client certificates, autoscaling, monitoring, e-mail, a source and tight network policies.
+# A larger node on S3, with the S3 inbox, OpenID Connect, client certificates, autoscaling, monitoring, e-mail, a source
+# and tight network policies.
 image: {repository: registry.example.org/fega-sda}
 logins: {secret: sda-logins}
 keys: {secret: sda-keys}
@@ -28,6 +29,9 @@ storage:
   backup: {claim: sda-backup}
   catalog:
     s3: {<<: *s3, bucket: catalog, readSecret: catalog-reader, writeSecret: catalog-writer}
+
+s3Inbox: {enabled: true, url: "https://s3-inbox.example.org", tlsSecret: s3-inbox-example-org}
+oidc: {enabled: true, issuer: "https://login.example.org/oidc", clientId: fega, secret: sda-oidc}
 
 defaults: {replicas: 2}
 daemons:

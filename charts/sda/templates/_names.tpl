@@ -38,7 +38,9 @@ labels:
     {{- if and (eq $name "install") (not (get $workloads "daemons")) }}
       {{- $_ := set $needs "commands" (without $needs.commands "sda storage prepare") }}
     {{- end }}
-    {{- if and ($needs.ports).sftp (not $.Values.sftp.enabled) }}{{ $_ := unset $needs "ports" }}{{ end }}
+    {{- range $port, $about := $needs.ports }}
+      {{- with get $about "if" }}{{ if not (get $.Values .).enabled }}{{ $_ := unset $needs.ports $port }}{{ end }}{{ end }}
+    {{- end }}
     {{- if or $values.enabled (eq $kind "tools") }}
       {{- $_ := set (get $workloads $kind) $name (dict "name" $name "needs" $needs "values" $values) }}
     {{- end }}

@@ -6,7 +6,7 @@ The templates below add to these, which they get as `out`.
 {{- define "sda.wiring" }}
 {{- $out := dict "env" dict "files" dict "claims" dict "egress" list }}
 {{- $with := dict "root" .root "Values" .root.Values "needs" .needs "out" $out "login" (empty .needs.commands | ternary .name "owner") }}
-{{- range list "database" "broker" "storage" "keys" "sftp" "provisioning" }}
+{{- range list "database" "broker" "storage" "keys" "sftp" "s3Inbox" "directory" "oidc" "proxies" "provisioning" }}
   {{- include (print "sda.wiring." .) $with }}
 {{- end }}
 {{- range $name, $claim := .values.claims }}
@@ -119,9 +119,48 @@ The templates below add to these, which they get as `out`.
   {{- $sftp := .Values.sftp }}
   {{- if not .Values.storage.inbox.claim }}{{ fail "sftp needs storage.inbox.claim" }}{{ end }}
   {{- include "sda.file" (list .out "SDA_SFTP_HOST_KEY" $sftp.secret "host-key" "host-key") }}
-  {{- include "sda.file" (list .out "SDA_DIRECTORY_PASSWORD_FILE" $sftp.secret "directory-password" "directory-password") }}
+  {{- with $sftp.address }}{{ $_ := set $.out.env "SDA_SFTP_ADDRESS" . }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "sda.wiring.s3Inbox" }}
+{{- if (.needs.ports).s3 }}
+  {{- $s3 := .Values.s3Inbox }}
+  {{- $_ := set .out.env "SDA_S3_INBOX_URL" $s3.url }}
+  {{- if $s3.tlsSecret }}
+    {{- include "sda.file" (list .out "SDA_S3_INBOX_TLS_CERT" $s3.tlsSecret "tls.crt" "s3-inbox-tls.crt") }}
+    {{- include "sda.file" (list .out "SDA_S3_INBOX_TLS_KEY" $s3.tlsSecret "tls.key" "s3-inbox-tls.key") }}
+  {{- else if ne .Values.services.s3.type "ClusterIP" }}
+    {{- fail "s3Inbox needs a tlsSecret, or a Service of the type ClusterIP behind a proxy that ends TLS" }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "sda.wiring.directory" }}
+{{- $sftp := .Values.sftp }}
+{{- if and $sftp.directory (or (.needs.ports).sftp (.needs.ports).api) }}
+  {{- $secret := $sftp.secret | required "sftp.directory needs sftp.secret" }}
+  {{- include "sda.file" (list .out "SDA_DIRECTORY_PASSWORD_FILE" $secret "directory-password" "directory-password") }}
   {{- $_ := merge .out.env (dict "SDA_DIRECTORY_URL" $sftp.directory.url "SDA_DIRECTORY_USER" $sftp.directory.user) }}
   {{- include "sda.server" (list . "directory" $sftp.directory (list (include "sda.port" $sftp.directory.url))) }}
+{{- end }}
+{{- end }}
+
+{{- define "sda.wiring.oidc" }}
+{{- $oidc := .Values.oidc }}
+{{- if and $oidc.enabled (or (.needs.ports).s3 (.needs.ports).api) }}
+  {{- $_ := merge .out.env (dict "SDA_OIDC_ISSUER" $oidc.issuer "SDA_OIDC_NAME" $oidc.name "SDA_OIDC_CLIENT_ID" $oidc.clientId) }}
+  {{- with $oidc.deviceClientId }}{{ $_ := set $.out.env "SDA_OIDC_DEVICE_CLIENT_ID" . }}{{ end }}
+  {{- if .needs.ports.api }}
+    {{- include "sda.file" (list .out "SDA_OIDC_CLIENT_SECRET_FILE" $oidc.secret "client-secret" "oidc-client-secret") }}
+  {{- end }}
+  {{- include "sda.server" (list . "oidc" $oidc (list (include "sda.port" $oidc.issuer))) }}
+{{- end }}
+{{- end }}
+
+{{- define "sda.wiring.proxies" }}
+{{- if and (.needs.ports).api .Values.trustedProxies }}
+  {{- $_ := set .out.env "SDA_API_PROXIES" (join "," .Values.trustedProxies) }}
 {{- end }}
 {{- end }}
 

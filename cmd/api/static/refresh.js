@@ -1,8 +1,9 @@
-// Keeps a live page current, except while it is hidden or somebody is selecting text or confirming an action.
+// Keeps a live page current, except while it is hidden or somebody is selecting, typing or confirming an action.
 async function refresh() {
   const main = document.querySelector("main[data-live]");
   if (!main) return;
-  const busy = () => document.hidden || main.querySelector("details[open]") || !getSelection().isCollapsed;
+  const inUse = "details[open], form:focus-within";
+  const busy = () => document.hidden || main.querySelector(inUse) || !getSelection().isCollapsed;
   if (!busy()) {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(10000) }).catch(() => null);
     if (response?.redirected) return location.assign(response.url);

@@ -15,12 +15,10 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from sda_common.central.messages import is_path
 from sda_common.storage.base import Entry, Missing
-from sda_common.storage.layout import InboxLayout
+from sda_common.storage.layout import UNFINISHED, InboxLayout
 from sda_common.storage.posix import entry_of
 from sda_common.storage.spellings import spellings
 from sda_common.storage.volume import Volume
-
-UNFINISHED = ".sda-unfinished"
 
 _SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
 # Another upload may just have finished, and have taken the empty hidden folder away.
@@ -67,17 +65,6 @@ class Folder:
             with suppress(Missing):
                 found |= self._children(f"{key}/{UNFINISHED}")
         return found
-
-    def usage(self) -> int:
-        total, keys = 0, [self._root]
-        while keys:
-            with suppress(Missing):
-                for name, found in self._children(key := keys.pop()).items():
-                    if stat.S_ISDIR(found.st_mode):
-                        keys.append(f"{key}/{name}")
-                    else:
-                        total += found.st_size
-        return total
 
     def open(self, key: str) -> int:
         """For reading."""
@@ -174,9 +161,6 @@ class Folder:
         if self._exists(_hidden(old)):
             self._move(_hidden(old), _hidden(new))
             self._sweep(posixpath.dirname(old))
-
-    def room(self) -> int:
-        return self._volume.room()
 
     def require_room(self, size: int) -> None:
         self._volume.require_room(size)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from prometheus_client import Counter
 
+from inbox.gate import LOOK_BACK, Gate
+from inbox.quota import Quota
 from inbox.sftp.folder import Folder
-from inbox.sftp.gate import LOOK_BACK, Gate
-from inbox.sftp.quota import Quota
 from sda_common.concurrency import abandon, in_thread
 from sda_common.errors import BadUpload, UploadProblem
 from sda_common.files.digests import UploadDigests, UploadHasher

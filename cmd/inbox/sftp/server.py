@@ -1,7 +1,9 @@
 """The SSH side: one subsystem after a login, and nothing else."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
+from ipaddress import ip_address
 from typing import Literal
 
 import asyncssh
@@ -10,16 +12,18 @@ from asyncssh.packet import SSHPacket
 from asyncssh.sftp import SFTPServerHandler
 from asyncssh.stream import SSHServerStreamSession
 from prometheus_client import Counter
+from yarl import URL
 
 from inbox.announcer import Announcer
-from inbox.sftp.directory import Account, Directory, DirectorySettings
+from inbox.quota import Quotas
 from inbox.sftp.folder import Folder
-from inbox.sftp.logins import Logins, Throttled
-from inbox.sftp.quota import Quota
 from inbox.sftp.session import Session
 from inbox.sftp.settings import SftpSettings
 from sda_common.daemon.sockets import listen
 from sda_common.errors import Outage, SettingError, describe
+from sda_common.logins.directory import Account, Directory, DirectorySettings
+from sda_common.logins.passwords import Passwords, Throttled
+from sda_common.logins.record import LoginRecord
 from sda_common.storage.inbox import Inbox
 from sda_common.storage.posix import PosixStorage
 
@@ -28,7 +32,7 @@ log = structlog.get_logger()
 LOGINS = Counter("sda_sftp_logins", "Attempts to log in, by how they ended.", ["outcome"])
 
 _SFTP_VERSION = 3
-_SESSIONS_PER_USER, _MIB_PER_SESSION, _MIB_BESIDE_SESSIONS = 12, 20, 200
+_SESSIONS_PER_USER, _MIB_PER_SESSION = 12, 20
 # A client takes its own favourite among these. OpenSSH's would be ChaCha20, which asyncssh is slow at.
 _CIPHERS = ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes256-ctr"]
 _MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac-sha2-256", "hmac-sha2-512"]
@@ -36,8 +40,14 @@ _MACS = ["hmac-sha2-256-etm@openssh.com", "hmac-sha2-512-etm@openssh.com", "hmac
 
 class Server:
     def __init__(
-        self, settings: SftpSettings, announcer: Announcer, memory_mib: int, environment: Mapping[str, str]
+        self,
+        settings: SftpSettings,
+        announcer: Announcer,
+        quotas: Quotas,
+        memory_mib: int,
+        environment: Mapping[str, str],
     ) -> None:
+        """`memory_mib` is what its sessions may take together."""
         inbox = announcer.inbox.storage if isinstance(announcer.inbox, Inbox) else None
         # In the layout `sda`, two users can have one folder.
         if not isinstance(inbox, PosixStorage) or announcer.layout.style == "sda":
@@ -51,13 +61,16 @@ class Server:
         self._socket = listen(settings)
         self._announcer = announcer
         self._volume = inbox.volume
-        self._limit = int(settings.quota_gb * 1e9) if settings.quota_gb else None
-        self._most_sessions = max((memory_mib - _MIB_BESIDE_SESSIONS) // _MIB_PER_SESSION, _SESSIONS_PER_USER)
+        self._quotas = quotas
+        self._most_sessions = max(memory_mib // _MIB_PER_SESSION, _SESSIONS_PER_USER)
         self._sessions: dict[_OnlySftp, str] = {}
-        self._quotas: dict[str, Quota] = {}
-        self.logins = Logins(
-            Directory(DirectorySettings.load(environment=environment)), announcer.layout, announcer.database
-        )
+        host, port = self._socket.getsockname()[:2]
+        bound = None if ip_address(host).is_unspecified else URL.build(host=host, port=port).authority
+        self.address = settings.address or bound
+        self.fingerprint = self._host_key.get_fingerprint()
+        self.record = LoginRecord(announcer.database)
+        directory = Directory(DirectorySettings.load(environment=environment))
+        self.passwords = Passwords(directory, announcer.layout, self.record, "password")
 
     async def run(self) -> None:
         async with asyncssh.listen(
@@ -78,7 +91,7 @@ class Server:
             window=2**22,
             max_pktsize=2**18,
         ):
-            await self.logins.keep_recording()
+            await self.record.keep_writing()
 
     def open_session(self, user: str) -> "_OnlySftp":
         users = list(self._sessions.values())
@@ -89,7 +102,7 @@ class Server:
 
     def _session_for(self, user: str, channel: asyncssh.SSHServerChannel[bytes]) -> Session:
         folder = Folder(self._volume, self._announcer.layout, user)
-        return Session(channel, folder, self._quotas.setdefault(user, Quota(folder, self._limit)), self._announcer)
+        return Session(channel, folder, self._quotas[user], self._announcer)
 
 
 class _Connection(asyncssh.SSHServer):
@@ -117,19 +130,27 @@ class _Connection(asyncssh.SSHServer):
 
     async def validate_password(self, username: str, password: str) -> bool:
         self._method = "password"
-        accepted = await self._ask(username, self._server.logins.by_password(username, self._address, password))
+        accepted = await self._ask(username, self._server.passwords.check(username, self._address, password))
         if not accepted:
             LOGINS.labels("refused").inc()
         return accepted
 
     async def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         self._method = "key"
-        return await self._ask(username, self._server.logins.by_key(username, self._address, key))
+        return await self._ask(username, self._account_with(username, key))
+
+    async def _account_with(self, name: str, key: asyncssh.SSHKey) -> Account | None:
+        account = await self._server.passwords.account_of(name, self._address)
+        for text in account.ssh_keys if account else ():
+            with suppress(ValueError):  # one broken key must not lock out the others
+                if asyncssh.import_public_key(text.strip()).public_data == key.public_data:
+                    return account
+        return None
 
     def auth_completed(self) -> None:
         self._user = self._users[self._connection.get_extra_info("username")]
         LOGINS.labels("accepted").inc()
-        self._server.logins.note(self._user, self._address, self._method, accepted=True)
+        self._server.record.note(self._user, self._address, self._method, accepted=True)
 
     def session_requested(self) -> "_OnlySftp":
         return self._server.open_session(self._user)

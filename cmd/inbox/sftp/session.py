@@ -13,12 +13,12 @@ import asyncssh
 import structlog
 from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 
+from inbox.announcements import Announcements
 from inbox.announcer import Announcer
-from inbox.sftp.announcements import Announcements
+from inbox.quota import Quota
 from inbox.sftp.attributes import attributes_of, space_of
 from inbox.sftp.folder import Folder, absolute
 from inbox.sftp.open_uploads import OpenUploads
-from inbox.sftp.quota import Quota
 from inbox.sftp.receiver import Receiver
 from sda_common.concurrency import in_thread
 from sda_common.errors import BadUpload, Outage, printable
@@ -171,7 +171,7 @@ class Session(asyncssh.SFTPServer):
     @_explained
     async def statvfs(self, _: object) -> SFTPVFSAttrs:
         """File managers ask for the free space before they copy."""
-        return space_of(*await in_thread(self._quota.space))
+        return space_of(*await self._quota.space())
 
     async def fstatvfs(self, file_obj: object) -> SFTPVFSAttrs:
         return await self.statvfs(file_obj)

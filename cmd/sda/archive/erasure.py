@@ -16,14 +16,14 @@ from sda_common.actions import action_log, file_actions
 from sda_common.database import statements
 from sda_common.database.connection import Database, Sql
 from sda_common.database.locks import Lock
-from sda_common.errors import DatabaseIsOlder, SdaError
+from sda_common.errors import SdaError
 from sda_common.files import changes, records
 from sda_common.files.records import COLUMNS, ERASED_IDS, File
 from sda_common.preservation import copies, deletion, receipts
 from sda_common.preservation.catalog import ErasureLine
 from sda_common.preservation.copies import Copy
 from sda_common.preservation.receipts import Receipt
-from sda_common.preservation.storages import sample_again
+from sda_common.preservation.storages import refuse_if_older, sample_again
 from sda_common.reports import lookup
 from sda_common.reports.lookup import FileView
 from sda_common.states import Canceller, State
@@ -105,7 +105,7 @@ async def named(database: Database, layout: InboxLayout, references: Iterable[st
 
 
 async def plan(database: Database, chosen: Sequence[File]) -> list[Plan]:
-    await database.run(_require_current)
+    await refuse_if_older(database, "erased")
     return [
         Plan(
             **dict(FileView.of(file)),
@@ -120,7 +120,7 @@ async def erase(database: Database, shown: Sequence[File], reason: str, actor: s
     """Remove the headers and give up the copies of all these files, or of none."""
 
     async def write(sql: Sql) -> None:
-        await _require_current(sql)
+        await refuse_if_older(sql, "erased")
         await _note_twins(sql, shown)
         for seen in sorted(shown, key=lambda file: file.id):
             file = await records.get(sql, seen.id, lock=True)
@@ -161,11 +161,6 @@ async def wait_for_the_daemons(database: Database, erased: Sequence[File], secon
         if not any(each.pending for each in found) or time.monotonic() >= deadline:
             return found
         await asyncio.sleep(0.2)
-
-
-async def _require_current(sql: Sql) -> None:
-    if await sql.fetchval("SELECT database_is_older()"):
-        raise DatabaseIsOlder("Nothing is erased until that has been seen to: run `sda doctor`.")
 
 
 async def _note_what_is_beyond_reach(sql: Sql, file: File) -> None:

@@ -31,6 +31,38 @@ def resend(
     output.report(counts, json, lambda _: output.say(f"Messages that the daemons now send again: {listed}."))
 
 
+@app.command()
+def submit(
+    references: Annotated[list[str] | None, typer.Argument(metavar="[REF]...", help="Files.")] = None,
+    user: Annotated[str | None, typer.Option(help="Submit all of this user's files that wait for it.")] = None,
+    json: Json = False,
+) -> None:
+    """On a local node, submit uploaded files, as their uploader would at Central EGA."""
+    from sda import output, session
+    from sda.local import central
+    from sda_common.actions import file_actions
+    from sda_common.central.messages import Ingest
+    from sda_common.reports import lookup
+    from sda_common.states import State
+
+    if bool(references) == bool(user):
+        raise typer.BadParameter("give either files or --user")
+
+    async def send(node: session.Session) -> list[Ingest]:
+        database = await node.database()
+        if references:
+            files = await file_actions.named(database, node.layout, references)
+        else:
+            files = await lookup.list_files(database, lookup.Filter(state=State.UPLOADED, user=user))
+        orders = [
+            Ingest(user=file.username, filepath=file.filepath, encrypted_checksums=file.encrypted) for file in files
+        ]
+        await central.send(*orders)
+        return orders
+
+    output.report(session.run(send), json, lambda orders: output.say(f"Files submitted: {len(orders):,}."))
+
+
 @app.command("map")
 def map_files(
     dataset: DatasetId,

@@ -1,9 +1,9 @@
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sda.commands.options import DryRun, Json, Limit, Offset, Reference, Yes, page_size
+from sda.commands.options import PAGE_SIZE, DryRun, Json, Limit, Offset, Reference, Yes, page_size
 from sda_common.errors import ERROR_CODES
 from sda_common.states import State
 
@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from sda_common.reports.lookup import Filter
 
 app = typer.Typer(name="files", help="Files and their history.")
+
+Listed = tuple[list[dict[str, Any]], list[dict[str, Any]]]
+"""Files, and unfinished uploads."""
 
 InState = Annotated[State | None, typer.Option("--state", case_sensitive=False, help="Only files in this state.")]
 OfUser = Annotated[str | None, typer.Option("--user", help="Only this user's files.")]
@@ -30,24 +33,70 @@ def list_files(
     user: OfUser = None,
     path: InPath = None,
     error: WithError = None,
+    status: Annotated[str | None, typer.Option(help="Only files with this status, such as refused.")] = None,
     limit: Limit = None,
     offset: Offset = 0,
     json: Json = False,
 ) -> None:
-    """List files, newest first."""
-    from sda import output, session
-    from sda.views import pipeline_views
-    from sda_common.reports import lookup
+    """List files, newest first. The table also has uploads that are unfinished.
 
-    wanted, limit = _filter(state, user, path, error), page_size(limit, json)
-    found = session.with_database(lambda database: lookup.list_files(database, wanted, limit, offset))
-    output.report([lookup.FileView.of(file) for file in found], json, pipeline_views.print_files, page=(limit, offset))
+    Without SDA_DATABASE_URL it asks the API, where an uploader sees their own files.
+    """
+    from sda import output
+    from sda.views import uploader_views
+
+    wanted = {"state": state, "user": user, "path": path, "error_code": error, "status": status and status.lower()}
+    limit, with_unfinished = page_size(limit, json), not (json or offset)
+    files, unfinished = (_from_the_api if _is_remote() else _from_the_database)(wanted, limit, offset, with_unfinished)
+    output.report(files, json, lambda _: uploader_views.print_files(files, unfinished), page=(limit, offset))
+
+
+def _is_remote() -> bool:
+    from sda_common.settings import has_variable
+
+    return not has_variable("SDA_DATABASE_URL")
+
+
+def _from_the_api(wanted: dict[str, Any], limit: int | None, offset: int, with_unfinished: bool) -> Listed:
+    from sda.uploader.client import Client
+
+    client = Client()
+    unfinished = client.pages("unfinished", wanted, PAGE_SIZE) if with_unfinished else []
+    return list(client.pages("files", wanted, limit, offset)), list(unfinished)
+
+
+def _from_the_database(wanted: dict[str, Any], limit: int | None, offset: int, with_unfinished: bool) -> Listed:
+    from sda import session
+    from sda_common.database.connection import Database
+    from sda_common.reports import inboxes, lookup
+
+    async def read(database: Database) -> Listed:
+        which = lookup.Filter(**wanted)
+        files = await lookup.with_statuses(database, await lookup.list_files(database, which, limit, offset))
+        unfinished = await inboxes.unfinished(database, which, PAGE_SIZE) if with_unfinished else []
+        return [each.model_dump(mode="json") for each in files], [each.model_dump(mode="json") for each in unfinished]
+
+    return session.with_database(read)
 
 
 @app.command()
 def show(reference: Reference, json: Json = False) -> None:
-    """Show a file's state, its checksums, why it is stuck if it is, and a timeline of its events and messages."""
-    from sda import output, session
+    """Show a file's status, its checksums, why it is stuck if it is, and a timeline of its events and messages.
+
+    Without SDA_DATABASE_URL it asks the API, where an uploader can name a file by its path alone.
+    """
+    from sda import output
+
+    if _is_remote():
+        from urllib.parse import quote
+
+        from sda.uploader.client import Client
+        from sda.views import uploader_views
+
+        file = Client().call(f"files/{quote(reference, safe='', errors='replace')}")
+        return output.report(file, json, uploader_views.print_own_file)
+
+    from sda import session
     from sda.views import pipeline_views
 
     output.report(session.run(lambda node: node.report(reference)), json, pipeline_views.print_file)

@@ -48,7 +48,7 @@ def logins(
     offset: Offset = 0,
     json: Json = False,
 ) -> None:
-    """List the SFTP logins and wrong passwords of the last 90 days, newest first."""
+    """List uploaders' logins and wrong passwords of the last 90 days, newest first."""
     from sda import output, session
     from sda.views import pipeline_views
     from sda_common.reports.logins import list_logins

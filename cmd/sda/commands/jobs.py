@@ -1,4 +1,4 @@
-"""These talk to the API, so an uploader needs only SDA_API_URL and SDA_API_TOKEN."""
+"""These talk to the API, so an uploader needs only `sda login`, or SDA_API_URL and SDA_API_TOKEN."""
 
 from typing import TYPE_CHECKING, Annotated
 from uuid import UUID
@@ -14,8 +14,6 @@ app = typer.Typer(name="jobs", help="Submissions, through the API.")
 
 JobId = Annotated[UUID, typer.Argument(metavar="JOB", help="The ID that `sda submit` printed.")]
 Watch = Annotated[bool, typer.Option("--watch", help="First wait until every file is ready or has failed.")]
-
-_LARGEST_PAGE = 10_000
 
 
 def submit(
@@ -50,7 +48,7 @@ def submit(
     client = Client()
     job = client.call("jobs", dumps(submission).encode(), quote(key, errors="replace") if key else str(uuid4()))
     if watch:
-        return _show(client, job["id"], True, False, page_size(None, json), 0, json)
+        return _show(client, job["id"], True, {}, page_size(None, json), 0, json)
     output.report(job, json, lambda _: print(job["id"]))
 
 
@@ -61,8 +59,8 @@ def list_jobs(limit: Limit = None, offset: Offset = 0, json: Json = False) -> No
     from sda.uploader.client import Client
     from sda.views import job_views
 
-    limit = min(limit or PAGE_SIZE, _LARGEST_PAGE)
-    output.report(Client().call(f"jobs?limit={limit}&offset={offset}"), json, job_views.print_jobs, (limit, offset))
+    limit = limit or PAGE_SIZE
+    output.report(list(Client().pages("jobs", {}, limit, offset)), json, job_views.print_jobs, (limit, offset))
 
 
 @app.command()
@@ -70,14 +68,15 @@ def show(
     job: JobId,
     watch: Watch = False,
     only_failed: Annotated[bool, typer.Option("--failed", help="List only the files that have failed.")] = False,
+    path: Annotated[str, typer.Option(help="List only the files whose paths hold this text.")] = "",
     limit: Limit = None,
     offset: Offset = 0,
     json: Json = False,
 ) -> None:
-    """Show each file's stage, and the reason if it has failed. Exits with 1 if any has."""
+    """Show each file's status, and the reason if it has failed. Exits with 1 if any has."""
     from sda.uploader.client import Client
 
-    _show(Client(), str(job), watch, only_failed, page_size(limit, json), offset, json)
+    _show(Client(), str(job), watch, {"only_failed": only_failed, "path": path}, page_size(limit, json), offset, json)
 
 
 @app.command()
@@ -90,20 +89,15 @@ def failed(job: JobId, json: Json = True) -> None:
 
 
 def _show(
-    client: "Client", job_id: str, watch: bool, only_failed: bool, limit: int | None, offset: int, json: bool
+    client: "Client", job_id: str, watch: bool, which: dict[str, object], limit: int | None, offset: int, json: bool
 ) -> None:
     from sda import output
     from sda.views import job_views
 
     if watch:
         job_views.watch(client, job_id)
-    files: list[object] = []
-    while True:
-        size = min(limit - len(files) if limit else _LARGEST_PAGE, _LARGEST_PAGE)
-        job = client.call(f"jobs/{job_id}?only_failed={only_failed}&limit={size}&offset={offset + len(files)}")
-        files += job["files"]
-        if len(job["files"]) < size or len(files) == limit:
-            break
+    job = client.call(f"jobs/{job_id}?limit=1")
+    files = list(client.pages(f"jobs/{job_id}", which, limit, offset, within="files"))
     output.report(job | {"files": files}, json, job_views.print_job)
     if not json:
         output.hint_at_more(files, limit, offset)

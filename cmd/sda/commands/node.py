@@ -1,17 +1,11 @@
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sda.commands.options import StorageKind
+from sda.commands.options import Central, StorageKind
 
 app = typer.Typer(name="node", help="A whole node on this machine.")
-
-
-class Central(StrEnum):
-    STAND_IN = "stand-in"
-    NONE = "none"
 
 
 @app.command()
@@ -21,7 +15,11 @@ def up(
     inbox: Annotated[StorageKind | None, typer.Option(help="For the inbox, if it is to differ.")] = None,
     backup: Annotated[bool, typer.Option("--backup", help="Keep a second copy in DIR/backup, from now on.")] = False,
     central: Annotated[
-        Central, typer.Option(help="With none, you play Central EGA at SDA_CENTRAL_URL.")
+        Central,
+        typer.Option(
+            help="The stand-in submits every upload. With waiting, only those that `sda central submit` "
+            "names. With none, you play Central EGA at SDA_CENTRAL_URL."
+        ),
     ] = Central.STAND_IN,
     without: Annotated[list[str] | None, typer.Option(metavar="DAEMON", help="Leave a daemon out. Repeatable.")] = None,
     replicas: Annotated[int, typer.Option(min=1, max=4, help="Processes of each daemon.")] = 1,
@@ -41,7 +39,7 @@ def up(
         raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(DAEMONS)}", param_hint="--without")
     kinds = {name: str(kind) for name, kind in {"inbox": inbox or storage, "archive": storage}.items() if kind}
     kinds |= {"backup": "posix"} if backup else {}
-    options = node.Options(kinds, central == Central.STAND_IN, without or (), replicas, tls)
+    options = node.Options(kinds, central, without or (), replicas, tls)
 
     async def serve(_: session.Session) -> None:
         async with node.running(folder, options) as local:
@@ -53,9 +51,15 @@ def up(
                 print(
                     f"The dashboard is at {local.env['SDA_API_URL']}. Log in with the token in {local.path / 'token'}"
                 )
+            if "SDA_S3_INBOX_URL" in local.env and not {"api", "inbox"} & set(options.without):
+                print(
+                    f"To upload, in a shell without those settings, with the SDA_DEMO_PASSWORD in {local.path / 'env'}:"
+                )
+                print(f"  sda login {local.env['SDA_API_URL']} --user {local.env['SDA_DEMO_USER']}")
+                print("  sda upload FOLDER")
             if "SDA_SFTP_PORT" in local.env and "inbox" not in options.without:
                 known = shlex.quote(f'UserKnownHostsFile="{local.path}/known_hosts"')
-                print(f"To upload, with $SDA_DEMO_PASSWORD: sftp -P $SDA_SFTP_PORT -o {known} $SDA_DEMO_USER@127.0.0.1")
+                print(f"By SFTP, with $SDA_DEMO_PASSWORD: sftp -P $SDA_SFTP_PORT -o {known} $SDA_DEMO_USER@127.0.0.1")
             sys.stdout.flush()
             await asyncio.Event().wait()
 

@@ -11,6 +11,14 @@ class StorageKind(StrEnum):
     S3 = "s3"
 
 
+class Central(StrEnum):
+    """Who plays Central EGA for the local node."""
+
+    STAND_IN = "stand-in"
+    WAITING = "waiting"
+    NONE = "none"
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]

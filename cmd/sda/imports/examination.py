@@ -1,7 +1,6 @@
 """Judging another system's files: whether the node has them, whether their bodies are there, and their headers open."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -44,7 +43,7 @@ class Batch:
     current_key: str | None
     files: list[NewFile] = field(default_factory=list)
     known: list[OldFile] = field(default_factory=list)
-    backups: dict[str, list[OldFile]] = field(default_factory=lambda: defaultdict(list))
+    backups: list[tuple[str, OldFile]] = field(default_factory=list)
     """By storage. These are of new files, and of known ones that have had no second copy."""
 
 
@@ -64,7 +63,7 @@ class Examiner:
                 batch.files.append(NewFile(file, header, archive))
             await asyncio.sleep(0)  # the batch before this one is being written meanwhile
         for file, backup in await self._locate([each.old for each in batch.files] + without_backup, "backup"):
-            batch.backups[backup].append(file)
+            batch.backups.append((backup, file))
         return batch
 
     async def _sort(self, files: Sequence[OldFile]) -> tuple[list[OldFile], list[OldFile], list[OldFile]]:

@@ -58,8 +58,7 @@ class Recorder:
         self, sql: Sql, batch: Batch
     ) -> tuple[list[NewFile], list[tuple[str, OldFile]]]:
         """Two files must not share an object: erasing or moving one would destroy the other."""
-        backups = [(name, file) for name, files in batch.backups.items() for file in files]
-        keys = {new.old.key for new in batch.files} | {file.backup_key for _, file in backups}
+        keys = {new.old.key for new in batch.files} | {file.backup_key for _, file in batch.backups}
         owners = {(storage, key): file_id for storage, key, file_id in await sql.fetch(_OWNERS, keys)}
         files, refused = [], set()
         for new in batch.files:
@@ -69,7 +68,7 @@ class Recorder:
                 refused.add(new.old.id)
                 self.report.about(new.old, Kind.CONFLICT, f"{new.old.key} is already the body of the file {owner}.")
         own_backups = []
-        for name, file in backups:
+        for name, file in batch.backups:
             if file.id not in refused and (name, file.backup_key) not in owners:
                 owners[name, file.backup_key] = file.id
                 own_backups.append((name, file))

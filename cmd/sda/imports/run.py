@@ -18,7 +18,8 @@ from sda_common.actions import action_log
 from sda_common.concurrency import abandon, in_thread
 from sda_common.crypt4gh.keys import Keyring
 from sda_common.database.locks import Lock
-from sda_common.errors import DatabaseIsOlder, SdaError, describe
+from sda_common.errors import SdaError, describe
+from sda_common.preservation.storages import refuse_if_older
 from sda_common.storage.base import Storage
 from sda_common.storage.names import WITH_COPIES, names_in
 from sda_common.storage.read_only import ReadOnly
@@ -41,8 +42,7 @@ class Import:
 
     async def run(self, url: str, actor: str) -> None:
         database, keyring = await self.node.database(), Keyring.load(self.node.environment)
-        if await database.fetchval("SELECT database_is_older()"):
-            raise DatabaseIsOlder("Nothing is imported until that has been seen to: run `sda doctor`.")
+        await refuse_if_older(database, "imported")
         try:
             async with snapshot(url) as old:
                 await self.system.require_known_schema(old)

@@ -1,12 +1,17 @@
-"""A stand-in for Central EGA. It triggers every upload, and gives every verified file an accession ID."""
+"""A stand-in for Central EGA. It gives every verified file an accession ID.
+
+It also triggers every upload, unless it is told to wait for `sda central submit`, as Central EGA waits for a submitter.
+"""
 
 import asyncio
+import sys
 from contextlib import suppress
 from uuid import uuid4
 
 import structlog
 from pydantic import ValidationError
 
+from sda.commands.options import Central
 from sda.local.rabbitmq import FROM_FEGA, TO_FEGA
 from sda_common import logs
 from sda_common.broker.connection import Broker, BrokerSettings, Delivery
@@ -38,13 +43,15 @@ def answer_to(body: bytes) -> Message | None:
     return None
 
 
-async def send(order: Message) -> None:
+async def send(*orders: Message) -> None:
     broker = Broker(BrokerSettings.load("SDA_CENTRAL_"), "central")
     async with broker.connected():
-        await broker.publish(Envelope(TO_FEGA, order.encode(), str(uuid4())), "")
+        for at in range(0, len(orders), _AT_ONCE):
+            envelopes = [Envelope(TO_FEGA, order.encode(), str(uuid4())) for order in orders[at : at + _AT_ONCE]]
+            await asyncio.gather(*(broker.publish(envelope, "") for envelope in envelopes))
 
 
-async def stand_in() -> None:
+async def stand_in(*, waits: bool) -> None:
     broker = Broker(BrokerSettings.load("SDA_CENTRAL_"), "central")
 
     async def handle(delivery: Delivery) -> None:
@@ -52,7 +59,7 @@ async def stand_in() -> None:
         answer = answer_to(delivery.body)
         while not delivery.lost.is_set():
             try:
-                if answer:
+                if answer and not (waits and isinstance(answer, Ingest)):
                     await broker.publish(Envelope(TO_FEGA, answer.encode(), delivery.correlation_id), "")
                 return await delivery.acknowledge()
             except Outage:
@@ -65,4 +72,4 @@ async def stand_in() -> None:
 
 if __name__ == "__main__":
     logs.configure("info")
-    asyncio.run(stand_in())
+    asyncio.run(stand_in(waits=sys.argv[1] == Central.WAITING))

@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from sda.archive import exports
 from sda.local import node
-from sda.local.sftp import DEMO_USER as USER
+from sda.local.directory import DEMO_USER as USER
 from sda.output import console, say
 from sda.session import Session, actor
 from sda.uploader import local_upload

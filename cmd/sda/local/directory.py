@@ -8,9 +8,23 @@ from pathlib import Path
 import bcrypt
 from aiohttp import encode_basic_auth, web
 
-from sda.local.home import HOST, write_private
+from sda.local.home import HOST, Home, write_private
 
 LOGIN = "fega"
+DEMO_USER = "demo@example.org"
+
+
+def prepare(home: Home) -> dict[str, str]:
+    """Give the directory one user, and return the settings."""
+    if not (home.path / "users" / f"{DEMO_USER}.json").exists():
+        add_user(home.path / "users", DEMO_USER, home.password("demo"))
+    return {
+        "SDA_DIRECTORY_URL": f"http://{HOST}:{home.port('directory')}/username/{{user}}",
+        "SDA_DIRECTORY_USER": LOGIN,
+        "SDA_DIRECTORY_PASSWORD": home.password("directory"),
+        "SDA_DEMO_USER": DEMO_USER,
+        "SDA_DEMO_PASSWORD": home.password("demo"),
+    }
 
 
 def add_user(folder: Path, name: str, password: str, public_keys: list[str] | None = None) -> None:

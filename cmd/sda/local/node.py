@@ -14,7 +14,8 @@ from pathlib import Path
 import aiohttp
 from crypt4gh.keys import c4gh
 
-from sda.local import installer, sftp
+from sda.commands.options import Central
+from sda.local import directory, installer, sftp
 from sda.local.certificates import Authority
 from sda.local.home import HOST, Home, write_private
 from sda.local.minio import Minio
@@ -43,7 +44,7 @@ _HOLDERS_OF_THE_KEY = ("ingest", "verify")
 _CHOSEN_BY_THE_NODE = re.compile(
     "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|CATALOG|DIRECTORY|DEMO|HTTP|KEY|PRIVATE|PUBLIC)_"
     "|SDA_(ARCHIVE|BACKUP)_(LOCATION|S3_|TLS_)"
-    "|SDA_SFTP_(HOST|PORT)"
+    "|SDA_SFTP_(HOST|PORT|ADDRESS)|SDA_S3_INBOX_(HOST|PORT|URL|TLS_)"
 )
 _FOR_PEOPLE = ("SDA_CENTRAL_", "SDA_DEMO_", "SDA_API_TOKEN")
 _SECONDS_TO_START = 120
@@ -56,7 +57,7 @@ class Options:
 
     By default as at the last start, or else `posix`.
     """
-    stand_in: bool = True
+    central: Central = Central.STAND_IN
     without: Collection[str] = ()
     replicas: int = 1
     tls: bool = False
@@ -90,6 +91,8 @@ class LocalNode:
         if daemon == "inbox" and "SDA_SFTP_PORT" in self.env:
             own["SDA_SFTP_PORT"] = str(self.home.port(f"{name}-sftp"))
             own["SDA_SFTP_HOST_KEY"] = str(self.path / "sftp_host_key")
+        if daemon == "inbox" and "SDA_S3_INBOX_URL" in self.env:
+            own["SDA_S3_INBOX_PORT"] = str(self.home.port(f"{name}-s3"))
         kept_back = _FOR_PEOPLE if daemon in _HOLDERS_OF_THE_KEY else (*_FOR_PEOPLE, "SDA_PRIVATE_", "SDA_KEY_")
         shared = {key: value for key, value in self.env.items() if not key.startswith(kept_back)}
         return _python(daemon, shared | own | settings)
@@ -116,12 +119,10 @@ class LocalNode:
         write_private(self.path / "env", "".join(f"{name}={_quoted(value)}\n" for name, value in self.env.items()))
         has_its_storages = await self._prepare_servers(kinds)
 
-        if self.options.stand_in:
-            await self.supervisor.start("central", _python("sda.local.central", self.env))
-        if "SDA_SFTP_PORT" in self.env:
-            await self.supervisor.start(
-                "directory", _python("sda.local.directory", self.env, *sftp.directory_arguments(self.home))
-            )
+        if self.options.central != Central.NONE:
+            await self.supervisor.start("central", _python("sda.local.central", self.env, self.options.central))
+        users = str(self.path / "users"), str(self.home.port("directory"))
+        await self.supervisor.start("directory", _python("sda.local.directory", self.env, *users))
         suffixes = ["", *(f"-{number}" for number in range(2, self.options.replicas + 1))]
         names = [daemon + suffix for daemon in DAEMONS if daemon not in self.options.without for suffix in suffixes]
         for name in names:
@@ -186,13 +187,22 @@ class LocalNode:
             "SDA_API_PORT": "0",
             "SDA_API_URL": self.address_of("api-front"),
             "SDA_API_TOKEN_FILE": str(self.path / "token"),
-            **(sftp.prepare(self.home) if kinds["inbox"] == "posix" and self._has_default_layout() else {}),
+            **self._for_uploaders(kinds["inbox"]),
             "AWS_EC2_METADATA_DISABLED": "true",
             **self.options.settings,
         }
 
-    def _has_default_layout(self) -> bool:
-        return InboxLayout.load(environment={**os.environ, **self.options.settings}).style == "localega"
+    def _for_uploaders(self, inbox_kind: str) -> dict[str, str]:
+        settings = directory.prepare(self.home)
+        if InboxLayout.load(environment={**os.environ, **self.options.settings}).style != "localega":
+            return settings
+        settings["SDA_S3_INBOX_URL"] = f"{'https' if self._authority else 'http'}://{HOST}:{self.home.port('inbox-s3')}"
+        settings["SDA_S3_INBOX_PORT"] = "0"
+        if self._authority:
+            server = self._authority.issue("inbox")
+            write_private(path := self.path / "tls/inbox.pem", server.cert + server.key)
+            settings["SDA_S3_INBOX_TLS_CERT"] = str(path)
+        return settings | (sftp.prepare(self.home) if inbox_kind == "posix" else {})
 
     async def _prepare_servers(self, kinds: Mapping[str, str]) -> bool:
         """Say whether every storage is the node's own. If not, the node still runs, so that it can be put right."""

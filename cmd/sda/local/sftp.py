@@ -1,4 +1,4 @@
-"""What the local node's SFTP server needs: a host key, and a user whom the stand-in directory knows."""
+"""What the local node's SFTP server needs: a host key, and a file that tells clients of it."""
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import (
@@ -9,10 +9,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_ssh_private_key,
 )
 
-from sda.local import directory
 from sda.local.home import HOST, Home, write_private
-
-DEMO_USER = "demo@example.org"
 
 
 def prepare(home: Home) -> dict[str, str]:
@@ -27,17 +24,4 @@ def prepare(home: Home) -> dict[str, str]:
         load_ssh_private_key(path.read_bytes(), None).public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
     )
     write_private(home.path / "known_hosts", f"[{HOST}]:{port} {public.decode()}\n")
-    if not (home.path / "users" / f"{DEMO_USER}.json").exists():
-        directory.add_user(home.path / "users", DEMO_USER, home.password("demo"))
-    return {
-        "SDA_SFTP_PORT": str(port),
-        "SDA_DIRECTORY_URL": f"http://{HOST}:{home.port('directory')}/username/{{user}}",
-        "SDA_DIRECTORY_USER": directory.LOGIN,
-        "SDA_DIRECTORY_PASSWORD": home.password("directory"),
-        "SDA_DEMO_USER": DEMO_USER,
-        "SDA_DEMO_PASSWORD": home.password("demo"),
-    }
-
-
-def directory_arguments(home: Home) -> list[str]:
-    return [str(home.path / "users"), str(home.port("directory"))]
+    return {"SDA_SFTP_PORT": str(port), "SDA_SFTP_ADDRESS": f"{HOST}:{port}"}

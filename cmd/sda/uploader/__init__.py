@@ -1,1 +1,1 @@
-"""What commands do for an uploader: put a file in the inbox, read a list of files, and call the API."""
+"""What uploaders run on their own computers. Apart from local_upload.py, it needs no server parts and no Linux."""

@@ -1,28 +1,39 @@
 """The node's API, for those who have only a token."""
 
 import json
+import os
+import ssl
 import urllib.request
-from http.client import HTTPException
+from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.error import HTTPError
+from urllib.parse import urlencode
 
+import urllib3
 from pydantic import Field, HttpUrl, SecretStr
 from pydantic_settings import SettingsConfigDict
-from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
+from sda.uploader import stored_login
 from sda_common.errors import Outage, SdaError, SettingError, describe
-from sda_common.settings import TlsSettings, is_private
+from sda_common.settings import TlsSettings, has_variable, is_private
+
+_SECONDS_TO_ANSWER = 120
+_LARGEST_PAGE = 10_000
 
 
 class ClientSettings(TlsSettings):
     model_config = SettingsConfigDict(env_prefix="SDA_API_")
 
     url: HttpUrl = Field(description="The API's address. It must be `https://`, except on loopback.")
-    token: SecretStr = Field(description="A token from `sda tokens create`.")
+    token: SecretStr | None = Field(None, description="A token. Without one, that of `sda login` is used.")
 
     @property
     def uses_tls(self) -> bool:
         return self.url.scheme == "https"
+
+    @property
+    def address(self) -> str:
+        return str(self.url).rstrip("/")
 
     def check(self) -> None:
         if not is_private(str(self.url)):
@@ -30,28 +41,87 @@ class ClientSettings(TlsSettings):
         super().check()
 
 
-class Client:
-    def __init__(self) -> None:
-        self._settings = settings = ClientSettings.load()
-        proxies = urllib.request.ProxyHandler(None if settings.uses_tls else {})
-        self._opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=settings.tls_context()))
+class Refused(SdaError):
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
 
-    @retry(retry=retry_if_exception_type(Outage), stop=stop_after_attempt(4), wait=wait_exponential(0.5), reraise=True)
+
+def settings_of_login() -> ClientSettings | None:
+    """Those that `sda login` has stored, unless SDA_API_URL names another node."""
+    if not (stored := stored_login.read()):
+        return None
+    tls = {name: value for name, value in os.environ.items() if name.startswith("SDA_API_TLS_")}
+    settings = ClientSettings.load(environment=stored | tls)
+    return None if has_variable("SDA_API_URL") and ClientSettings.load().url != settings.url else settings
+
+
+def connections(url: str, tls: ssl.SSLContext | None, size: int = 1) -> urllib3.PoolManager:
+    """They go through the proxy that the environment names, if they use TLS."""
+    timeout = urllib3.Timeout(connect=30, read=_SECONDS_TO_ANSWER)
+    options: dict[str, Any] = {"maxsize": size, "retries": False, "timeout": timeout}
+    if url.startswith("https:"):
+        options["ssl_context"] = tls or ssl.create_default_context()
+        proxy = urllib.request.getproxies().get("https")
+        if proxy and not urllib.request.proxy_bypass(urllib3.util.parse_url(url).host or ""):
+            login = urllib3.make_headers(proxy_basic_auth=urllib3.util.parse_url(proxy).auth)
+            return urllib3.ProxyManager(proxy, proxy_headers=login, **options)
+    return urllib3.PoolManager(**options)
+
+
+def unreachable(url: str, error: urllib3.exceptions.HTTPError) -> SdaError:
+    """A certificate that is not trusted does not get better by waiting."""
+    cause = error.__cause__ or error
+    is_untrusted = any(isinstance(each, ssl.SSLCertVerificationError) for each in (cause, *error.args))
+    return (SdaError if is_untrusted else Outage)(f"Cannot use {url}: {describe(cause)}")
+
+
+def patiently(seconds: float) -> Retrying:
+    wait = wait_exponential(0.25, max=5)
+    return Retrying(retry=retry_if_exception_type(Outage), stop=stop_after_delay(seconds), wait=wait, reraise=True)
+
+
+class Client:
+    def __init__(self, settings: ClientSettings | None = None) -> None:
+        """By default with SDA_API_URL and SDA_API_TOKEN, or else with what `sda login` has stored."""
+        settings = settings or (ClientSettings.load() if has_variable("SDA_API_TOKEN") else settings_of_login())
+        if not settings:
+            raise SdaError("You are not logged in. Run `sda login URL`, or set SDA_API_URL and SDA_API_TOKEN.")
+        self.settings = settings
+        self.patience_seconds = 3.0
+        """How long a request is repeated through an outage."""
+        self._connections = connections(settings.address, settings.tls_context())
+
     def call(self, path: str, body: bytes | None = None, idempotency_key: str | None = None) -> Any:
-        """Repeats itself through a short outage, so a request with a body needs a key."""
-        url = f"{str(self._settings.url).rstrip('/')}/api/{path}"
-        headers = {"Content-Type": "application/json"} | (
-            {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        )
-        request = urllib.request.Request(url, body, headers)
-        request.add_unredirected_header("Authorization", f"Bearer {self._settings.token.get_secret_value().strip()}")
+        """A path under /api/, unless it starts with a slash. A body that must take effect only once needs a key."""
+        url = self.settings.address + (path if path.startswith("/") else f"/api/{path}")
+        headers = {"Content-Type": "application/json"}
+        if idempotency_key:
+            headers["Idempotency-Key"] = idempotency_key
+        if self.settings.token:
+            headers["Authorization"] = f"Bearer {self.settings.token.get_secret_value().strip()}"
+        return patiently(self.patience_seconds)(self._call_once, url, body, headers)
+
+    def pages(
+        self, path: str, query: Mapping[str, object], limit: int | None = None, offset: int = 0, within: str = ""
+    ) -> Iterator[Any]:
+        """The items of a list, which is the answer itself or lies `within` one of its fields."""
+        given, count = {name: value for name, value in query.items() if value is not None}, 0
+        while size := min(limit - count if limit else _LARGEST_PAGE, _LARGEST_PAGE):
+            paging = {"limit": size, "offset": offset + count}
+            answer = self.call(f"{path}?{urlencode(given | paging, errors='replace')}")
+            yield from (items := answer[within] if within else answer)
+            if len(items) < size:
+                return
+            count += size
+
+    def _call_once(self, url: str, body: bytes | None, headers: dict[str, str]) -> Any:
         try:
-            with self._opener.open(request, timeout=120) as response:
-                return json.load(response)
-        except HTTPError as error:
-            with error:
-                is_ours = error.headers.get_content_type() == "application/json"
-                detail = json.load(error).get("detail") if is_ours else f"{url} answered {error.code}."
-            raise (Outage if error.code >= 500 else SdaError)(detail) from None
-        except (OSError, HTTPException, ValueError) as error:
-            raise Outage(f"Cannot use {url}: {describe(error)}") from error
+            response = self._connections.request("GET" if body is None else "POST", url, body, headers=headers)
+        except urllib3.exceptions.HTTPError as error:
+            raise unreachable(url, error) from error
+        is_ours = response.headers.get("Content-Type", "").startswith("application/json")
+        if is_ours and response.status < 300:
+            return json.loads(response.data)
+        detail = json.loads(response.data).get("detail") if is_ours else f"{url} answered {response.status}."
+        raise Outage(detail) if response.status >= 500 else Refused(response.status, detail)

@@ -8,13 +8,14 @@ from typing import Any
 
 from sda.output import console, facts, print_table, progress, tinted
 from sda.uploader.client import Client
+from sda.views.uploader_views import remark_on
 from sda_common.errors import Outage, printable
 
 _MOST_TOLD = 100
 
 
-def _stages(job: dict[str, Any]) -> str:
-    counts = job["stages"] | {"still changing": (job["run"] or {}).get("still_changing")}
+def _statuses(job: dict[str, Any]) -> str:
+    counts = job["statuses"] | {"still changing": (job["run"] or {}).get("still_changing")}
     return ", ".join(f"{count:,} {stage}" for stage, count in counts.items() if count) or "none"
 
 
@@ -40,21 +41,38 @@ def watch(client: Client, job_id: str) -> None:
 
 def print_jobs(jobs: Sequence[dict[str, Any]]) -> None:
     rows = [
-        (job["id"], datetime.fromisoformat(job["created_at"]), job["user"], job["actor"], _stages(job)) for job in jobs
+        (
+            job["id"],
+            datetime.fromisoformat(job["created_at"]),
+            job["user"],
+            job["actor"],
+            _statuses(job),
+            job["summary"],
+        )
+        for job in jobs
     ]
-    print_table(["Job", "Submitted", "User", "By", "Files"], rows, "No jobs.")
+    print_table(["Job", "Submitted", "User", "By", "Files", "Progress"], rows, "No jobs.")
 
 
 def print_job(job: dict[str, Any]) -> None:
     def remarks(file: dict[str, Any]) -> str:
         found = [each["text"] for each in file["findings"] if each["level"] != "error"]  # an error is in the reason
-        return " · ".join(filter(None, [file["reason"] or file["accession_id"], *found]))
+        return " · ".join(filter(None, [remark_on(file), *found]))
 
     run = job["run"] or {}
     of_run = {"Source": run.get("source"), "Filter": run.get("filter"), "Error": run.get("error")}
     console.print(
-        facts({"Job": job["id"], "User": job["user"], **of_run, "Files": _stages(job), "Failed": job["failed"]})
+        facts(
+            {
+                "Job": job["id"],
+                "User": job["user"],
+                **of_run,
+                "Files": _statuses(job),
+                "Failed": job["failed"],
+                "Progress": job["summary"],
+            }
+        )
     )
     console.print()
-    rows = [(file["filepath"], tinted(file["stage"]), remarks(file)) for file in job["files"]]
-    print_table(["Path", "Stage", "Accession ID or reason, and findings"], rows, "No files to list.")
+    rows = [(file["filepath"], tinted(file["status"]), file["turn"], remarks(file)) for file in job["files"]]
+    print_table(["Path", "Status", "Whose turn", "Accession ID or what next, and findings"], rows, "No files to list.")

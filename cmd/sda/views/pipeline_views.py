@@ -9,6 +9,7 @@ from rich.text import Text
 
 from sda.output import console, facts, print_table, say, table
 from sda.views.erasure_views import print_receipts
+from sda.views.uploader_views import head_of
 from sda_common.actions.file_actions import ActionResult
 from sda_common.reports.broker_data import advice
 from sda_common.reports.dead_letters import DeadLetter
@@ -62,9 +63,10 @@ def print_letters(letters: Sequence[DeadLetter]) -> None:
 
 
 def print_file(file: FileReport) -> None:
-    head = {"User": file.user, "Path": file.filepath, "State": file.state, "Since": file.state_since}
+    head = head_of(file.model_dump(mode="json")) | {"State": None if file.state == file.status else file.state}
     diagnosis = {
         "Stuck": file.cause,
+        "Reason": None if file.reason == file.summary or file.status == "replaced" else file.reason,
         "Detail": None if file.detail == file.reason else file.detail,
         "Remedy": file.remedy,
     }

@@ -210,6 +210,7 @@ def test_two_storages_can_share_a_claim(helm):
         ("posix", {"defaults": {"settings": {"SDA_SMTP_PASSWORD": "x"}}}, "'SDA_SMTP_PASSWORD' not allowed"),
         ("posix", {"ingress": {"enabled": True, "host": "a.org"}}, "missing property 'tlsSecret'"),
         ("posix", {"subscribers": {"desk": {"emial": "a@b"}}}, "'emial' not allowed"),
+        ("posix", {"s3Inbox": {"enabled": True, "url": "https://a.org"}}, "s3Inbox needs a tlsSecret"),
         ("s3", {"sftp": {"enabled": True}}, "missing properties 'secret', 'directory'"),
         ("s3", {"storage": {"inbox": {"claim": "too"}}}, "'/storage/inbox'"),
     ],

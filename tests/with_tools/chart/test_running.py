@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import secrets
+import ssl
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -25,11 +26,13 @@ from sda.local.minio import Minio
 from sda.local.postgres import Postgres
 from sda.local.rabbitmq import OWNER, RabbitMq
 from sda.local.supervisor import Supervisor
+from sda.uploader.s3_client import S3Client
 from sda_common.concurrency import in_thread
 from sda_common.crypt4gh.keys import read_public_key
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage
 from sda_common.pipeline import DAEMONS
+from sda_common.s3.access import S3Access
 from sda_common.storage.settings import StorageSettings
 from tests.harness import sftp
 from tests.harness.central import Central
@@ -75,6 +78,7 @@ async def site(tmp_path):
                     rabbitmq=rabbitmq,
                     bucket=bucket,
                     client=client,
+                    server=tls,
                     central=central,
                     host_key=host_key,
                 )
@@ -99,6 +103,7 @@ def values_for(site):
         values["storage"][name]["s3"]["tls"] = values["database"]["tls"]
     directory = {"url": f"http://{HOST}:{port('directory')}/username/{{user}}", "user": LOGIN}
     values["sftp"] = {"enabled": True, "secret": "sda-sftp", "directory": directory}
+    values["oidc"]["issuer"] = f"https://{HOST}:{port('provider')}"  # which nobody logs in at
     values["sources"]["in-house"]["url"] = f"file://{site.home.path}/claims/sequencing-deliveries"
     values["defaults"]["settings"] = {"SDA_WATCH_INTERVAL_SECONDS": 0.2, "SDA_WATCH_SETTLE_SECONDS": 0}
     values["sources"]["in-house"]["settle"] = "0s"
@@ -119,6 +124,8 @@ def secrets_for(site):
         "sda-keys": {"archive.key": (site.home.path / "archive.key").read_text(), "passphrase": "a phrase\n"},
         "sda-central": {"url": site.rabbitmq.link_url},
         "sda-sftp": {"host-key": site.host_key.export_private_key().decode(), "directory-password": "of the directory"},
+        "s3-inbox-example-org": {"tls.crt": site.server.cert, "tls.key": site.server.key},
+        "sda-oidc": {"client-secret": "unused"},
         "sda-mail": {"password": "unused"},
         "internal-ca": {"ca.crt": site.client.ca},
         **{
@@ -135,6 +142,19 @@ async def has_made(minio, bucket):
     except Outage:
         return False
     return True
+
+
+async def uploads_by_s3(site, kubelet):
+    async with aiohttp.ClientSession(kubelet.url("api", "api"), raise_for_status=True) as http:
+        login = await http.post("/api/login", json={"user": "alice", "password": "her password", "name": "a"})
+        bearer = {"Authorization": f"Bearer {(await login.json())['token']}"}
+        access = S3Access(**await (await http.post("/api/s3-credentials", headers=bearer)).json())
+    assert access.url == "https://s3-inbox.example.org"
+    at_the_pod = access.model_copy(update={"url": kubelet.url("inbox", "s3").replace("http:", "https:")})
+    trust = ssl.create_default_context(cadata=site.server.ca)
+    trust.check_hostname = False  # each pod has an address of its own
+    await asyncio.to_thread(S3Client(at_the_pod, trust, 1).put, "by-s3", {}, 8, iter([memoryview(b"crypt4gh")]))
+    await site.central.expect("alice", "by-s3", "files.inbox")
 
 
 async def test_the_chart_installs_a_node_that_takes_a_file_to_ready(helm, site):
@@ -159,7 +179,8 @@ async def test_the_chart_installs_a_node_that_takes_a_file_to_ready(helm, site):
     assert "already at version" in await kubelet.run_to_end("install", "-upgrade")
     await upload.completed()
     async with aiohttp.request("GET", kubelet.url("api", "api") + "/login", raise_for_status=True) as page:
-        assert "Log in" in await page.text()
+        assert "Log in with Life Science Login" in await page.text()
+    await uploads_by_s3(site, kubelet)
 
     assert re.findall(r"(?m)^(.*?) +skipped", await kubelet.run_to_end("doctor")) == ["keys"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sda_common.findings import Finding
-from verify.inspectors.content import BGZF_START, GZIP_START, Head
+from sda_common.formats.content import BGZF_START, GZIP_START, Head
 
 _BGZF_HEADER_SIZE = 18
 _TAIL_SIZE = 2**16 + _BGZF_HEADER_SIZE  # the largest block, and what may be left of the next one's header

@@ -1,4 +1,4 @@
-"""Announcing one session's uploads as they are closed. The client sends its next file meanwhile."""
+"""Announcing uploads that were hashed as they arrived. The client sends its next file meanwhile."""
 
 import asyncio
 import dataclasses

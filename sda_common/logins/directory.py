@@ -5,7 +5,6 @@ from contextlib import suppress
 from urllib.parse import quote
 
 import aiohttp
-import asyncssh
 import bcrypt
 from cachetools import TTLCache
 from passlib.context import CryptContext
@@ -28,7 +27,9 @@ class DirectorySettings(TlsSettings):
     )
     user: str = Field(description="The node's login there.")
     password: SecretStr = Field(description="Its password.")
-    cache_seconds: float = Field(60, gt=0, description="How long an answer is kept, and so a revoked login works.")
+    cache_seconds: float = Field(
+        60, gt=0, description="How long to cache a user's record. A revoked login works until then."
+    )
 
     @property
     def uses_tls(self) -> bool:
@@ -49,12 +50,9 @@ class Account(BaseModel):
             return bcrypt.checkpw(password.encode()[:_BCRYPT_BYTES], hashed.encode())
         return False
 
-    def has_key(self, key: asyncssh.SSHKey) -> bool:
-        for text in self.public_keys.splitlines() if isinstance(self.public_keys, str) else self.public_keys or ():
-            with suppress(ValueError):  # one broken key must not lock out the others
-                if asyncssh.import_public_key(text.strip()).public_data == key.public_data:
-                    return True
-        return False
+    @property
+    def ssh_keys(self) -> list[str]:
+        return self.public_keys.splitlines() if isinstance(self.public_keys, str) else self.public_keys or []
 
 
 class Directory:

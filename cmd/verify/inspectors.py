@@ -2,7 +2,7 @@ import posixpath
 from collections.abc import Iterator
 
 from sda_common.findings import Finding
-from verify.inspectors.content import Head
+from sda_common.formats.content import Head
 
 _CLAIMS = {
     ".bam": "BAM",

@@ -34,8 +34,12 @@ class Gate:
         self.admit(head)
         self._recent, self._has_resumed = tail, not self.is_bundle
 
-    def admit(self, data: bytes) -> None:
-        if self._has_resumed and _looks_plain(data[: 2**17]):  # such as the original of the file that was begun
+    def begin_in_the_middle(self, is_bundle: bool | None) -> None:
+        """For a later part of an upload in parts. `is_bundle` is None if nobody has seen how the upload starts."""
+        self.is_open, self.is_bundle, self._has_resumed = True, bool(is_bundle), is_bundle is None
+
+    def admit(self, data: bytes | memoryview) -> None:
+        if self._has_resumed and _looks_plain(bytes(data[: 2**17])):  # such as the original of the file that was begun
             raise BadUpload(UploadProblem.NOT_CRYPT4GH)
         self._has_resumed = False
         if self.is_open and not self.is_bundle:

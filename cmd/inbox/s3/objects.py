@@ -1,0 +1,143 @@
+"""Requests about one whole object."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import formatdate
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from inbox.announcements import Announcements
+from inbox.announcer import Announcer
+from inbox.gate import Gate
+from inbox.s3 import documents
+from inbox.s3.calls import Call
+from inbox.s3.errors import S3Error, as_s3_error
+from inbox.s3.intake import Intake, through
+from inbox.s3.payload import Payload
+from sda_common.concurrency import in_thread
+from sda_common.database.connection import Database
+from sda_common.errors import BadUpload, UploadProblem
+from sda_common.files.digests import UploadHasher
+from sda_common.storage.base import Entry, Missing
+
+DESCRIBE = """
+    INSERT INTO s3_objects (inbox_path, version, etag, metadata)
+    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::jsonb[])
+    ON CONFLICT (inbox_path) DO UPDATE
+    SET version = excluded.version, etag = excluded.etag, metadata = excluded.metadata, stored_at = now()
+"""
+_DESCRIPTIONS = "SELECT inbox_path, version, etag, metadata FROM s3_objects WHERE inbox_path = ANY($1)"
+_MOST_DELETES = 1000
+
+
+@dataclass(frozen=True)
+class Description:
+    etag: str
+    metadata: dict[str, str]
+
+
+async def descriptions_of(database: Database, entries: Sequence[Entry]) -> list[Description]:
+    """A file that came another way gets an ETag with a hyphen, which tells clients that it is no MD5."""
+    rows = await database.fetch(_DESCRIPTIONS, [entry.key for entry in entries]) if entries else []
+    known = {(path, version): Description(etag, json.loads(metadata)) for path, version, etag, metadata in rows}
+    return [
+        known.get((entry.key, entry.version))
+        or Description(f"{hashlib.sha256(entry.version.encode()).hexdigest()[:32]}-1", {})
+        for entry in entries
+    ]
+
+
+def time_of(entry: Entry) -> datetime:
+    return datetime.fromtimestamp(entry.modified, UTC)
+
+
+def quoted(etag: str) -> str:
+    return f'"{etag}"'
+
+
+class Objects:
+    def __init__(self, announcer: Announcer, intake: Intake) -> None:
+        self.announcements = Announcements(announcer)
+        self._inbox, self._database = announcer.inbox, announcer.database
+        self._intake = intake
+
+    async def put(self, call: Call) -> web.Response:
+        if "x-amz-copy-source" in call.request.headers:
+            return await self._replace_metadata(call)
+        payload, gate, hasher = Payload(call.request, call.signed), Gate(), UploadHasher()
+        payload.also_compute_md5()
+        if not payload.size and call.key.endswith("/"):  # this is how clients make a folder, which needs no making
+            await payload.read()
+            return web.Response(headers={"ETag": quoted(payload.etag)})
+        if not payload.size:
+            raise BadUpload(UploadProblem.EMPTY)
+
+        path, metadata = call.path, call.metadata
+        async with self._intake.taking(call.user, payload):
+            entry = await in_thread(
+                self._inbox.write, path, payload.size, through(gate, payload.chunks(hasher.updates()))
+            )
+        if entry and not gate.is_bundle:
+            await self.announcements.begin(entry, hasher.digests())
+        if entry:
+            await self._describe(entry, Description(payload.etag, metadata))
+        return web.Response(headers={"ETag": quoted(payload.etag), **payload.checksums})
+
+    async def head(self, call: Call) -> web.Response:
+        entry, description = await self._find(call)
+        facts = {"Content-Length": str(entry.size), "Last-Modified": formatdate(entry.modified, usegmt=True)}
+        return web.Response(headers={"ETag": quoted(description.etag), **facts, **description.metadata})
+
+    async def get(self, call: Call) -> web.Response:
+        raise S3Error("AccessDenied", "Files cannot be downloaded from the inbox.")
+
+    async def remove(self, call: Call) -> web.Response:
+        await self._remove(call, call.key)
+        return web.Response(status=204)
+
+    async def remove_many(self, call: Call) -> web.Response:
+        document = await Payload(call.request, call.signed, is_document=True).read()
+        keys = [item.get("Key", "") for item in documents.items_in(document, "Object")]
+        if len(keys) > _MOST_DELETES:
+            raise S3Error("MalformedXML", f"One request can remove at most {_MOST_DELETES:,} files.")
+        removed, failed = [], []
+        for key in keys:
+            try:
+                await self._remove(call, key)
+                removed.append({"Key": key})
+            except Exception as error:
+                failed.append({"Key": key, **documents.error_fields(as_s3_error(error))})
+        return documents.answer("DeleteResult", {"Deleted": removed, "Error": failed})
+
+    async def _remove(self, call: Call, key: str) -> None:
+        """The watcher tells Central EGA."""
+        with suppress(IsADirectoryError):
+            if not key.endswith("/"):
+                await in_thread(self._inbox.delete, call.path_of(key))
+
+    async def _replace_metadata(self, call: Call) -> web.Response:
+        """rclone copies an object onto itself to correct its time."""
+        source = unquote(call.request.headers["x-amz-copy-source"], errors="surrogateescape").removeprefix("/")
+        if source != f"{call.bucket}/{call.key}":
+            raise S3Error(
+                "NotImplemented", "Files cannot be copied or renamed in the inbox. Upload it under its new name."
+            )
+        entry, description = await self._find(call)
+        await self._describe(entry, Description(description.etag, call.metadata))
+        return documents.answer("CopyObjectResult", {"ETag": quoted(description.etag), "LastModified": time_of(entry)})
+
+    async def _find(self, call: Call) -> tuple[Entry, Description]:
+        with suppress(Missing):
+            if not call.key.endswith("/"):
+                entry = await in_thread(self._inbox.stat, call.path)
+                return entry, (await descriptions_of(self._database, [entry]))[0]
+        raise S3Error("NoSuchKey", "Your inbox has no such file.")
+
+    async def _describe(self, entry: Entry, description: Description) -> None:
+        metadata = json.dumps(description.metadata)
+        await self._database.execute_with_others(DESCRIBE, entry.key, entry.version, description.etag, metadata)

@@ -1,0 +1,247 @@
+"""Uploads in parts. PostgreSQL has their record, so each request may come to any replica."""
+
+import asyncio
+import hashlib
+import json
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+import structlog
+from asyncpg import Record
+
+from inbox.announcer import Announcer
+from inbox.s3.errors import S3Error, as_s3_error
+from inbox.s3.objects import DESCRIBE
+from inbox.s3.part_stores import Part, PartStore, Place
+from inbox.uploads import hash_upload
+from sda_common import pipeline
+from sda_common.central.messages import MAX_FILE_SIZE
+from sda_common.concurrency import in_thread
+from sda_common.database.connection import Sql
+from sda_common.database.statements import bulk_change, change
+from sda_common.errors import UploadProblem, printable
+from sda_common.storage.base import Changed, Entry, Missing
+from sda_common.storage.layout import is_temporary
+from sda_common.tasks import LARGE, Due
+from sda_common.worker.task import Outcome, Task
+
+log = structlog.get_logger()
+
+SMALLEST_PART = 5 * 2**20
+_MOST_FOR_A_USER = 1000
+_SECONDS_BETWEEN_SWEEPS = 600
+
+_IS_JOINING = (
+    f"EXISTS (SELECT FROM tasks WHERE subject = uploads.id AND kind = '{pipeline.JOIN.name}' AND status = 'open')"
+)
+_SELECT = f"SELECT *, {_IS_JOINING} AS is_joining FROM multipart_uploads AS uploads"
+_FIND = f"{_SELECT} WHERE id = $1 AND username = $2 AND inbox_path = $3"
+_LOCK = "SELECT FROM multipart_uploads WHERE id = $1 FOR UPDATE"
+_OPEN = "SELECT id, filepath, created_at FROM multipart_uploads WHERE username = $1 AND etag IS NULL ORDER BY 2, 3"
+_CREATE = """
+    INSERT INTO multipart_uploads (id, username, filepath, inbox_path, handle, metadata) VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT DO NOTHING
+"""
+_NOTE_START = "UPDATE multipart_uploads SET is_bundle = $2 WHERE id = $1"
+_PARTS = "SELECT number, size, etag, handle, modified_at FROM parts WHERE upload_id = $1 ORDER BY number"
+_ADD_PART = """
+    WITH touched AS (UPDATE multipart_uploads SET modified_at = now() WHERE id = $1), added AS (
+        INSERT INTO parts (upload_id, number, size, etag, handle) VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (upload_id, number) DO UPDATE SET size = $3, etag = $4, handle = $5, modified_at = now()
+    )
+    SELECT handle FROM parts WHERE upload_id = $1 AND number = $2 AND handle <> $5
+"""
+_CHOOSE = f"""
+    WITH chosen AS (
+        UPDATE multipart_uploads SET chosen = $2, error = NULL, modified_at = now() WHERE id = $1 RETURNING *
+    )
+    INSERT INTO tasks (kind, owner, subject, inbox_path, size)
+    SELECT '{pipeline.JOIN.name}', username, id, inbox_path, $3 FROM chosen
+"""
+_JOINED = """
+    WITH dropped AS (DELETE FROM parts WHERE upload_id = $1)
+    UPDATE multipart_uploads SET etag = $2, modified_at = now() WHERE id = $1
+"""
+_FAILED = "UPDATE multipart_uploads SET error = $2 WHERE id = $1"
+_FORGET = "DELETE FROM multipart_uploads WHERE id = $1"
+# One that has been joined is remembered for a while, for a client that asks again.
+_ABANDONED = f"""
+    {_SELECT} WHERE modified_at < now() - CASE WHEN etag IS NULL THEN $1 ELSE least($1, '1 hour'::interval) END
+"""
+_UNKNOWN = "SELECT unnest($1::text[]) EXCEPT SELECT id FROM multipart_uploads"
+_FORGET_OBJECTS = """
+    DELETE FROM s3_objects WHERE stored_at < now() - $1::interval
+    AND NOT EXISTS (SELECT FROM inbox_entries WHERE inbox_path = s3_objects.inbox_path)
+"""
+
+
+def no_such_upload() -> S3Error:
+    return S3Error("NoSuchUpload", "There is no such upload. It may have ended, or been abandoned. Send the file anew.")
+
+
+def place_of(upload: Record) -> Place:
+    return Place(upload["id"], upload["inbox_path"], upload["handle"])
+
+
+class Uploads:
+    def __init__(self, announcer: Announcer, store: PartStore, abandoned_after: timedelta) -> None:
+        self.store = store
+        self._announcer, self._database = announcer, announcer.database
+        self._abandoned_after = abandoned_after
+
+    async def create(self, user: str, filepath: str, inbox_path: str, metadata: dict[str, str]) -> str:
+        if len(await self.of_user(user)) >= _MOST_FOR_A_USER:
+            advice = "Finish or abort some, such as with `rclone backend cleanup`."
+            raise S3Error("QuotaExceeded", f"You have {_MOST_FOR_A_USER:,} unfinished uploads in parts. {advice}")
+        upload_id = secrets.token_hex(24)
+        handle = await in_thread(self.store.begin, Place(upload_id, inbox_path))
+        await self._database.execute(_CREATE, upload_id, user, filepath, inbox_path, handle, json.dumps(metadata))
+        return upload_id
+
+    async def of_user(self, user: str) -> list[Record]:
+        return await self._database.fetch(_OPEN, user)
+
+    async def find(self, upload_id: str, user: str, inbox_path: str) -> Record:
+        """Another user's upload does not exist."""
+        for upload in await self._database.fetch(_FIND, printable(upload_id), user, inbox_path):
+            return upload
+        raise no_such_upload()
+
+    async def parts_of(self, upload: Record) -> list[Record]:
+        return await self._database.fetch(_PARTS, upload["id"])
+
+    async def note_start(self, upload: Record, is_bundle: bool) -> None:
+        await self._database.execute(_NOTE_START, upload["id"], is_bundle)
+
+    async def add_part(self, upload: Record, part: Part, etag: str) -> None:
+        async def write(sql: Sql) -> str | None:
+            require_open(await _locked(sql, upload))
+            replaced: str | None = await sql.fetchval(
+                _ADD_PART, upload["id"], part.number, part.size, etag, part.handle
+            )
+            return replaced
+
+        try:
+            spare = await self._database.transact(write)
+        except S3Error:
+            await in_thread(self.store.drop_part, part.handle)
+            raise
+        if spare:
+            await in_thread(self.store.drop_part, spare)
+
+    async def complete(self, upload: Record, listed: Sequence[tuple[int, str]]) -> None:
+        """Have the parts with these numbers and ETags joined, unless that has been asked for already."""
+        numbers = [number for number, _ in listed]
+
+        async def write(sql: Sql) -> int | None:
+            now = await _locked(sql, upload)
+            if (now["is_joining"] or now["etag"]) and now["chosen"] == numbers:
+                return None
+            require_open(now)
+            size = _size_of(listed, await sql.fetch(_PARTS, upload["id"]))
+            await sql.execute(_CHOOSE, upload["id"], numbers, size)
+            return size
+
+        if size := await self._database.transact(write):
+            self._announcer.tell_due([Due(pipeline.JOIN, is_large=size > LARGE)])
+
+    async def until_joined(self, upload: Record) -> str:
+        """Returns the object's ETag."""
+        pause = 0.005
+        while not (now := await self.find(upload["id"], upload["username"], upload["inbox_path"]))["etag"]:
+            if not now["is_joining"]:
+                raise S3Error(
+                    *json.loads(now["error"] or '["InternalError", "The parts could not be joined. Try again."]')
+                )
+            await asyncio.sleep(pause := min(pause * 1.2, 0.5))
+        return str(now["etag"])
+
+    async def abort(self, upload: Record) -> None:
+        async def write(sql: Sql) -> None:
+            require_open(await _locked(sql, upload))
+            await sql.execute(_FORGET, upload["id"])
+
+        await self._database.transact(write)
+        await in_thread(self.store.drop, place_of(upload))
+
+    async def join(self, task: Task) -> Outcome:
+        """Make one object of the chosen parts, which its client is waiting for. Then announce it."""
+        for upload in await self._database.fetch(f"{_SELECT} WHERE id = $1", task.subject):
+            try:
+                entry = None if upload["etag"] else await self._join(task, upload)
+            except Missing:
+                return Outcome(change(_FORGET, upload["id"]))
+            except (IsADirectoryError, NotADirectoryError) as error:
+                refusal = as_s3_error(error)
+                return Outcome(change(_FAILED, upload["id"], json.dumps([refusal.code, str(refusal)])))
+            await in_thread(self.store.drop, place_of(upload))
+            with suppress(Changed, Missing):  # the watcher finds whatever is not announced here
+                await self._announce(entry)
+        return Outcome()
+
+    async def _join(self, task: Task, upload: Record) -> Entry | None:
+        wanted = set(upload["chosen"])
+        chosen = [row for row in await self.parts_of(upload) if row["number"] in wanted]
+        parts = [Part(row["number"], row["size"], row["handle"]) for row in chosen]
+        entry = await in_thread(self.store.join, place_of(upload), parts)
+        of_parts = hashlib.md5(b"".join(bytes.fromhex(row["etag"]) for row in chosen), usedforsecurity=False)
+        etag = f"{of_parts.hexdigest()}-{len(chosen)}"
+        described = bulk_change(DESCRIBE, entry.key, entry.version, etag, upload["metadata"]) if entry else []
+        await task.save(change(_JOINED, upload["id"], etag) + described)
+        return entry
+
+    async def _announce(self, entry: Entry | None) -> None:
+        name = entry and not is_temporary(entry.key) and self._announcer.name_of(entry.key)
+        if entry and name and (digests := await in_thread(hash_upload, self._announcer.inbox, entry)):
+            await self._announcer.upload(entry, name, digests)
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            try:
+                await self.sweep()
+            except Exception as error:
+                log.warning("cannot remove abandoned uploads", error=error)
+            await asyncio.sleep(min(_SECONDS_BETWEEN_SWEEPS, self._abandoned_after.total_seconds() / 2))
+
+    async def sweep(self) -> None:
+        """Remove the uploads that nobody has added to for long, and what crashes have left."""
+        for upload in await self._database.fetch(_ABANDONED, self._abandoned_after):
+            if not upload["is_joining"]:
+                await in_thread(self.store.drop, place_of(upload))
+                await self._database.execute(_FORGET, upload["id"])
+        for (upload_id,) in await self._database.fetch(_UNKNOWN, await in_thread(self.store.upload_ids)):
+            await in_thread(self.store.drop, Place(upload_id, ""))
+        await in_thread(self.store.drop_cut_off_writes, self._abandoned_after)
+        await self._database.execute(_FORGET_OBJECTS, self._abandoned_after)
+
+
+def require_open(upload: Record) -> None:
+    if upload["etag"]:
+        raise no_such_upload()
+    if upload["is_joining"]:
+        raise S3Error("OperationAborted", "The upload has been completed, and its parts are being joined.")
+
+
+async def _locked(sql: Sql, upload: Record) -> Record:
+    """It is read after the lock has been taken, to see the task of whoever had that before."""
+    await sql.execute(_LOCK, upload["id"])
+    if now := await sql.fetchrow(_FIND, upload["id"], upload["username"], upload["inbox_path"]):
+        return now
+    raise no_such_upload()
+
+
+def _size_of(listed: Sequence[tuple[int, str]], stored: Sequence[Record]) -> int:
+    """Raises unless the list names stored parts that can be joined."""
+    by_number, numbers = {row["number"]: row for row in stored}, [number for number, _ in listed]
+    if numbers[:1] != [1] or numbers != sorted(set(numbers)):
+        raise S3Error("InvalidPartOrder", "The parts have to be listed in rising order, from number 1.")
+    for number, etag in listed:
+        if number not in by_number or by_number[number]["etag"] != etag:
+            raise S3Error("InvalidPart", f"Part {number} has not arrived, or has another ETag. Send it again.")
+    if any(by_number[number]["size"] < SMALLEST_PART for number in numbers[:-1]):
+        raise S3Error("EntityTooSmall", "Every part but the last needs at least 5 MiB.")
+    if (size := sum(by_number[number]["size"] for number in numbers)) > MAX_FILE_SIZE:
+        raise S3Error("EntityTooLarge", UploadProblem.TOO_LARGE.sentence)
+    return int(size)

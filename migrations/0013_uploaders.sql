@@ -1,0 +1,85 @@
+-- Logins and tokens ---------------------------------------------------------------------------------------------------
+
+-- The API may not name a new token's role, so it can make only submitters' tokens.
+ALTER TABLE tokens ADD expires_at timestamptz, ALTER role SET DEFAULT 'submitter';
+CREATE INDEX tokens_by_user ON tokens (username);
+
+-- A session comes from a token, or from a user's login by password or OpenID Connect.
+ALTER TABLE sessions ALTER token DROP NOT NULL, ADD username text, ADD CHECK ((token IS NULL) <> (username IS NULL));
+
+-- The secret key follows from the seed and the session token together. Only the hash of the session token is here.
+CREATE TABLE s3_credentials (
+    sha256     bytea PRIMARY KEY,
+    token      bytea NOT NULL REFERENCES tokens,
+    seed       bytea NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+
+-- What the inbox daemon tells the API, for uploaders to see ---------------------------------------------------------
+
+CREATE TABLE inbox_access (
+    is_the_row       boolean PRIMARY KEY DEFAULT true CHECK (is_the_row),
+    sftp_address     text,
+    sftp_fingerprint text,
+    s3_url           text,
+    quota_bytes      bigint
+);
+
+INSERT INTO inbox_access DEFAULT VALUES;
+
+CREATE TABLE inbox_usage (
+    username text PRIMARY KEY,
+    bytes    bigint NOT NULL
+);
+
+-- Files in the inbox that a client has yet to finish, or to give their real names.
+CREATE TABLE unfinished_uploads (
+    username    text NOT NULL,
+    filepath    text NOT NULL,
+    size        bigint NOT NULL,
+    modified_at timestamptz NOT NULL
+);
+
+CREATE INDEX unfinished_uploads_by_user ON unfinished_uploads (username);
+
+-- The S3 inbox --------------------------------------------------------------------------------------------------------
+
+CREATE TABLE multipart_uploads (
+    id          text PRIMARY KEY,
+    username    text NOT NULL,
+    filepath    text NOT NULL,
+    inbox_path  text NOT NULL,
+    handle      text NOT NULL,  -- the storage's own name for it
+    metadata    jsonb NOT NULL,
+    created_at  timestamptz NOT NULL DEFAULT now(),
+    modified_at timestamptz NOT NULL DEFAULT now(),
+    is_bundle   boolean,    -- NULL until the start of its first part has been seen
+    chosen      integer[],  -- the parts that its client has asked to join
+    etag        text,       -- once they are joined
+    error       text        -- why they could not be
+);
+
+CREATE INDEX multipart_uploads_by_user ON multipart_uploads (username, filepath);
+
+CREATE TABLE parts (
+    upload_id   text REFERENCES multipart_uploads ON DELETE CASCADE,
+    number      integer,
+    size        bigint NOT NULL,
+    etag        text NOT NULL,
+    handle      text NOT NULL,
+    modified_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (upload_id, number)
+);
+
+-- What S3 clients expect to get back with an object. It holds for one version, and nothing is lost without it.
+CREATE TABLE s3_objects (
+    inbox_path text PRIMARY KEY,
+    version    text NOT NULL,
+    etag       text NOT NULL,
+    metadata   jsonb NOT NULL,
+    stored_at  timestamptz NOT NULL DEFAULT now()
+);
+
+-- Jobs ----------------------------------------------------------------------------------------------------------------
+
+ALTER TABLE job_entries ADD settled_at timestamptz;

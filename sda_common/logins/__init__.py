@@ -1,0 +1,1 @@
+"""Finding out who an uploader is, from Central EGA's user directory or from an OpenID provider."""

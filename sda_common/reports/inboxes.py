@@ -1,0 +1,71 @@
+"""What an uploader needs to know of their inbox: how to reach it, how full it is, and what is half uploaded."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from sda_common.database.connection import Database
+from sda_common.errors import is_storable
+from sda_common.reports.lookup import Filter, holding
+from sda_common.reports.statuses import Status, Turn
+
+# After a rotation it is the key that was rotated to. Before the first, it is the oldest one that has not been retired.
+_KEY = """
+    SELECT id FROM keys WHERE retired_at IS NULL
+    ORDER BY id = (SELECT key_id FROM rotations ORDER BY started_at DESC LIMIT 1) DESC, published_at, id LIMIT 1
+"""
+_ACCESS = f"SELECT sftp_address, sftp_fingerprint, s3_url, quota_bytes, ({_KEY}) AS key_id FROM inbox_access"
+_IN_PARTS = """
+    SELECT username, filepath, (SELECT coalesce(sum(size), 0)::bigint FROM parts WHERE upload_id = id) AS size,
+        modified_at
+    FROM multipart_uploads WHERE etag IS NULL
+"""
+_USED = f"""
+    SELECT coalesce((SELECT bytes FROM inbox_usage WHERE username = $1), 0)
+        + (SELECT coalesce(sum(size), 0)::bigint FROM ({_IN_PARTS}) AS uploads WHERE username = $1)
+"""
+_UNFINISHED = f"""
+    SELECT username AS user, filepath, size, modified_at
+    FROM (SELECT username, filepath, size, modified_at FROM unfinished_uploads UNION ALL {_IN_PARTS}) AS uploads
+    WHERE ($1::text IS NULL OR username = $1) AND ($2::text IS NULL OR username || '/' || filepath LIKE $2)
+    ORDER BY modified_at DESC, filepath LIMIT $3
+"""
+
+
+class InboxAccess(BaseModel):
+    public_key: str | None
+    """The text of a Crypt4GH public key file. None until ingest has run once."""
+    sftp_address: str | None
+    sftp_fingerprint: str | None
+    s3_url: str | None
+    quota_bytes: int | None
+
+
+class UnfinishedUpload(BaseModel):
+    user: str
+    filepath: str
+    size: int
+    """How much has arrived."""
+    modified_at: datetime
+    status: str = Status.UNFINISHED.word
+    turn: Turn | None = Status.UNFINISHED.turn
+    summary: str = Status.UNFINISHED.sentence
+
+
+async def access(database: Database) -> InboxAccess:
+    [row] = await database.fetch(_ACCESS)
+    key_file = f"-----BEGIN CRYPT4GH PUBLIC KEY-----\n{row['key_id']}\n-----END CRYPT4GH PUBLIC KEY-----\n"
+    return InboxAccess(**row, public_key=key_file if row["key_id"] else None)
+
+
+async def used_bytes(database: Database, user: str) -> int:
+    """As of the inbox daemon's last listing."""
+    return int(await database.fetchval(_USED, user))
+
+
+async def unfinished(database: Database, wanted: Filter, limit: int) -> list[UnfinishedUpload]:
+    """The newest first. They are no files yet, so none has a state or an error."""
+    if wanted.state or wanted.status or wanted.error_code or not is_storable(f"{wanted.user}{wanted.path}"):
+        return []
+    rows = await database.fetch(_UNFINISHED, wanted.user, holding(wanted.path), limit)
+    return [UnfinishedUpload(**row) for row in rows]

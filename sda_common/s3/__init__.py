@@ -1,0 +1,1 @@
+"""What the S3 inbox shares with the API and with `sda upload`."""
