@@ -36,6 +36,7 @@ CREATE TABLE inbox_usage (
 CREATE TABLE unfinished_uploads (
     username    text NOT NULL,
     filepath    text NOT NULL,
+    inbox_path  text NOT NULL,
     size        bigint NOT NULL,
     modified_at timestamptz NOT NULL
 );
@@ -55,8 +56,10 @@ CREATE TABLE multipart_uploads (
     modified_at timestamptz NOT NULL DEFAULT now(),
     is_bundle   boolean,    -- NULL until the start of its first part has been seen
     chosen      integer[],  -- the parts that its client has asked to join
+    replaces    text,       -- the version of the object that was at its path then
+    is_aborted  boolean NOT NULL DEFAULT false,
     etag        text,       -- once they are joined
-    error       text        -- why they could not be
+    error       text        -- why they could not be, or why it was aborted
 );
 
 CREATE INDEX multipart_uploads_by_user ON multipart_uploads (username, filepath);
@@ -82,4 +85,8 @@ CREATE TABLE s3_objects (
 
 -- Jobs ----------------------------------------------------------------------------------------------------------------
 
-ALTER TABLE job_entries ADD settled_at timestamptz;
+ALTER TABLE job_entries
+    ADD settled_at timestamptz,
+    ADD compared_file_id uuid;  -- the file that its checksum was compared with, whether or not they were the same
+
+CREATE INDEX job_entries_by_compared_file ON job_entries (compared_file_id, id) WHERE compared_file_id IS NOT NULL;

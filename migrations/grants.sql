@@ -116,7 +116,7 @@ GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
 GRANT INSERT (sha256, name, username, expires_at), UPDATE (revoked_at) ON tokens TO sda_api;
 GRANT SELECT (expires_at), INSERT, DELETE ON s3_credentials TO sda_api;
 GRANT SELECT ON keys, rotations, inbox_access, inbox_usage, unfinished_uploads TO sda_api;
-GRANT SELECT (id, username, filepath, modified_at, etag) ON multipart_uploads TO sda_api;
+GRANT SELECT (id, username, filepath, inbox_path, modified_at, is_aborted, etag) ON multipart_uploads TO sda_api;
 GRANT SELECT (upload_id, size) ON parts TO sda_api;
 
 GRANT SELECT ON events, files TO sda_notify;

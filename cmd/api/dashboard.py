@@ -90,12 +90,13 @@ async def search(
                 return see(f"/files/{file.id}")
     wanted = lookup.Filter(state=state or None, status=status or None, path=q.strip() or None)
     found = await node.files(visit.token, wanted, PAGE_SIZE + 1, offset)
+    unfinished = await node.unfinished(visit.token, wanted, PAGE_SIZE + 1, offset)
     return page(
         "files",
         visit=visit,
-        unfinished=[] if offset else await node.unfinished(visit.token, wanted, PAGE_SIZE),
+        unfinished=unfinished[:PAGE_SIZE],
         files=found[:PAGE_SIZE],
-        more=_more(found, offset, q=q, state=state, status=status),
+        more=_more(found if len(found) > PAGE_SIZE else unfinished, offset, q=q, state=state, status=status),
         q=q,
         status=status or state,
         statuses=statuses.OF_FILES,

@@ -36,9 +36,11 @@ class Node:
         found = await lookup.list_files(self.database, allowed, limit, offset) if allowed else []
         return await lookup.with_statuses(self.database, found, for_uploader=bool(token.user))
 
-    async def unfinished(self, token: Token, wanted: Filter, limit: int) -> list[inboxes.UnfinishedUpload]:
+    async def unfinished(
+        self, token: Token, wanted: Filter, limit: int, offset: int = 0
+    ) -> list[inboxes.UnfinishedUpload]:
         allowed = _as_allowed(token, wanted)
-        return await inboxes.unfinished(self.database, allowed, limit) if allowed else []
+        return await inboxes.unfinished(self.database, allowed, limit, offset) if allowed else []
 
     async def report(self, token: Token, reference: str) -> diagnosis.FileReport:
         try:

@@ -40,10 +40,10 @@ async def list_files(
 
 @router.get("/unfinished")
 async def list_unfinished(
-    node: TheNode, token: Anybody, wanted: Annotated[Filter, Depends()], limit: Limit = 100
+    node: TheNode, token: Anybody, wanted: Annotated[Filter, Depends()], limit: Limit = 100, offset: Offset = 0
 ) -> list[inboxes.UnfinishedUpload]:
     """Uploads of which only a part has arrived."""
-    return await node.unfinished(token, wanted, limit)
+    return await node.unfinished(token, wanted, limit, offset)
 
 
 @router.get("/files/{reference:path}")

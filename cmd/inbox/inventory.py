@@ -22,7 +22,8 @@ _REPLACE_USAGE = """
 """
 _REPLACE_UNFINISHED = """
     WITH forgotten AS (DELETE FROM unfinished_uploads)
-    INSERT INTO unfinished_uploads SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[], $4::timestamptz[])
+    INSERT INTO unfinished_uploads
+    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::timestamptz[])
 """
 _LONGEST_PATH = 600  # at four bytes for each character, this fits in the table's index
 
@@ -39,7 +40,7 @@ class Inventory:
     async def record(self, listing: Listing) -> None:
         await self._replace(_REPLACE_UNREADABLE, 2, self._unreadable_in(listing))
         await self._replace(_REPLACE_USAGE, 2, self._usage_in(listing))
-        await self._replace(_REPLACE_UNFINISHED, 4, self._unfinished_in(listing))
+        await self._replace(_REPLACE_UNFINISHED, 5, self._unfinished_in(listing))
 
     async def _replace(self, statement: str, column_count: int, rows: Rows) -> None:
         if rows != self._recorded.get(statement):
@@ -64,7 +65,7 @@ class Inventory:
         rows: Rows = []
         for entry in listing.entries:
             if is_temporary(entry.key) and not is_set_aside(entry.key) and is_storable(entry.key):
-                name = self._announcer.name_of(entry.key.replace(f"/{UNFINISHED}/", "/"))
+                name = self._announcer.name_of(path := entry.key.replace(f"/{UNFINISHED}/", "/"))
                 modified = datetime.fromtimestamp(min(max(entry.modified, 0), time.time()), UTC)  # it can be anything
-                rows += [(name.user, name.filepath, entry.size, modified)] if name else []
+                rows += [(name.user, name.filepath, path, entry.size, modified)] if name else []
         return rows

@@ -39,9 +39,12 @@ _SETTLE = """
     FROM unnest($1::bigint[], $2::uuid[], $3::text[], $4::text[]) AS new (id, file_id, error_code, reason)
     WHERE job_entries.id = new.id AND job_entries.id = ANY($1)
 """
-_REFUSE_FILE = """
-    UPDATE files SET error_code = $3, reason = $4
-    WHERE inbox_path = $1 AND inbox_version = $2 AND state = 'uploaded' AND error_code IS NULL
+# By this the file itself shows whether it has the checksum that its uploader meant.
+_NOTE_COMPARED = """
+    UPDATE job_entries SET compared_file_id = (
+        SELECT id FROM files WHERE inbox_path = job_entries.inbox_path AND inbox_version = new.version
+        ORDER BY created_at DESC LIMIT 1
+    ) FROM unnest($1::bigint[], $2::text[]) AS new (entry_id, version) WHERE id = entry_id AND id = ANY($1)
 """
 # A bundle's members get their tasks only when they are all out.
 _LIST_MEMBERS = """
@@ -80,7 +83,7 @@ class EntryTaker:
         return self.storages.database
 
     async def take(self, task: Task) -> Outcome:
-        """Whatever is wrong with the upload fails the entry. The file keeps its state."""
+        """Whatever is wrong with the upload fails the entry. The file's row is left alone."""
         found = await self._database.look_up(_PENDING, int(task.subject or 0))
         if not found:
             return Outcome()
@@ -126,15 +129,14 @@ class EntryTaker:
                 await self._unpack(task, entry, upload)
                 return Outcome()
             digests = await self._announced_digests(upload)
+            compared = bulk_change(_NOTE_COMPARED, entry.id, upload.entry.version) if entry.sha256 or entry.md5 else []
             try:
                 _compare(entry, {"sha256": digests.sha256})
                 if entry.md5:
                     await in_thread(_read_and_compare, entry, upload)
-            except BadUpload as why:  # the file shows it too, or it would look fit to be submitted
-                version = upload.entry.version
-                of_file = change(_REFUSE_FILE, entry.inbox_path, version, why.problem.code, describe(why))
-                return Outcome(entry.refuse(why) + of_file)
-            return Outcome(entry.link(await self.announcer.upload(upload.entry, name, digests, wanted=True)))
+            except BadUpload as why:
+                return Outcome(entry.refuse(why) + compared)
+            return Outcome(entry.link(await self.announcer.upload(upload.entry, name, digests, wanted=True)) + compared)
 
     async def _announced_digests(self, upload: Reader) -> UploadDigests:
         if digests := (await announced_digests(self._database, upload.entry.key)).get(upload.entry.version):

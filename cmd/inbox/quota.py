@@ -50,6 +50,10 @@ class Quota:
                     self._measured = time.monotonic()
             if self._used + count > self._limit:
                 advice = "Remove files, or wait until some have been mapped to a dataset, and resume the upload."
+                if self._in_parts:
+                    advice += (
+                        f" Unfinished uploads in parts take {size(self._in_parts)}, which `s3cmd multipart` lists."
+                    )
                 raise OSError(errno.EDQUOT, f"Your inbox may hold {size(self._limit)}. {advice}")
         self._used += count
         self._on_the_way += count

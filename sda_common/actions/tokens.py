@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from sda_common.actions import action_log
 from sda_common.central.messages import is_user
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import SdaError, is_storable
+from sda_common.errors import SdaError, is_storable, printable
 from sda_common.reports.lookup import NotFound
 from sda_common.states import Role
 
@@ -106,6 +106,19 @@ async def revoke(database: Database, name: str, actor: str, user: str | None = N
         if not (is_storable(name) and await sql.fetchval(_REVOKE, name, user)):
             raise NotFound(f"No token named {name} is in force.")
         await action_log.record(sql, actor, "revoke token", name)
+
+    await database.transact(write)
+
+
+async def revoke_user(database: Database, user: str, actor: str) -> None:
+    """All of a user's tokens, and the sessions that could make new ones."""
+
+    async def write(sql: Sql) -> None:
+        await sql.execute("DELETE FROM sessions WHERE username = $1", printable(user))
+        await sql.execute(
+            "UPDATE tokens SET revoked_at = now() WHERE username = $1 AND revoked_at IS NULL", printable(user)
+        )
+        await action_log.record(sql, actor, "revoke tokens of user", printable(user))
 
     await database.transact(write)
 

@@ -16,19 +16,21 @@ _KEY = """
 """
 _ACCESS = f"SELECT sftp_address, sftp_fingerprint, s3_url, quota_bytes, ({_KEY}) AS key_id FROM inbox_access"
 _IN_PARTS = """
-    SELECT username, filepath, (SELECT coalesce(sum(size), 0)::bigint FROM parts WHERE upload_id = id) AS size,
-        modified_at
-    FROM multipart_uploads WHERE etag IS NULL
+    SELECT username, filepath, inbox_path,
+        (SELECT coalesce(sum(size), 0)::bigint FROM parts WHERE upload_id = id) AS size, modified_at
+    FROM multipart_uploads WHERE etag IS NULL AND NOT is_aborted
 """
 _USED = f"""
     SELECT coalesce((SELECT bytes FROM inbox_usage WHERE username = $1), 0)
         + (SELECT coalesce(sum(size), 0)::bigint FROM ({_IN_PARTS}) AS uploads WHERE username = $1)
 """
+# Many clients begin anew after an interruption, and leave what they had sent.
 _UNFINISHED = f"""
     SELECT username AS user, filepath, size, modified_at
-    FROM (SELECT username, filepath, size, modified_at FROM unfinished_uploads UNION ALL {_IN_PARTS}) AS uploads
-    WHERE ($1::text IS NULL OR username = $1) AND ($2::text IS NULL OR username || '/' || filepath LIKE $2)
-    ORDER BY modified_at DESC, filepath LIMIT $3
+    FROM (TABLE unfinished_uploads UNION ALL {_IN_PARTS}) AS uploads
+    WHERE ($1::text IS NULL OR username = $1) AND ($2::text IS NULL OR inbox_path LIKE $2)
+    AND NOT EXISTS (SELECT FROM files WHERE files.inbox_path = uploads.inbox_path AND created_at > modified_at)
+    ORDER BY modified_at DESC, filepath LIMIT $3 OFFSET $4
 """
 
 
@@ -63,9 +65,11 @@ async def used_bytes(database: Database, user: str) -> int:
     return int(await database.fetchval(_USED, user))
 
 
-async def unfinished(database: Database, wanted: Filter, limit: int) -> list[UnfinishedUpload]:
+async def unfinished(database: Database, wanted: Filter, limit: int | None, offset: int = 0) -> list[UnfinishedUpload]:
     """The newest first. They are no files yet, so none has a state or an error."""
-    if wanted.state or wanted.status or wanted.error_code or not is_storable(f"{wanted.user}{wanted.path}"):
+    if wanted.state or wanted.error_code or wanted.status not in (None, Status.UNFINISHED.word):
         return []
-    rows = await database.fetch(_UNFINISHED, wanted.user, holding(wanted.path), limit)
+    if not is_storable(f"{wanted.user}{wanted.path}"):
+        return []
+    rows = await database.fetch(_UNFINISHED, wanted.user, holding(wanted.path), limit, offset)
     return [UnfinishedUpload(**row) for row in rows]

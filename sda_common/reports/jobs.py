@@ -22,9 +22,9 @@ _STAGE = """coalesce(
     CASE WHEN is_pending THEN 'pending' WHEN entries.error_code IS NULL THEN 'unpacked' ELSE 'refused' END
 )"""
 # An upload has a reason before its trigger if the early look at its header has found it wanting.
-_HAS_FAILED = """(
+_HAS_FAILED = f"""(
     entries.error_code IS NOT NULL OR files.state IN ('rejected', 'failed', 'cancelled')
-    OR files.state = 'uploaded' AND files.error_code IS NOT NULL
+    OR files.state = 'uploaded' AND (files.error_code IS NOT NULL OR {statuses.MISMATCH} IS NOT NULL)
 ) IS TRUE"""
 _STATUS = f"""CASE
     WHEN entries.file_id IS NOT NULL THEN {statuses.STATUS}
@@ -58,6 +58,7 @@ _COUNTS = f"""
 """
 _ENTRIES = f"""
     SELECT entries.filepath, {_STAGE} AS stage, {_STATUS} AS status, file_id, accession_id, findings,
+        {statuses.NEWER} AS newer_upload, {statuses.MISMATCH} AS mismatch,
         coalesce(entries.error_code, files.error_code) AS error_code, coalesce(entries.reason, files.reason) AS reason,
         {_HEADER_OPENS} AS header_opens
     {_OF_JOB} AND ({_HAS_FAILED} OR NOT $2) AND ($3::text IS NULL OR entries.filepath ILIKE $3)
@@ -168,7 +169,7 @@ async def entries(
     def entry(row: Record) -> JobEntry:
         fields: dict[str, Any] = dict(row, findings=findings_in(row["findings"]))
         fields |= hiding_node_problems(row["error_code"]) if for_uploader else {}
-        return JobEntry(**fields | statuses.described(row["status"], fields["reason"]))
+        return JobEntry(**fields | statuses.described(fields, fields["reason"]))
 
     if not is_storable(path or ""):
         return []
@@ -209,9 +210,9 @@ async def _with_counts(database: Database, job: Record) -> Job:
 def _summary(finished_at: datetime | None, by_status: Counter[str], failures: int) -> str:
     if finished_at:
         return f"Finished at {finished_at:%Y-%m-%d %H:%M:%S} UTC: {by_status['ready']:,} ready, {failures:,} failed."
-    waits = {
-        "the node": sum(by_status[each.word] for each in Status if each.turn == Turn.NODE),
-        "the uploader to submit them at Central EGA": by_status["uploaded"],
-        "Central EGA's accession IDs": by_status["verified"],
+    waiting = {
+        "for the node": sum(by_status[each.word] for each in Status if each.turn == Turn.NODE),
+        "to be submitted at Central EGA": by_status["uploaded"],
+        "for their accession IDs": by_status["verified"],
     }
-    return "Not finished." + "".join(f" Waiting for {whom}: {count:,}." for whom, count in waits.items() if count)
+    return "Not finished." + "".join(f" Files that wait {why}: {count:,}." for why, count in waiting.items() if count)

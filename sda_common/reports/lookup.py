@@ -23,7 +23,7 @@ from sda_common.storage.layout import InboxLayout
 
 _THEIRS = f"SELECT {COLUMNS} FROM files WHERE username = coalesce($2, username)"
 _BY_ID = f"{_THEIRS} AND id = $1"
-_BY_PATH = f"{_THEIRS} AND inbox_path = $1 ORDER BY created_at DESC LIMIT 1"
+_BY_PATH = f"{_THEIRS} AND inbox_path = $1 {statuses.THE_ONE_THAT_COUNTS.format(table='files')}"
 _BY_ACCESSION = (
     f"{_THEIRS} AND accession_id = $1 ORDER BY state = 'cancelled', body_sha256 IS NULL, created_at DESC LIMIT 10"
 )
@@ -58,7 +58,7 @@ _TIMELINE = f"""
     ORDER BY at
 """
 _TO_MEND = "Run `sda fixity check --deep {}`. If damage remains, see 'A copy is damaged' in the runbook."
-_WITH_STATUS = f"SELECT {COLUMNS}, {statuses.STATUS} AS status, {statuses.NEWER} AS newer FROM files WHERE id = ANY($1)"
+_WITH_STATUS = f"SELECT {COLUMNS}, {statuses.COLUMNS} FROM files WHERE id = ANY($1)"
 
 
 class NotFound(SdaError):
@@ -154,7 +154,7 @@ class ListedFile(FileView):
     """Who has to act next, if anybody."""
     summary: str
     newer_upload: UUID | None
-    """The newest file at the same path, if this is not that one."""
+    """The file that counts at the same path, if this is not that one."""
 
 
 async def with_statuses(database: Database, files: Sequence[File], *, for_uploader: bool = False) -> list[ListedFile]:
@@ -164,8 +164,8 @@ async def with_statuses(database: Database, files: Sequence[File], *, for_upload
     for row in (rows[file.id] for file in files):
         view = FileView.of(File.of(row))
         view = view.for_uploader() if for_uploader else view
-        status = statuses.described(row["status"], view.reason)
-        listed.append(ListedFile(**dict(view), **status, newer_upload=row["newer"]))
+        status = statuses.described(dict(row), view.reason)
+        listed.append(ListedFile(**dict(view), **status, newer_upload=row["newer_upload"]))
     return listed
 
 
@@ -226,6 +226,8 @@ async def list_files(database: Database, wanted: Filter, limit: int | None = Non
         raise SdaError(f"The error code must be one of {', '.join(ERROR_CODES)}.")
     if wanted.status not in (None, *statuses.OF_FILES):
         raise SdaError(f"The status must be one of {', '.join(statuses.OF_FILES)}.")
+    if wanted.status == statuses.Status.UNFINISHED.word:  # those are no files yet
+        return []
     tests = {"state = {}": wanted.state, "username = {}": wanted.user, "inbox_path LIKE {}": holding(wanted.path)}
     tests |= {"error_code = {}": wanted.error_code}
     if wanted.status:

@@ -3,7 +3,9 @@
 It is the file's state, except where the state alone would mislead.
 """
 
+from collections.abc import Mapping
 from enum import Enum, StrEnum
+from typing import Any
 
 
 class Turn(StrEnum):
@@ -38,24 +40,36 @@ class Status(Enum):
         return self.name.lower()
 
 
-OF_FILES = [each.word for each in Status if each not in (Status.UNFINISHED, Status.PENDING, Status.UNPACKED)]
+OF_FILES = [each.word for each in Status if each not in (Status.PENDING, Status.UNPACKED)]
+"""Those that a list of files can have."""
 
-NEWER = """(
-    SELECT newer.id FROM files AS newer
-    WHERE newer.inbox_path = files.inbox_path AND newer.created_at > files.created_at
-    ORDER BY newer.created_at DESC LIMIT 1
-)"""
-"""SQL for the newest upload at a file's path, unless that is the file itself."""
+THE_ONE_THAT_COUNTS = """
+    ORDER BY (state <> 'cancelled' AND inbox_version = (
+        SELECT version FROM inbox_entries WHERE inbox_entries.inbox_path = {table}.inbox_path
+    )) IS TRUE DESC, created_at DESC LIMIT 1
+"""
+"""SQL that picks one of a path's files: the newest, unless the inbox has an older one's bytes again."""
+
+NEWER = f"""nullif((
+    SELECT id FROM files AS other WHERE other.inbox_path = files.inbox_path {THE_ONE_THAT_COUNTS.format(table="other")}
+), files.id)"""
+"""SQL for the upload that counts at a file's path, unless that is the file itself."""
+
+MISMATCH = "(SELECT reason FROM job_entries WHERE compared_file_id = files.id ORDER BY id DESC LIMIT 1)"
+"""SQL for what was wrong, if the last job that had a checksum for a file has refused it."""
 
 AWAITS_PRECHECK = "EXISTS (SELECT FROM tasks WHERE tasks.file_id = files.id AND kind = 'precheck' AND status = 'open')"
 
 STATUS = f"""CASE
-    WHEN files.state = 'uploaded' AND files.error_code IS NOT NULL THEN 'refused'
+    WHEN files.state = 'uploaded' AND (files.error_code IS NOT NULL OR {MISMATCH} IS NOT NULL) THEN 'refused'
     WHEN files.state = 'uploaded' AND upload_key_id IS NULL AND {AWAITS_PRECHECK} THEN 'checking'
     WHEN files.state IN ('rejected', 'cancelled') AND accession_id IS NULL AND {NEWER} IS NOT NULL THEN 'replaced'
     ELSE files.state::text
 END"""
 """SQL for the word of a file's status."""
+
+COLUMNS = f"{STATUS} AS status, {NEWER} AS newer_upload, {MISMATCH} AS mismatch"
+"""What `described` needs."""
 
 _STATES_BEHIND = {"refused": ["uploaded"], "checking": ["uploaded"], "replaced": ["rejected", "cancelled"]}
 
@@ -65,8 +79,17 @@ def states_behind(word: str) -> list[str]:
     return _STATES_BEHIND.get(word, [word])
 
 
-def described(word: str, reason: str | None) -> dict[str, object]:
+def described(row: Mapping[str, Any], reason: str | None) -> dict[str, Any]:
     """The fields `status`, `turn` and `summary`. A reason says more than the usual sentence, while it still holds."""
-    status = Status[word.upper()]
-    has_a_reason = status in (Status.REFUSED, Status.REJECTED, Status.FAILED, Status.CANCELLED)
-    return {"status": word, "turn": status.turn, "summary": reason if reason and has_a_reason else status.sentence}
+    status = Status[row["status"].upper()]
+    sentences = [status.sentence]
+    if status in (Status.REFUSED, Status.REJECTED, Status.FAILED, Status.CANCELLED):
+        sentences = [reason or row["mismatch"] or status.sentence]
+    elif status is not Status.REPLACED:
+        if status is Status.READY:
+            sentences = [f"Its accession ID is {row['accession_id']}."]
+        if row["mismatch"]:
+            sentences.append("Central EGA has asked for it, although it differs from the checksum that a job gave.")
+    if row["newer_upload"] and status is not Status.REPLACED:
+        sentences.append("The path has been uploaded again since.")
+    return {"status": status.word, "turn": status.turn, "summary": " ".join(sentences)}

@@ -30,7 +30,7 @@ class Signer:
             *(f"{name}:{' '.join(headers[name].split())}" for name in names),
             "",
             ";".join(names),
-            headers["x-amz-content-sha256"],
+            headers.get("x-amz-content-sha256", UNSIGNED),
         ]
         return self._sign(ALGORITHM, sha256_of("\n".join(request)))
 

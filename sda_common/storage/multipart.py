@@ -128,7 +128,7 @@ class MultipartUpload:
 
 def send_part(attempt: Attempt, upload_id: str, number: int, size: int, chunks: Chunks) -> str:
     """Stream one part that cannot be read again, and return its ETag."""
-    feed = _Feed(size)
+    feed = _Feed(size, CHUNK_SIZE)
 
     async def send() -> str:
         try:
@@ -189,15 +189,16 @@ async def _pulled(chunks: Chunks) -> AsyncIterator[memoryview]:
 class _Feed:
     """The bytes of one part, on their way from the source to the request."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, most_waiting: int = MIN_PART_SIZE) -> None:
         self.size = size
+        self._most_waiting = most_waiting
         self._pieces: asyncio.Queue[memoryview] = asyncio.Queue()
         self._waiting_bytes = 0
         self._has_room = asyncio.Event()
         self._closed = False
 
     async def put(self, piece: memoryview) -> None:
-        while self._waiting_bytes > MIN_PART_SIZE and not self._closed:
+        while self._waiting_bytes > self._most_waiting and not self._closed:
             self._has_room.clear()
             await self._has_room.wait()
         if not self._closed:

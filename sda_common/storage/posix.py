@@ -61,7 +61,7 @@ class PosixStorage(Storage):
 
     def scan(self, prefix: str = "", enough: float = math.inf) -> Listing:
         start = prefix[: prefix.rfind("/") + 1]
-        listing, folders = Listing(), [start]
+        listing, folders = Listing(), [start] if self._is_a_folder(start) else []
         with self._volume.watching_for_outage(), self._volume.mounted():
             while folders and len(listing.entries) < enough:
                 checkpoint()
@@ -157,6 +157,16 @@ class PosixStorage(Storage):
                 with suppress(OSError):
                     os.unlink(unfinished, dir_fd=own)
             return entry_of(key, os.fstat(file.fileno()))
+
+    def _is_a_folder(self, start: str) -> bool:
+        """Without following a link. One that cannot be entered counts, so that the listing names it."""
+        try:
+            with self._volume.folder_of(f"{start}any"):
+                return True
+        except Missing:
+            return False
+        except OSError:
+            return True
 
     def _list(self, folder: str, prefix: str, entries: list[Entry]) -> Iterator[str]:
         """Add a folder's files to `entries`, and give its folders."""

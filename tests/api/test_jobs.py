@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.api.test_api import call
+from tests.api.test_api import PUBLIC, call
 from tests.harness.journey import Upload
 from tests.harness.uploads import encrypt, key_pair
 from tests.harness.waiting import eventually
@@ -140,7 +140,8 @@ async def test_to_a_submitter_nothing_of_another_user_exists(posix, http, submit
 
     _, schema = await call(http, "GET", "/api/openapi.json", submitter)
     for path, item in schema["paths"].items():
-        for method in item if not re.match("/(live|ready|api/jobs|api/sources|api/files($|/{))", path) else ():
+        is_theirs = path in PUBLIC or re.match("/api/(jobs|sources|log|s3-credentials|unfinished|files($|/{))", path)
+        for method in () if is_theirs else item:
             assert (await call(http, method, re.sub("{.*}", str(uuid4()), path), submitter))[0] == 403, path
     for path in ("/stuck", "/datasets", "/datasets/EGAD1", "/archive", "/dead-letters"):
         assert (await call(http, "GET", path))[0] == 403

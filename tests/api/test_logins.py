@@ -64,6 +64,16 @@ async def test_an_uploader_makes_and_revokes_only_their_own_expiring_tokens(posi
     assert (await call(http, "GET", "/api/files", token))[0] == 401
 
 
+async def test_an_operator_can_end_all_of_a_users_logins(posix, http, account, user):
+    await session_of(http, username=user, password=PASSWORD)
+    for _ in range(2):
+        await account.log_in()
+    assert len(await tokens.of_user(posix.database, user)) == 1
+    await posix.sda("tokens", "revoke-user", user)
+    assert (await call(http, "GET", "/upload"))[0] == 303
+    assert "revoked" in (await account.sda("jobs", "list")).err
+
+
 async def test_a_token_cannot_make_another(http, submitter):
     form = await session_of(http, token=submitter)
     assert (await call(http, "POST", "/upload/tokens", data=form | {"name": "a", "days": 1}))[0] == 403

@@ -29,7 +29,7 @@ def shown(posix, http, submitter):
         )[0]
         for text in (row, (await call(http, "GET", f"/files/{file_id}"))[1].partition("Timeline")[0]):
             assert re.search(r'class="badge (\w+)"', text)[1] == status
-            assert file["summary"] in html.unescape(text) or status == "ready"
+            assert file["summary"] in html.unescape(text)
             assert ("pload it again" in text) == (status in ("refused", "rejected"))
         _, listed = await call(http, "GET", f"/api/files?status={status}", submitter)
         assert str(file_id) in [each["id"] for each in listed]
@@ -54,7 +54,7 @@ async def test_a_good_file_says_whose_turn_it_is_and_its_job_when_it_has_finishe
     await posix.announced(user, "run/b")
     job = await submitted(http, submitter, upload.filepath)
     file_id = job["files"][0]["file_id"]
-    assert (job["finished_at"], "the uploader to submit them at Central EGA: 1" in job["summary"]) == (None, True)
+    assert (job["finished_at"], "to be submitted at Central EGA: 1" in job["summary"]) == (None, True)
     assert (await shown(file_id, "uploaded"))["turn"] == "uploader"
     await upload.verified()
     assert (await shown(file_id, "verified"))["turn"] == "Central EGA"
@@ -83,6 +83,34 @@ async def test_a_wrong_checksum_shows_on_the_file_until_it_is_uploaded_again(pos
     assert (await shown(old, "replaced"))["newer_upload"] == str(new)
     assert (await shown(new, "uploaded"))["newer_upload"] is None
     assert (await call(http, "GET", f"/api/jobs/{job['id']}", submitter))[1]["statuses"] == {"replaced": 1}
+
+
+async def test_only_the_right_checksum_ends_a_refusal_and_the_trigger_does_not_hide_it(
+    posix, http, submitter, shown, user
+):
+    upload = await posix.announced(user)
+    [row], wrong = await upload.rows(), {"filepath": upload.filepath, "sha256": "0" * 64}
+    for entry, status in [
+        (wrong, "refused"),
+        (upload.filepath, "refused"),
+        (wrong | {"sha256": row["announced_sha256"]}, "uploaded"),
+    ]:
+        await submitted(http, submitter, entry)
+        await shown(row["id"], status)
+    await submitted(http, submitter, wrong)
+    await upload.ready()
+    assert "differs from the checksum" in (await shown(row["id"], "ready"))["summary"]
+
+
+async def test_the_upload_that_counts_is_the_one_whose_bytes_the_inbox_has(posix, http, submitter, shown, user):
+    first = await posix.announced(user)
+    ready = await first.ready()
+    await posix.announced(user)
+    assert "uploaded again" in (await shown(ready["id"], "ready"))["summary"]
+    await first.put()
+    await shown((await first.rows())[-1]["id"], "replaced")
+    _, at_the_path = await call(http, "GET", f"/api/files/{first.filepath}", submitter)
+    assert (at_the_path["id"], at_the_path["newer_upload"]) == (str(ready["id"]), None)
 
 
 async def test_a_file_for_the_wrong_key_is_refused_then_rejected_then_replaced(posix, shown, user):

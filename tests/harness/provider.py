@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 from joserfc.jwk import RSAKey
 
-from sda.local.home import HOST
+from sda.local.home import HOST, write_private
 from sda.local.supervisor import Program
 from tests.harness.waiting import eventually
 
@@ -103,7 +103,7 @@ class Provider:
 async def provider_for(rig):
     """Runs it, and the node's API and inbox with its settings."""
     assert ROOT.exists(), "unpack Debian's package glewlwyd, as .ci/run does"
-    (folder := rig.node.path / "provider").mkdir()
+    write_private((folder := rig.node.path / "provider") / "pages/login.html", "Its own pages are not installed.")
     with closing(sqlite3.connect(folder / "database")) as database:
         database.executescript((ROOT / "usr/share/dbconfig-common/data/glewlwyd/install/sqlite3").read_text())
     provider = Provider(f"http://{HOST}:{rig.node.home.port('provider')}", RSAKey.generate_key())
@@ -111,6 +111,7 @@ async def provider_for(rig):
         "bind_address": HOST,
         "external_url": provider.url,
         "login_url": "login.html",
+        "static_files_path": f"{folder}/pages/",
         "api_prefix": "api",
         "log_mode": "console",
         "admin_scope": "g_admin",
@@ -121,6 +122,7 @@ async def provider_for(rig):
     }
     lines = [f'{name}="{value}"' for name, value in options.items()]
     lines += [f"port={rig.node.home.port('provider')}", "cookie_secure=0"]
+    lines.append('static_files_mime_types=({extension=".html"; mime_type="text/html"})')
     lines.append(f'database={{type="sqlite3"; path="{folder / "database"}"}}')
     (folder / "settings").write_text("\n".join(lines) + "\n")
 

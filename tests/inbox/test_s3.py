@@ -148,7 +148,10 @@ async def test_plaintext_is_refused_before_it_is_stored(either, account, user):
     begun = await s3.begin("compressed")  # of which only the first part shows what it is
     results = await asyncio.gather(*(s3.part(begun, *each) for each in cut(compressed).items()), return_exceptions=True)
     assert "not a Crypt4GH file" in str(results[0])
+    with refused("InvalidRequest", "not a Crypt4GH file"):
+        await s3.part(begun, 4, os.urandom(100))
     assert await stored(either, user) == []
+    await s3.abort_multipart_upload(**begun)
 
 
 async def test_a_bundle_waits_to_be_submitted(either, account, user):
@@ -201,7 +204,7 @@ async def test_no_user_can_list_read_overwrite_or_complete_anothers_upload(eithe
                 await attempt
         with refused("NoSuchUpload"):
             await other.abort_multipart_upload(**begun)
-        with refused("InvalidArgument"):
+        with refused("InvalidRequest"):
             await other.put_object(Key=f"../{user}/{upload.filepath}", Body=b"crypt4gh")
         with refused("NotImplemented"):
             await other.copy_object(Key="mine", CopySource=f"{owner.bucket}/{upload.filepath}")
@@ -237,16 +240,45 @@ async def test_a_name_that_the_inbox_cannot_hold_is_refused(posix, user, tmp_pat
     s3, content = await Account(posix, user, tmp_path).boto(), posix.new_upload(user).content
     await s3.put_object(Key="folder/file", Body=content)
     for key in ("folder", "folder/file/more", "a//b", "./a", ".sda-unfinished/a"):
-        with refused("InvalidArgument"):
+        with refused("InvalidRequest"):
             await s3.put_object(Key=key, Body=content)
     with refused("KeyTooLongError"):
         await s3.put_object(Key="x" * 256, Body=content)
     begun = await s3.begin("folder")
-    with refused("InvalidArgument", "same name"):
+    with refused("InvalidRequest", "same name"):
         await s3.complete(begun, [await s3.part(begun, 1, content)])
     await s3.abort_multipart_upload(**begun)
     with refused("NotImplemented", "If-None-Match"):
         await s3.put_object(Key="folder/file", Body=content, IfNoneMatch="*")
+
+
+async def test_a_listing_follows_no_link(posix, user, tmp_path):
+    s3 = await Account(posix, user, tmp_path).boto()
+    await posix.upload(user), await posix.upload(f"x{user}")
+    (link := posix.node.path / "inbox" / user / "link").symlink_to(f"../x{user}")
+    assert [await s3.keys(Prefix=prefix) for prefix in ("", "link/")] == [["sample.c4gh"], []]
+    link.unlink()
+
+
+async def test_a_join_that_comes_late_leaves_a_newer_upload_alone(posix, user, tmp_path):
+    s3, old, new = await Account(posix, user, tmp_path).boto(), posix.new_upload(user), posix.new_upload(user)
+    begun = await s3.begin(old.filepath)
+    parts = [await s3.part(begun, 1, old.content)]
+    hold_back = """
+        CREATE FUNCTION later() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.due_at = NULL; RETURN NEW; END';
+        CREATE TRIGGER later BEFORE INSERT ON tasks FOR EACH ROW WHEN (NEW.kind = 'join') EXECUTE FUNCTION later()
+    """
+    await posix.database.execute(hold_back)
+    try:
+        completing = asyncio.ensure_future(s3.complete(begun, parts))
+        await eventually(lambda: old.tasks("join"))
+        await s3.put_object(Key=new.filepath, Body=new.content)
+    finally:
+        await posix.database.execute("DROP FUNCTION later CASCADE; UPDATE tasks SET due_at = now() WHERE kind = 'join'")
+    with refused("OperationAborted"):
+        await completing
+    await announced(new)
+    await s3.abort_multipart_upload(**begun)
 
 
 async def test_parts_count_towards_the_quota_and_abandoned_ones_are_removed(either, account, user):

@@ -125,6 +125,24 @@ async def test_an_upload_that_the_inbox_has_changed_is_not_proven_and_is_sent_ag
     await reaches_ready(account, "a.c4gh", plaintext)
 
 
+async def test_a_rejection_is_reported_again_unless_sending_again_cures_it(posix, account, user, tmp_path):
+    account.save("run/damaged on its way", b"text")
+    account.save("run/cut.cram", b"CRAM\3\0" + bytes(100))
+    await upload(account, tmp_path / "run", "--allow-cut")
+    for name in ("damaged on its way", "cut.cram"):
+        arrived = posix.node.path / "inbox" / user / f"run/{name}.c4gh"
+        sent = Upload(posix, user, f"run/{name}.c4gh", arrived.read_bytes())
+        if name != "cut.cram":
+            arrived.write_bytes(flip(sent.content, -1))
+        await sent.send("ingest")
+        await sent.expect("error")
+
+    result = await upload(account, tmp_path / "run", "--allow-cut")
+    assert (result["sent"], ["end marker" in each["reason"] for each in result["failures"]]) == (1, [True])
+    assert len(await sent.rows()) == 1
+    await reaches_ready(account, "run/damaged on its way.c4gh", b"text")
+
+
 @pytest.mark.slow
 async def test_a_large_file_goes_on_after_a_killed_client_and_a_killed_inbox(posix, account, user):
     """The first part changes between the runs, while the file keeps its size."""

@@ -85,7 +85,7 @@ async def test_each_file_shows_its_status_and_a_job_can_be_searched(posix, accou
 
     await page.goto(f"/jobs/{job}")
     await expect(page.locator(".summary")).to_have_text(
-        "Not finished. Waiting for the uploader to submit them at Central EGA: 1."
+        "Not finished. Files that wait to be submitted at Central EGA: 1."
     )
     await photograph(page, "own-job")
     await page.get_by_label("Part of a path").fill("MISMATCH")

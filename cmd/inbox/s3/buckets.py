@@ -16,7 +16,7 @@ from sda_common.errors import is_storable
 from sda_common.s3.access import bucket_of
 from sda_common.storage.base import Entry
 from sda_common.storage.layout import UNFINISHED, is_set_aside
-from sda_common.storage.spellings import composed
+from sda_common.storage.spellings import composed, spellings
 
 MOST_IN_A_PAGE = 1000
 
@@ -85,10 +85,8 @@ class Buckets:
         wanted = prefix.removeprefix(before_keys)
         if not is_storable(wanted) or {"", ".", ".."} & set(wanted.split("/")[:-1]):
             return {}
-        if not wanted.isascii():  # the inbox may spell it in another way
-            wanted = ""
         found: dict[str, Entry | None] = {}
-        for entry in self._inbox.scan(f"{folder}/{wanted}").entries:
+        for entry in (entry for start in spellings(f"{folder}/{wanted}") for entry in self._inbox.scan(start).entries):
             key = before_keys + entry.key.removeprefix(f"{folder}/")
             if key.startswith(prefix) and _is_shown(entry):
                 end = key.find(delimiter, len(prefix)) if delimiter else -1

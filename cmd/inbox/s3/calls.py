@@ -25,8 +25,7 @@ class Call:
     """As the client has spelt it. Empty if the request is about all buckets."""
     key: str
     query: dict[str, str]
-    folder: str
-    """The user's in the inbox. It follows from the credentials alone, whatever bucket the request names."""
+    layout: InboxLayout
 
     @classmethod
     def of(cls, request: web.BaseRequest, signed: Signed, layout: InboxLayout) -> "Call":
@@ -34,11 +33,16 @@ class Call:
         bucket, _, key = (unquote(part, errors="surrogateescape") for part in path.partition("/"))
         if path and bucket.removesuffix("/") not in names_of(signed.user):
             raise S3Error("AccessDenied", f"You can use only your own bucket, which is {bucket_of(signed.user)}.")
-        return cls(request, signed, bucket, key, dict(query_of(request)), layout.folder_of(signed.user))
+        return cls(request, signed, bucket, key, dict(query_of(request)), layout)
 
     @property
     def user(self) -> str:
         return self.signed.user
+
+    @property
+    def folder(self) -> str:
+        """The user's in the inbox. It follows from the credentials alone, whatever bucket the request names."""
+        return self.layout.folder_of(self.user)
 
     @property
     def path(self) -> str:
@@ -49,8 +53,10 @@ class Call:
         if not is_path(key) or any(len(name.encode()) > _LONGEST_NAME for name in key.split("/")):
             raise S3Error("KeyTooLongError", "A path is UTF-8 of at most 1,024 bytes, and each name has at most 255.")
         if {"", ".", "..", UNFINISHED} & set(key.split("/")):
-            raise S3Error("InvalidArgument", f"No name in a path may be empty, `.`, `..` or `{UNFINISHED}`.")
-        return composed(f"{self.folder}/{key}")
+            raise S3Error("InvalidRequest", f"No name in a path may be empty, `.`, `..` or `{UNFINISHED}`.")
+        if (path := composed(f"{self.folder}/{key}")) != self.layout.path_of(self.user, key):
+            raise S3Error("InvalidRequest", "On this node, a path cannot start with your own name. Choose another.")
+        return path
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -64,5 +70,5 @@ class Call:
     def number(self, name: str, default: int) -> int:
         text = self.query.get(name) or str(default)
         if not re.fullmatch("[0-9]{1,9}", text):
-            raise S3Error("InvalidArgument", f"{name} has to be a whole number.")
+            raise S3Error("InvalidRequest", f"{name} has to be a whole number.")
         return int(text)

@@ -34,10 +34,13 @@ def error_fields(error: S3Error) -> Fields:
 
 def items_in(document: bytes, name: str) -> list[dict[str, str]]:
     """The texts inside each element of this name."""
+    text = document.decode(errors="replace")
     try:
-        root = ElementTree.fromstring(document)
-    except (ElementTree.ParseError, LookupError, ValueError):
-        raise S3Error("MalformedXML", "The request's body is not XML.") from None
+        if "<!DOCTYPE" in text:  # whose entities could make it a hundred times as large
+            raise ElementTree.ParseError
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError:
+        raise S3Error("MalformedXML", "The request's body is not plain XML.") from None
     return [{child.tag.rpartition("}")[2]: child.text or "" for child in item} for item in root.findall(f"{{*}}{name}")]
 
 

@@ -18,8 +18,9 @@ _STATUS_OF = {
     "InternalError": 500,
     "NotImplemented": 501,
     "ServiceUnavailable": 503,
+    "InsufficientStorage": 507,
 }
-"""Any other code has the status 400."""
+"""Any other code has the status 400. InvalidArgument is never used, since s3cmd answers it with old signatures."""
 
 _CLASHING_NAMES = (errno.EISDIR, errno.ENOTDIR, errno.ENOTEMPTY, errno.ELOOP)
 
@@ -40,7 +41,7 @@ def as_s3_error(error: Exception) -> S3Error:
         case OSError(errno=errno.EDQUOT):
             return S3Error("QuotaExceeded", str(error.strerror))
         case OSError(errno=number) if number in _CLASHING_NAMES:
-            return S3Error("InvalidArgument", "A file and a folder cannot have the same name. Choose another.")
+            return S3Error("InvalidRequest", "A file and a folder cannot have the same name. Choose another.")
         case Changed() | Missing() | FileNotFoundError():
             return S3Error("OperationAborted", "Another request has changed this file meanwhile. Try again.")
         case Outage() | TimeoutError():

@@ -72,13 +72,12 @@ class Objects:
         payload, gate, hasher = Payload(call.request, call.signed), Gate(), UploadHasher()
         payload.also_compute_md5()
         if not payload.size and call.key.endswith("/"):  # this is how clients make a folder, which needs no making
-            await payload.read()
             return web.Response(headers={"ETag": quoted(payload.etag)})
         if not payload.size:
             raise BadUpload(UploadProblem.EMPTY)
 
         path, metadata = call.path, call.metadata
-        async with self._intake.taking(call.user, payload):
+        async with self._intake.taking(call.user, payload, self._inbox.buffer_mib):
             entry = await in_thread(
                 self._inbox.write, path, payload.size, through(gate, payload.chunks(hasher.updates()))
             )
@@ -101,8 +100,7 @@ class Objects:
         return web.Response(status=204)
 
     async def remove_many(self, call: Call) -> web.Response:
-        document = await Payload(call.request, call.signed, is_document=True).read()
-        keys = [item.get("Key", "") for item in documents.items_in(document, "Object")]
+        keys = [item.get("Key", "") for item in await self._intake.items_in_document(call, "Object")]
         if len(keys) > _MOST_DELETES:
             raise S3Error("MalformedXML", f"One request can remove at most {_MOST_DELETES:,} files.")
         removed, failed = [], []

@@ -18,7 +18,7 @@ _PARTS = f"{OWN_FOLDER}/parts"
 
 
 @dataclass(frozen=True)
-class Place:
+class StoredUpload:
     id: str
     inbox_path: str
     handle: str = ""
@@ -34,18 +34,18 @@ class Part:
 
 
 class PartStore(Protocol):
-    def begin(self, upload: Place) -> str: ...
+    def begin(self, upload: StoredUpload) -> str: ...
 
-    def write(self, upload: Place, number: int, size: int, chunks: Chunks) -> str:
+    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks) -> str:
         """Store a part durably, or not at all if `chunks` raises."""
 
-    def join(self, upload: Place, parts: Sequence[Part]) -> Entry | None:
+    def join(self, upload: StoredUpload, parts: Sequence[Part]) -> Entry | None:
         """As Storage.write. It may be repeated until the upload is dropped. Raises Missing if parts are lost."""
 
     def drop_part(self, handle: str) -> None:
         """For one that has been sent again."""
 
-    def drop(self, upload: Place) -> None: ...
+    def drop(self, upload: StoredUpload) -> None: ...
 
     def upload_ids(self) -> list[str]:
         """Those that have parts here, as far as they are certainly ours."""
@@ -69,15 +69,15 @@ class FolderParts:
         self._inbox = inbox
         self._storage = storage
 
-    def begin(self, upload: Place) -> str:
+    def begin(self, upload: StoredUpload) -> str:
         self._storage.check(writing=True)
         return ""
 
-    def write(self, upload: Place, number: int, size: int, chunks: Chunks) -> str:
+    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks) -> str:
         self._storage.write(key := f"{_PARTS}/{upload.id}/{number}.{secrets.token_hex(8)}", size, chunks)
         return key
 
-    def join(self, upload: Place, parts: Sequence[Part]) -> Entry | None:
+    def join(self, upload: StoredUpload, parts: Sequence[Part]) -> Entry | None:
         def whole() -> Chunks:
             for part in parts:
                 with self._storage.open(part.handle) as reader:
@@ -88,7 +88,7 @@ class FolderParts:
     def drop_part(self, handle: str) -> None:
         self._storage.delete(handle)
 
-    def drop(self, upload: Place) -> None:
+    def drop(self, upload: StoredUpload) -> None:
         with suppress(Missing), self._storage.volume.folder_of(f"{_PARTS}/{upload.id}") as (folder, name):
             shutil.rmtree(name, ignore_errors=True, dir_fd=folder)  # the next sweep finds what stays
 

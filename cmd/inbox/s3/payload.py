@@ -5,13 +5,14 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from aiohttp import web
 from prometheus_client import Counter
 
 from inbox.s3.authentication import Signed
 from inbox.s3.errors import S3Error
-from sda_common.concurrency import in_thread, result_of
+from sda_common.concurrency import result_of
 from sda_common.s3.checksums import CHECKSUMS
 from sda_common.s3.signature import SIGNED_CHUNKS, UNSIGNED, UNSIGNED_CHUNKS, is_same
 from sda_common.storage.base import Chunks
@@ -31,9 +32,9 @@ _CHUNK_START = re.compile(r"([0-9a-fA-F]{1,16})(?:;chunk-signature=([0-9a-f]{64}
 
 class Payload:
     def __init__(self, request: web.BaseRequest, signed: Signed, *, is_document: bool = False) -> None:
-        """The checksums in the headers of a request that has a document may be those of the whole object."""
+        """A checksum in the headers of a request with a document may be the whole object's, and is not checked."""
         self._request, self._signed, headers = request, signed, request.headers
-        self._kind = headers.get("x-amz-content-sha256", "")
+        self._kind = headers.get("x-amz-content-sha256", UNSIGNED)
         self._is_chunked = self._kind in (UNSIGNED_CHUNKS, *SIGNED_CHUNKS)
         size = headers.get("x-amz-decoded-content-length" if self._is_chunked else "Content-Length", "")
         if not re.fullmatch("[0-9]{1,19}", size):
@@ -52,8 +53,13 @@ class Payload:
             if name.removeprefix(_PREFIX) not in CHECKSUMS:
                 raise S3Error("InvalidRequest", f"The node knows only the checksums {', '.join(CHECKSUMS)}.")
         kinds = [name.removeprefix(_PREFIX) for name in self.checksums]
-        kinds += ["md5"] * ("content-md5" in given) + ["sha256"] * (not self._is_chunked and self._kind != UNSIGNED)
+        if "content-md5" in given:
+            kinds.append("md5")
+        if not self._is_chunked and self._kind != UNSIGNED:
+            kinds.append("sha256")
         self._hashes = {kind: CHECKSUMS[kind]() for kind in kinds}
+        self._receiving: asyncio.Task[Any] | None = None
+        self._has_ended = False
 
     @property
     def etag(self) -> str:
@@ -72,9 +78,11 @@ class Payload:
         self._loop = asyncio.get_running_loop()
         self._first = await self._receive()
 
-    async def read(self) -> bytes:
-        await self.begin()
-        return await in_thread(lambda: b"".join(self.chunks()))
+    async def end(self) -> None:
+        """Stop reading ahead, so that aiohttp can read the rest of a refused body, and the client gets the answer."""
+        self._has_ended = True
+        if self._receiving and self._receiving.cancel():
+            await asyncio.wait([self._receiving])
 
     def chunks(self, updates: Sequence[Callable[[memoryview], object]] = ()) -> Chunks:
         """For a thread. The last chunk comes only after every check, so that no storage keeps a body that fails one."""
@@ -104,10 +112,14 @@ class Payload:
             raise _incomplete() from None
         return b"".join(pieces), content.at_eof()
 
+    async def _receive_ahead(self) -> tuple[bytes, bool]:
+        self._receiving = asyncio.current_task()
+        return (b"", True) if self._has_ended else await self._receive()
+
     def _received(self) -> Iterator[bytes]:
         data, is_last = self._first
         while not is_last:
-            ahead = asyncio.run_coroutine_threadsafe(self._receive(), self._loop)
+            ahead = asyncio.run_coroutine_threadsafe(self._receive_ahead(), self._loop)
             try:
                 yield data
                 data, is_last = result_of(ahead)

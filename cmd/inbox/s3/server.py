@@ -16,12 +16,12 @@ from inbox.s3.buckets import Buckets
 from inbox.s3.calls import Call
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.intake import Intake
-from inbox.s3.multipart import Multipart
+from inbox.s3.multipart_requests import Multipart
+from inbox.s3.multipart_uploads import Uploads
 from inbox.s3.objects import Objects
 from inbox.s3.part_stores import part_store_of
 from inbox.s3.payload import READ_SIZE
 from inbox.s3.settings import S3InboxSettings
-from inbox.s3.uploads import Uploads
 from sda_common.daemon.sockets import listen
 from sda_common.errors import SettingError
 from sda_common.storage.inbox import Inbox
@@ -30,8 +30,7 @@ REQUESTS = Counter("sda_s3_requests", "Requests to the S3 inbox, by S3's error c
 
 Handler = Callable[[Call], Awaitable[web.StreamResponse]]
 
-_MIB_BESIDE_THE_STORAGES = 8
-_FEWEST_AT_ONCE = 8
+_LEAST_MIB = 128
 _SECONDS_TO_NOTICE_A_NEW_CERTIFICATE = 600
 _PARAMETERS = {
     *("prefix", "delimiter", "marker", "max-keys", "encoding-type", "list-type", "continuation-token", "start-after"),
@@ -67,7 +66,7 @@ class S3Server:
         self._running = 0
         self._is_draining = False
 
-        intake = Intake(quotas, max(memory_mib // (inbox.buffer_mib + _MIB_BESIDE_THE_STORAGES), _FEWEST_AT_ONCE))
+        intake = Intake(quotas, max(memory_mib, _LEAST_MIB))
         self.uploads = Uploads(announcer, part_store_of(inbox), settings.abandoned_after)
         buckets, objects, multipart = Buckets(announcer), Objects(announcer, intake), Multipart(self.uploads, intake)
         self._announcements = objects.announcements
@@ -145,8 +144,9 @@ class S3Server:
 
     def _handler_of(self, call: Call) -> Handler:
         method, headers = call.request.method, call.request.headers
-        route = f"{method} /{'BUCKET' * bool(call.bucket)}{'/KEY' * bool(call.key)}"
-        route += "".join(f"?{name}" for name in sorted(call.query.keys() - _PARAMETERS))
+        target = "/BUCKET/KEY" if call.key else "/BUCKET" if call.bucket else "/"
+        about = [name for name in sorted(call.query.keys() - _PARAMETERS) if not name.lower().startswith("x-amz-")]
+        route = "?".join([f"{method} {target}", *about])
         if route not in self._handlers:
             raise S3Error("NotImplemented", "The inbox can only take, list and remove files.")
         for name in _UNKEPT_PROMISES:

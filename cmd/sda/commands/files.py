@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sda.commands.options import PAGE_SIZE, DryRun, Json, Limit, Offset, Reference, Yes, page_size
+from sda.commands.options import DryRun, Json, Limit, Offset, Reference, Yes, page_size
 from sda_common.errors import ERROR_CODES
 from sda_common.states import State
 
@@ -38,7 +38,7 @@ def list_files(
     offset: Offset = 0,
     json: Json = False,
 ) -> None:
-    """List files, newest first. The table also has uploads that are unfinished.
+    """List files, newest first. The table also has unfinished uploads, and JSON has them with --status unfinished.
 
     Without SDA_DATABASE_URL it asks the API, where an uploader sees their own files.
     """
@@ -46,9 +46,12 @@ def list_files(
     from sda.views import uploader_views
 
     wanted = {"state": state, "user": user, "path": path, "error_code": error, "status": status and status.lower()}
-    limit, with_unfinished = page_size(limit, json), not (json or offset)
-    files, unfinished = (_from_the_api if _is_remote() else _from_the_database)(wanted, limit, offset, with_unfinished)
-    output.report(files, json, lambda _: uploader_views.print_files(files, unfinished), page=(limit, offset))
+    limit = page_size(limit, json)
+    files, unfinished = (_from_the_api if _is_remote() else _from_the_database)(wanted, limit, offset)
+    if json:
+        return output.print_json(unfinished if wanted["status"] == "unfinished" else files)
+    uploader_views.print_files(files, unfinished)
+    output.hint_at_more(max(files, unfinished, key=len), limit, offset)
 
 
 def _is_remote() -> bool:
@@ -57,15 +60,15 @@ def _is_remote() -> bool:
     return not has_variable("SDA_DATABASE_URL")
 
 
-def _from_the_api(wanted: dict[str, Any], limit: int | None, offset: int, with_unfinished: bool) -> Listed:
+def _from_the_api(wanted: dict[str, Any], limit: int | None, offset: int) -> Listed:
     from sda.uploader.client import Client
 
     client = Client()
-    unfinished = client.pages("unfinished", wanted, PAGE_SIZE) if with_unfinished else []
+    unfinished = client.pages("unfinished", wanted, limit, offset)
     return list(client.pages("files", wanted, limit, offset)), list(unfinished)
 
 
-def _from_the_database(wanted: dict[str, Any], limit: int | None, offset: int, with_unfinished: bool) -> Listed:
+def _from_the_database(wanted: dict[str, Any], limit: int | None, offset: int) -> Listed:
     from sda import session
     from sda_common.database.connection import Database
     from sda_common.reports import inboxes, lookup
@@ -73,7 +76,7 @@ def _from_the_database(wanted: dict[str, Any], limit: int | None, offset: int, w
     async def read(database: Database) -> Listed:
         which = lookup.Filter(**wanted)
         files = await lookup.with_statuses(database, await lookup.list_files(database, which, limit, offset))
-        unfinished = await inboxes.unfinished(database, which, PAGE_SIZE) if with_unfinished else []
+        unfinished = await inboxes.unfinished(database, which, limit, offset)
         return [each.model_dump(mode="json") for each in files], [each.model_dump(mode="json") for each in unfinished]
 
     return session.with_database(read)

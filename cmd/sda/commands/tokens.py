@@ -45,3 +45,13 @@ def revoke(name: Name, json: Json = False) -> None:
 
     session.with_database(lambda database: tokens.revoke(database, name, session.actor()))
     output.report({"name": name, "revoked": True}, json, lambda _: output.say(f"Revoked {name}."))
+
+
+@app.command("revoke-user")
+def revoke_user(user: Annotated[str, typer.Argument(help="As Central EGA spells it.")], json: Json = False) -> None:
+    """Revoke all of an uploader's tokens and S3 credentials, and end their dashboard sessions."""
+    from sda import output, session
+    from sda_common.actions import tokens
+
+    session.with_database(lambda database: tokens.revoke_user(database, user, session.actor()))
+    output.report({"user": user, "revoked": True}, json, lambda _: output.say(f"{user} has to log in again."))

@@ -48,7 +48,7 @@ def login(
     until = made["expires_at"][:16].replace("T", " ")
     output.report(made, json, lambda _: output.say(f"Logged in as {made['user']} until {until} UTC."))
     for name in filter(has_variable, ["SDA_API_TOKEN", "SDA_DATABASE_URL"]):
-        print(f"{name} is set in this shell. It comes before the login, except for `sda upload`.", file=sys.stderr)
+        print(f"{name} is set in this shell. Unset it, or some commands use that and not the login.", file=sys.stderr)
 
 
 def logout(json: Json = False) -> None:
@@ -80,13 +80,15 @@ def upload(
     from sda.uploader import local_files
     from sda.uploader import login as logins
     from sda.uploader import upload as uploads
+    from sda.uploader.transfer import PATIENCE_SECONDS
     from sda.views import uploader_views
     from sda_common.errors import SdaError
 
-    client, access = logins.s3_access()
     files, failures = local_files.find(paths, to)
     if not (files or failures):
         raise SdaError("There are no files in those folders.")
+    client, access = logins.s3_access(PATIENCE_SECONDS)
+    print(f"Uploading to the inbox {access.bucket} at {client.settings.address}", file=sys.stderr)
     options = uploads.Options(parallel, allow_cut, partial(output.long_progress, in_bytes=True), output.long_progress)
     result = uploads.upload(client, access, files, options)
     result.failures[:0] = failures

@@ -3,6 +3,8 @@
 import json
 import os
 import ssl
+import sys
+import time
 import urllib.request
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,13 +13,14 @@ from urllib.parse import urlencode
 import urllib3
 from pydantic import Field, HttpUrl, SecretStr
 from pydantic_settings import SettingsConfigDict
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from sda.uploader import stored_login
 from sda_common.errors import Outage, SdaError, SettingError, describe
 from sda_common.settings import TlsSettings, has_variable, is_private
 
 _SECONDS_TO_ANSWER = 120
+_ATTEMPTS_BEFORE_TELLING = 5
 _LARGEST_PAGE = 10_000
 
 
@@ -77,19 +80,28 @@ def unreachable(url: str, error: urllib3.exceptions.HTTPError) -> SdaError:
 
 
 def patiently(seconds: float) -> Retrying:
-    wait = wait_exponential(0.25, max=5)
-    return Retrying(retry=retry_if_exception_type(Outage), stop=stop_after_delay(seconds), wait=wait, reraise=True)
+    """Repeats a call through an outage. The time counts from the first failure, since a call itself may take hours."""
+    first_failure: dict[RetryCallState, float] = {}
+
+    def has_waited_enough(state: RetryCallState) -> bool:
+        return time.monotonic() - first_failure.setdefault(state, time.monotonic()) >= seconds
+
+    def tell(state: RetryCallState) -> None:
+        if state.attempt_number == _ATTEMPTS_BEFORE_TELLING and state.outcome:
+            print(f"Waiting for the node: {describe(state.outcome.exception() or Outage())}", file=sys.stderr)
+
+    retry, wait = retry_if_exception_type(Outage), wait_exponential(0.25, max=5)
+    return Retrying(retry=retry, stop=has_waited_enough, wait=wait, before_sleep=tell, reraise=True)
 
 
 class Client:
-    def __init__(self, settings: ClientSettings | None = None) -> None:
+    def __init__(self, settings: ClientSettings | None = None, patience_seconds: float = 3) -> None:
         """By default with SDA_API_URL and SDA_API_TOKEN, or else with what `sda login` has stored."""
         settings = settings or (ClientSettings.load() if has_variable("SDA_API_TOKEN") else settings_of_login())
         if not settings:
             raise SdaError("You are not logged in. Run `sda login URL`, or set SDA_API_URL and SDA_API_TOKEN.")
         self.settings = settings
-        self.patience_seconds = 3.0
-        """How long a request is repeated through an outage."""
+        self._patience_seconds = patience_seconds
         self._connections = connections(settings.address, settings.tls_context())
 
     def call(self, path: str, body: bytes | None = None, idempotency_key: str | None = None) -> Any:
@@ -100,7 +112,7 @@ class Client:
             headers["Idempotency-Key"] = idempotency_key
         if self.settings.token:
             headers["Authorization"] = f"Bearer {self.settings.token.get_secret_value().strip()}"
-        return patiently(self.patience_seconds)(self._call_once, url, body, headers)
+        return patiently(self._patience_seconds)(self._call_once, url, body, headers)
 
     def pages(
         self, path: str, query: Mapping[str, object], limit: int | None = None, offset: int = 0, within: str = ""

@@ -4,7 +4,6 @@ It holds no key. The keys of an unfinished upload follow from a seed that is her
 only the node keeps, and only until the upload has ended.
 """
 
-import socket
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -56,8 +55,7 @@ class History:
         """`inbox` names the node and the user."""
         folder = platformdirs.user_state_path("sda")
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        # SQLite's locks do not reach across the computers that share a home folder, so each has a file of its own.
-        self._path = folder / f"uploads-{socket.gethostname()}.sqlite"
+        self._path = folder / "uploads.sqlite"
         self._path.touch(0o600)
         self._inbox = inbox
         self._lock = threading.Lock()

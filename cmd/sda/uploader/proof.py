@@ -17,6 +17,14 @@ _SLOWEST_BYTES_PER_SECOND = 50e6
 Entry = dict[str, Any]
 
 
+def turned_down(client: Client) -> dict[tuple[str, str], Entry]:
+    """The user's files that the node will not take as they are, by path and checksum. A job would revive them."""
+    files = (
+        file for status in ("refused", "rejected", "cancelled") for file in client.pages("files", {"status": status})
+    )
+    return {(file["filepath"], file["encrypted_sha256"]): file for file in files if not file["newer_upload"]}
+
+
 def submit(client: Client, checksums: Mapping[str, str]) -> list[str]:
     """Returns the IDs of the jobs."""
     jobs, remaining = [], iter(checksums.items())
@@ -47,6 +55,6 @@ def entries(client: Client, job: str) -> Iterator[Entry]:
 
 def flaw_of(entry: Entry) -> str | None:
     """A file that has failed for the node's own reasons has arrived as it should, if its header opens."""
-    if entry["stage"] in ("refused", "rejected", "cancelled") or (entry["stage"] == "uploaded" and entry["reason"]):
+    if entry["status"] in ("refused", "rejected", "cancelled", "replaced"):
         return str(entry["reason"] or entry["summary"])
     return None if entry["header_opens"] else "The node could not look at its header. Contact the helpdesk."

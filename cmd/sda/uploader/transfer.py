@@ -60,8 +60,13 @@ class Transfer:
         if self._file.size <= PART_SIZE:
             self._form = AsItIs() if self._file.is_encrypted else Encryption(self._to.recipient)
             patiently(PATIENCE_SECONDS)(self._send, {}, 0, self._file.size)
-        else:
+            return self._sent
+        try:
             self._send_in_parts(upload_id)
+        except S3Refusal as refusal:
+            # The node may just have finished joining the parts of an earlier run. The proof will tell.
+            if not (refusal.code == "NoSuchUpload" and upload_id and self._sent.sha256):
+                raise
         return self._sent
 
     def _resumable_upload(self) -> str | None:
@@ -71,7 +76,8 @@ class Transfer:
             return None
         fits = earlier.recipient == self._to.recipient and bool(earlier.header) != self._file.is_encrypted
         if fits and earlier.plain_size == self._file.size:
-            self._sent = replace(earlier, stamp=self._file.stamp, size=None, sha256=None, plain_crc=None)
+            unread = replace(earlier, stamp=self._file.stamp, size=None, sha256=None, plain_crc=None)
+            self._sent = earlier if earlier.stamp == self._file.stamp else unread
             return upload_id
         with suppress(S3Refusal):
             patiently(PATIENCE_SECONDS)(self._to.s3.abort, self._file.filepath, upload_id)

@@ -21,12 +21,16 @@ from sda_common.s3.signature import sha256_of
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], object]]]
 """Shows a phase of the work, and is told how much of how much is done."""
 
+_ON_THE_WAY = (UploadProblem.NOT_FOUND, UploadProblem.CHECKSUM_MISMATCH, UploadProblem.CHANGED)
+
 
 @dataclass
 class Result:
     sent: int = 0
     sent_bytes: int = 0
     """Of the local files that were sent, or were finished."""
+    replaced: int = 0
+    """Those that were sent under a name that an earlier run had sent too."""
     already_there: int = 0
     proven: int = 0
     failures: list[Failure] = field(default_factory=list)
@@ -43,11 +47,10 @@ class Options:
 
 
 def upload(client: Client, access: S3Access, files: Sequence[LocalFile], options: Options) -> Result:
-    client.patience_seconds = PATIENCE_SECONDS
     s3 = S3Client(access, client.settings.tls_context(), options.parallel)
     with closing(History(f"{client.settings.address}/{access.bucket}")) as history:
         unfinished = {sha256_of(upload_id): upload_id for upload_id in patiently(PATIENCE_SECONDS)(s3.unfinished)}
-        return _Run(client, Destination(s3, history, _recipient_of(client), unfinished), options).of(files)
+        return _Run(client, Destination(s3, history, _recipient_of(client), unfinished), options, files).run()
 
 
 def _recipient_of(client: Client) -> bytes:
@@ -58,16 +61,18 @@ def _recipient_of(client: Client) -> bytes:
 
 
 class _Run:
-    def __init__(self, client: Client, to: Destination, options: Options) -> None:
-        self._client, self._to, self._options = client, to, options
+    def __init__(self, client: Client, to: Destination, options: Options, files: Sequence[LocalFile]) -> None:
+        self._client, self._to, self._options, self._files = client, to, options, files
         self._there: dict[LocalFile, Sent] = {}
         self._sent_now: set[LocalFile] = set()
+        self._known = {file.filepath for file in files if (sent := to.history.get(file.filepath)) and sent.is_proven}
+        self._turned_down = proof.turned_down(client)
         self._failures: dict[LocalFile, str] = {}
         self._lock = threading.Lock()
         self._bytes_done = 0
 
-    def of(self, files: Sequence[LocalFile]) -> Result:
-        self._send_all(files)
+    def run(self) -> Result:
+        self._send_all(self._files)
         jobs, lost = self._prove()
         if lost:  # they were sent in an earlier run, and have been removed or replaced in the inbox since
             self._to.history.forget(file.filepath for file in lost)
@@ -76,9 +81,10 @@ class _Run:
         return Result(
             sent=len(self._sent_now),
             sent_bytes=sum(file.size for file in self._sent_now),
+            replaced=sum(file.filepath in self._known for file in self._sent_now),
             already_there=len(self._there.keys() - self._sent_now),
             proven=len(self._there),
-            failures=[Failure(file.path, self._failures[file]) for file in files if file in self._failures],
+            failures=[Failure(file.path, self._failures[file]) for file in self._files if file in self._failures],
             jobs=jobs,
         )
 
@@ -139,6 +145,10 @@ class _Run:
             if earlier.plain_crc != plain_crc_of(file):
                 return None
             self._to.history.put(replace(earlier, stamp=file.stamp))
+        if at_the_node := self._turned_down.get((file.filepath, earlier.sha256)):
+            if _is_cured_by_sending(file, at_the_node):
+                return None
+            raise SdaError(at_the_node["summary"])
         return earlier
 
     def _count(self, size: int) -> None:
@@ -157,15 +167,17 @@ class _Run:
             if (flaw := proof.flaw_of(entry)) and (file := files.get(entry["filepath"])):
                 del self._there[file], checksums[file.filepath]
                 self._failures[file] = flaw
-                lost += [file] if file not in self._sent_now and _is_cured_by_sending(file, entry) else []
+                if entry["error_code"] and file not in self._sent_now and _is_cured_by_sending(file, entry):
+                    lost.append(file)
         self._to.history.note_proven(checksums)
         return jobs, lost
 
 
-def _is_cured_by_sending(file: LocalFile, entry: proof.Entry) -> bool:
-    """The node may have retired the key that we encrypted it for."""
-    codes = [UploadProblem.NOT_FOUND.code, UploadProblem.CHECKSUM_MISMATCH.code]
-    return entry["error_code"] in codes + [UploadProblem.WRONG_KEY.code] * (not file.is_encrypted)
+def _is_cured_by_sending(file: LocalFile, at_the_node: proof.Entry) -> bool:
+    """Unless it is the local file that is at fault. If we encrypt that, only its content can be."""
+    if file.is_encrypted:
+        return at_the_node["error_code"] in (None, *(problem.code for problem in _ON_THE_WAY))
+    return bool(at_the_node["error_code"] != UploadProblem.FAULTY_CONTENT.code)
 
 
 def _in_the_background(work: Callable[[], None]) -> "futures.Future[None]":

@@ -8,7 +8,6 @@ from typing import Any
 
 from sda.output import console, facts, print_table, progress, tinted
 from sda.uploader.client import Client
-from sda.views.uploader_views import remark_on
 from sda_common.errors import Outage, printable
 
 _MOST_TOLD = 100
@@ -57,7 +56,7 @@ def print_jobs(jobs: Sequence[dict[str, Any]]) -> None:
 def print_job(job: dict[str, Any]) -> None:
     def remarks(file: dict[str, Any]) -> str:
         found = [each["text"] for each in file["findings"] if each["level"] != "error"]  # an error is in the reason
-        return " · ".join(filter(None, [remark_on(file), *found]))
+        return " · ".join(filter(None, [file["summary"], *found]))
 
     run = job["run"] or {}
     of_run = {"Source": run.get("source"), "Filter": run.get("filter"), "Error": run.get("error")}
@@ -75,4 +74,4 @@ def print_job(job: dict[str, Any]) -> None:
     )
     console.print()
     rows = [(file["filepath"], tinted(file["status"]), file["turn"], remarks(file)) for file in job["files"]]
-    print_table(["Path", "Status", "Whose turn", "Accession ID or what next, and findings"], rows, "No files to list.")
+    print_table(["Path", "Status", "Whose turn", "Summary and findings"], rows, "No files to list.")

@@ -14,13 +14,9 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 
-def remark_on(file: Json) -> str:
-    return str(file["accession_id"] if file["status"] == "ready" else file["summary"])
-
-
 def print_files(files: Sequence[Json], unfinished: Sequence[Json]) -> None:
     rows: list[Sequence[object]] = [
-        (UUID(file["id"]), file["user"], file["filepath"], tinted(file["status"]), file["turn"], remark_on(file))
+        (UUID(file["id"]), file["user"], file["filepath"], tinted(file["status"]), file["turn"], file["summary"])
         for file in files
     ]
     rows += [
@@ -34,7 +30,7 @@ def print_files(files: Sequence[Json], unfinished: Sequence[Json]) -> None:
         )
         for each in unfinished
     ]
-    print_table(["ID", "User", "Path", "Status", "Whose turn", "Accession ID, or what next"], rows, "No files.")
+    print_table(["ID", "User", "Path", "Status", "Whose turn", "Summary"], rows, "No files.")
 
 
 def head_of(file: Json) -> dict[str, object]:
@@ -75,6 +71,8 @@ def print_upload(result: "Result") -> None:
     for failure in result.failures:
         say(f"{failure.path}: {failure.reason}", "red")
     say(f"Sent: {result.sent:,} ({size(result.sent_bytes)}). Already there: {result.already_there:,}.")
+    if result.replaced:
+        say(f"Of those that were sent, {result.replaced:,} replace an earlier upload of the same name.", "yellow")
     if result.proven:
         say(f"Proven: {result.proven:,}. The node has the same checksum for each, and can open its header.", "green")
         say("Next, add them to a submission at Central EGA. To follow them to their accession IDs:")

@@ -14,11 +14,11 @@ from inbox.s3 import documents
 from inbox.s3.buckets import MOST_IN_A_PAGE, owner_of
 from inbox.s3.calls import Call
 from inbox.s3.errors import S3Error, as_s3_error
-from inbox.s3.intake import Intake, through
+from inbox.s3.intake import MIB_TO_STREAM, Intake, through
+from inbox.s3.multipart_uploads import Uploads, as_stored, no_such_upload, require_open
 from inbox.s3.objects import quoted
 from inbox.s3.part_stores import Part
 from inbox.s3.payload import Payload
-from inbox.s3.uploads import Uploads, no_such_upload, place_of, require_open
 from sda_common.concurrency import abandon, in_thread
 from sda_common.errors import BadUpload, UploadProblem
 from sda_common.storage.base import Missing
@@ -42,7 +42,7 @@ class Multipart:
         if "x-amz-copy-source" in call.request.headers:
             raise S3Error("NotImplemented", "Files cannot be copied or renamed in the inbox.")
         if not 1 <= (number := call.number("partNumber", 0)) <= _MOST_PARTS:
-            raise S3Error("InvalidArgument", f"A file can have {_MOST_PARTS:,} parts. Make them larger.")
+            raise S3Error("InvalidRequest", f"A file can have {_MOST_PARTS:,} parts. Make them larger.")
         upload, payload, gate = await self._find(call), Payload(call.request, call.signed), Gate()
         require_open(upload)
         if not payload.checksums:  # MD5 is the slowest by far, and a client that sends another has no use for it
@@ -50,14 +50,13 @@ class Multipart:
         if number > 1:
             gate.begin_in_the_middle(await self._starts_as_bundle(call, upload))
         try:
-            async with self._intake.taking(call.user, payload):
+            async with self._intake.taking(call.user, payload, MIB_TO_STREAM):
                 handle = await self._store(upload, number, payload, gate)
-        except BadUpload:  # the other parts are of the same file
+        except (BadUpload, Missing) as error:  # the other parts are of the same bad file, or the storage has lost them
+            refusal = no_such_upload() if isinstance(error, Missing) else error
             with suppress(S3Error):
-                await self._uploads.abort(upload)
-            raise
-        except Missing:
-            raise no_such_upload() from None
+                await self._uploads.abort(upload, refusal)
+            raise refusal from None
         await self._uploads.add_part(upload, Part(number, payload.size, handle), payload.etag)
         return web.Response(headers={"ETag": quoted(payload.etag), **payload.checksums})
 
@@ -68,7 +67,7 @@ class Multipart:
                 raise BadUpload(UploadProblem.EMPTY)
             await self._uploads.note_start(upload, gate.is_bundle)
             chunks = chain([first], chunks)
-        return await in_thread(self._uploads.store.write, place_of(upload), number, payload.size, chunks)
+        return await in_thread(self._uploads.store.write, as_stored(upload), number, payload.size, chunks)
 
     async def _starts_as_bundle(self, call: Call, upload: Record) -> bool | None:
         """Clients send the first part along with the next few, so those wait a moment for the gate to see it.
@@ -80,15 +79,13 @@ class Multipart:
             deadline = time.monotonic() + _SECONDS_FOR_THE_FIRST_PART
             while is_bundle is None and time.monotonic() < deadline:
                 await asyncio.sleep(0.01)
-                try:
-                    is_bundle = (await self._find(call))["is_bundle"]
-                except S3Error:  # which the first part has aborted
-                    raise BadUpload(UploadProblem.NOT_CRYPT4GH) from None
+                require_open(upload := await self._find(call))
+                is_bundle = upload["is_bundle"]
         return True if is_bundle is None and call.key.lower().endswith((".zip", ".tar")) else is_bundle
 
     async def complete(self, call: Call) -> web.StreamResponse:
         upload = await self._find(call)
-        items = documents.items_in(await Payload(call.request, call.signed, is_document=True).read(), "Part")
+        items = await self._intake.items_in_document(call, "Part")
         try:
             listed = [(int(item["PartNumber"]), item["ETag"].strip().strip('"')) for item in items]
         except (KeyError, ValueError):
@@ -106,7 +103,8 @@ class Multipart:
         return web.Response(status=204)
 
     async def list_parts(self, call: Call) -> web.Response:
-        if (upload := await self._find(call))["etag"]:
+        upload = await self._find(call)
+        if upload["etag"] or upload["is_aborted"]:
             raise no_such_upload()
         after, most = (
             call.number("part-number-marker", 0),

@@ -14,7 +14,7 @@ from asyncpg import Record
 from inbox.announcer import Announcer
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.objects import DESCRIBE
-from inbox.s3.part_stores import Part, PartStore, Place
+from inbox.s3.part_stores import Part, PartStore, StoredUpload
 from inbox.uploads import hash_upload
 from sda_common import pipeline
 from sda_common.central.messages import MAX_FILE_SIZE
@@ -39,7 +39,10 @@ _IS_JOINING = (
 _SELECT = f"SELECT *, {_IS_JOINING} AS is_joining FROM multipart_uploads AS uploads"
 _FIND = f"{_SELECT} WHERE id = $1 AND username = $2 AND inbox_path = $3"
 _LOCK = "SELECT FROM multipart_uploads WHERE id = $1 FOR UPDATE"
-_OPEN = "SELECT id, filepath, created_at FROM multipart_uploads WHERE username = $1 AND etag IS NULL ORDER BY 2, 3"
+_OPEN = """
+    SELECT id, filepath, created_at FROM multipart_uploads WHERE username = $1 AND etag IS NULL AND NOT is_aborted
+    ORDER BY filepath, created_at
+"""
 _CREATE = """
     INSERT INTO multipart_uploads (id, username, filepath, inbox_path, handle, metadata) VALUES ($1, $2, $3, $4, $5, $6)
     ON CONFLICT DO NOTHING
@@ -55,7 +58,8 @@ _ADD_PART = """
 """
 _CHOOSE = f"""
     WITH chosen AS (
-        UPDATE multipart_uploads SET chosen = $2, error = NULL, modified_at = now() WHERE id = $1 RETURNING *
+        UPDATE multipart_uploads SET chosen = $2, replaces = $4, error = NULL, modified_at = now()
+        WHERE id = $1 RETURNING *
     )
     INSERT INTO tasks (kind, owner, subject, inbox_path, size)
     SELECT '{pipeline.JOIN.name}', username, id, inbox_path, $3 FROM chosen
@@ -66,9 +70,15 @@ _JOINED = """
 """
 _FAILED = "UPDATE multipart_uploads SET error = $2 WHERE id = $1"
 _FORGET = "DELETE FROM multipart_uploads WHERE id = $1"
+# The row stays for the sweep, which removes whatever an outage or a late part has left.
+_ABORT = """
+    WITH dropped AS (DELETE FROM parts WHERE upload_id = $1)
+    UPDATE multipart_uploads SET is_aborted = true, error = $2 WHERE id = $1 AND NOT is_aborted
+"""
 # One that has been joined is remembered for a while, for a client that asks again.
-_ABANDONED = f"""
-    {_SELECT} WHERE modified_at < now() - CASE WHEN etag IS NULL THEN $1 ELSE least($1, '1 hour'::interval) END
+_ABORT_ABANDONED = f"""
+    UPDATE multipart_uploads AS uploads SET is_aborted = true WHERE is_aborted OR NOT {_IS_JOINING}
+    AND modified_at < now() - CASE WHEN etag IS NULL THEN $1 ELSE least($1, '1 hour'::interval) END RETURNING *
 """
 _UNKNOWN = "SELECT unnest($1::text[]) EXCEPT SELECT id FROM multipart_uploads"
 _FORGET_OBJECTS = """
@@ -81,8 +91,8 @@ def no_such_upload() -> S3Error:
     return S3Error("NoSuchUpload", "There is no such upload. It may have ended, or been abandoned. Send the file anew.")
 
 
-def place_of(upload: Record) -> Place:
-    return Place(upload["id"], upload["inbox_path"], upload["handle"])
+def as_stored(upload: Record) -> StoredUpload:
+    return StoredUpload(upload["id"], upload["inbox_path"], upload["handle"])
 
 
 class Uploads:
@@ -96,7 +106,7 @@ class Uploads:
             advice = "Finish or abort some, such as with `rclone backend cleanup`."
             raise S3Error("QuotaExceeded", f"You have {_MOST_FOR_A_USER:,} unfinished uploads in parts. {advice}")
         upload_id = secrets.token_hex(24)
-        handle = await in_thread(self.store.begin, Place(upload_id, inbox_path))
+        handle = await in_thread(self.store.begin, StoredUpload(upload_id, inbox_path))
         await self._database.execute(_CREATE, upload_id, user, filepath, inbox_path, handle, json.dumps(metadata))
         return upload_id
 
@@ -133,7 +143,7 @@ class Uploads:
 
     async def complete(self, upload: Record, listed: Sequence[tuple[int, str]]) -> None:
         """Have the parts with these numbers and ETags joined, unless that has been asked for already."""
-        numbers = [number for number, _ in listed]
+        numbers, replaced = [number for number, _ in listed], await self._version_at(upload["inbox_path"])
 
         async def write(sql: Sql) -> int | None:
             now = await _locked(sql, upload)
@@ -141,7 +151,7 @@ class Uploads:
                 return None
             require_open(now)
             size = _size_of(listed, await sql.fetch(_PARTS, upload["id"]))
-            await sql.execute(_CHOOSE, upload["id"], numbers, size)
+            await sql.execute(_CHOOSE, upload["id"], numbers, size, replaced)
             return size
 
         if size := await self._database.transact(write):
@@ -152,19 +162,25 @@ class Uploads:
         pause = 0.005
         while not (now := await self.find(upload["id"], upload["username"], upload["inbox_path"]))["etag"]:
             if not now["is_joining"]:
-                raise S3Error(
-                    *json.loads(now["error"] or '["InternalError", "The parts could not be joined. Try again."]')
-                )
+                raise _error_of(now) or S3Error("InternalError", "The parts could not be joined. Try again.")
             await asyncio.sleep(pause := min(pause * 1.2, 0.5))
         return str(now["etag"])
 
-    async def abort(self, upload: Record) -> None:
+    async def abort(self, upload: Record, why: Exception | None = None) -> None:
+        """Any further request about it gets that error."""
+
         async def write(sql: Sql) -> None:
-            require_open(await _locked(sql, upload))
-            await sql.execute(_FORGET, upload["id"])
+            if not (now := await _locked(sql, upload))["is_aborted"]:
+                require_open(now)
+                await sql.execute(_ABORT, upload["id"], why and _stored(why))
 
         await self._database.transact(write)
-        await in_thread(self.store.drop, place_of(upload))
+        await in_thread(self.store.drop, as_stored(upload))
+
+    async def _version_at(self, inbox_path: str) -> str | None:
+        with suppress(Missing):
+            return (await in_thread(self._announcer.inbox.stat, inbox_path)).version
+        return None
 
     async def join(self, task: Task) -> Outcome:
         """Make one object of the chosen parts, which its client is waiting for. Then announce it."""
@@ -172,11 +188,10 @@ class Uploads:
             try:
                 entry = None if upload["etag"] else await self._join(task, upload)
             except Missing:
-                return Outcome(change(_FORGET, upload["id"]))
-            except (IsADirectoryError, NotADirectoryError) as error:
-                refusal = as_s3_error(error)
-                return Outcome(change(_FAILED, upload["id"], json.dumps([refusal.code, str(refusal)])))
-            await in_thread(self.store.drop, place_of(upload))
+                return Outcome(change(_ABORT, upload["id"], _stored(no_such_upload())))
+            except (S3Error, Changed, FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+                return Outcome(change(_FAILED, upload["id"], _stored(error)))
+            await in_thread(self.store.drop, as_stored(upload))
             with suppress(Changed, Missing):  # the watcher finds whatever is not announced here
                 await self._announce(entry)
         return Outcome()
@@ -185,7 +200,12 @@ class Uploads:
         wanted = set(upload["chosen"])
         chosen = [row for row in await self.parts_of(upload) if row["number"] in wanted]
         parts = [Part(row["number"], row["size"], row["handle"]) for row in chosen]
-        entry = await in_thread(self.store.join, place_of(upload), parts)
+        if await self._version_at(upload["inbox_path"]) != upload["replaces"]:
+            raise Changed  # a later upload must not be overwritten
+        room = await in_thread(self._announcer.inbox.room)
+        if room is not None and room < sum(part.size for part in parts):
+            raise S3Error("InsufficientStorage", "The node has no room to join the parts. Tell its helpdesk.")
+        entry = await in_thread(self.store.join, as_stored(upload), parts)
         of_parts = hashlib.md5(b"".join(bytes.fromhex(row["etag"]) for row in chosen), usedforsecurity=False)
         etag = f"{of_parts.hexdigest()}-{len(chosen)}"
         described = bulk_change(DESCRIBE, entry.key, entry.version, etag, upload["metadata"]) if entry else []
@@ -207,21 +227,32 @@ class Uploads:
 
     async def sweep(self) -> None:
         """Remove the uploads that nobody has added to for long, and what crashes have left."""
-        for upload in await self._database.fetch(_ABANDONED, self._abandoned_after):
-            if not upload["is_joining"]:
-                await in_thread(self.store.drop, place_of(upload))
+        for upload in await self._database.fetch(_ABORT_ABANDONED, self._abandoned_after):
+            try:
+                await in_thread(self.store.drop, as_stored(upload))
                 await self._database.execute(_FORGET, upload["id"])
+            except Exception as error:  # which must not keep the others
+                log.warning("cannot remove an abandoned upload", path=upload["inbox_path"], error=error)
         for (upload_id,) in await self._database.fetch(_UNKNOWN, await in_thread(self.store.upload_ids)):
-            await in_thread(self.store.drop, Place(upload_id, ""))
+            await in_thread(self.store.drop, StoredUpload(upload_id, ""))
         await in_thread(self.store.drop_cut_off_writes, self._abandoned_after)
         await self._database.execute(_FORGET_OBJECTS, self._abandoned_after)
 
 
 def require_open(upload: Record) -> None:
-    if upload["etag"]:
-        raise no_such_upload()
+    if upload["etag"] or upload["is_aborted"]:
+        raise _error_of(upload) or no_such_upload()
     if upload["is_joining"]:
         raise S3Error("OperationAborted", "The upload has been completed, and its parts are being joined.")
+
+
+def _stored(error: Exception) -> str:
+    refusal = as_s3_error(error)
+    return json.dumps([refusal.code, str(refusal)])
+
+
+def _error_of(upload: Record) -> S3Error | None:
+    return S3Error(*json.loads(upload["error"])) if upload["error"] else None
 
 
 async def _locked(sql: Sql, upload: Record) -> Record:
