@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import httpx2
+import structlog
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
 from joserfc import jwt
@@ -18,6 +19,8 @@ from sda_common.errors import NotAccepted, Outage, TokenExpired
 from sda_common.logins.openid_settings import OpenIdSettings
 from sda_common.logins.passwords import has_a_folder
 from sda_common.storage.layout import InboxLayout
+
+log = structlog.get_logger()
 
 _PUBLIC_KEY_ALGORITHMS = [kind + bits for kind in ("RS", "PS", "ES") for bits in ("256", "384", "512")]
 _SECONDS_TO_KEEP_KEYS = 3600
@@ -112,5 +115,6 @@ def _asking() -> Iterator[None]:
         raise Outage(f"cannot use the OpenID provider: {type(error).__name__}") from None
     except ExpiredTokenError:
         raise TokenExpired("The token has expired. Log in again.") from None
-    except (AuthlibBaseError, JoseError, ValueError):
+    except (AuthlibBaseError, JoseError, ValueError) as error:
+        log.warning("an OpenID login was not confirmed", code=getattr(error, "error", None))  # such as invalid_client
         raise NotAccepted("The login could not be confirmed with the provider. Log in again.") from None

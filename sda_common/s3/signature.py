@@ -30,7 +30,7 @@ class Signer:
             *(f"{name}:{' '.join(headers[name].split())}" for name in names),
             "",
             ";".join(names),
-            headers.get("x-amz-content-sha256", UNSIGNED),
+            headers["x-amz-content-sha256"],
         ]
         return self._sign(ALGORITHM, sha256_of("\n".join(request)))
 

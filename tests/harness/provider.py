@@ -15,7 +15,7 @@ from sda.local.supervisor import Program
 from tests.harness.waiting import eventually
 
 ROOT = Path(sys.prefix) / "glewlwyd"
-PASSWORD = "at the provider"
+PASSWORD = "at-the-provider"
 WEB_CLIENT, DEVICE_CLIENT, OTHER_CLIENT = "dashboard", "command", "another-service"
 
 _MODULES = {"user": "user", "client": "client", "user_auth_scheme": "scheme", "plugin": "plugin"}

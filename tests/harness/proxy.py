@@ -8,8 +8,8 @@ _BULK = 8192
 class Proxy:
     """A loopback TCP proxy that can hold bulk transfers, while small requests still pass."""
 
-    def __init__(self, target_port):
-        self._target_port = target_port
+    def __init__(self, target_port, target_host="127.0.0.1"):
+        self._target = target_host, target_port
         self._tasks = set()
         self.passed = 0
         self.transfers_held = 0
@@ -43,7 +43,7 @@ class Proxy:
     async def _serve(self, from_client, to_client):
         self._tasks.add(asyncio.current_task())
         with suppress(OSError, asyncio.CancelledError), closing(to_client):
-            from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target_port)
+            from_server, to_server = await asyncio.open_connection(*self._target)
             with closing(to_server):
                 await asyncio.gather(self._pump(from_client, to_server), self._pump(from_server, to_client))
 

@@ -54,7 +54,7 @@ async def test_the_dashboard_takes_the_providers_word_and_only_in_the_browser_th
         await expect(page.locator("main .alert")).to_contain_text("was not completed")
 
         await page.goto(await providers_answer())
-        await expect(page.locator("h2")).to_have_text("Jobs")
+        assert await page.locator("h2").inner_text() == "Jobs"
         await expect(page.locator("header")).to_contain_text(f"{decoded.claims['sub']} · submitter")
 
 

@@ -20,9 +20,6 @@ CLIENTS = {
         "remove": "rclone delete inbox:$BUCKET/run",
     },
 }
-CLIENTS["rclone as before 1.59"] = CLIENTS["rclone"] | {
-    "send": "rclone copy --s3-use-presigned-request run inbox:$BUCKET/run"
-}
 
 
 @pytest.mark.parametrize("client", CLIENTS)

@@ -24,9 +24,10 @@ from sda_common.storage.layout import InboxLayout
 if TYPE_CHECKING:
     from sda_common.logins.openid import Provider
 
-_AUTHORIZATION = re.compile(rf"{ALGORITHM} Credential=([^,]+), ?SignedHeaders=([^,]+), ?Signature=([^,]+)")
-_CREDENTIAL = re.compile(r"(?P<access_key>[^/]+)/\d{8}/(?P<region>[^/]*)/s3/aws4_request")
-_IN_THE_QUERY = ("Credential", "SignedHeaders", "Signature", "Date", "Security-Token")
+_AUTHORIZATION = re.compile(
+    rf"{ALGORITHM} Credential=(?P<access_key>[^/]+)/\d{{8}}/(?P<region>[^/]*)/s3/aws4_request, ?"
+    r"SignedHeaders=(?P<headers>[^,]+), ?Signature=(?P<signature>[0-9a-f]{64})"
+)
 _MOST_SKEW = timedelta(minutes=15)
 _SECONDS_TO_TRUST = 2  # and so for a revoked token to go on working
 _SECONDS_TO_ASK = 10
@@ -61,23 +62,21 @@ class Authenticator:
             self._provider = with_its_libraries.Provider(openid, layout)
 
     async def check(self, request: web.BaseRequest) -> Signed:
-        headers, query = request.headers, query_of(request)
-        credential, header_names, given_signature, time, token = _claims_of(request, dict(query))
-        if not (given := _CREDENTIAL.fullmatch(credential)):
-            raise S3Error("AccessDenied", f"The request needs a signature of version 4. {_GET_NEW_ONES}")
-        signed = {name: ",".join(headers.getall(name, [])) for name in header_names.split(";")}
-        for name in sorted({"host", *map(str.lower, headers)} - signed.keys()):
+        headers = request.headers
+        if not (given := _AUTHORIZATION.fullmatch(headers.get("Authorization", ""))):
+            raise S3Error("AccessDenied", f"The request needs a signature of version 4 in its headers. {_GET_NEW_ONES}")
+        signed = {name: ",".join(headers.getall(name, [])) for name in given["headers"].split(";")}
+        for name in sorted({"host", "x-amz-content-sha256", *map(str.lower, headers)} - signed.keys()):
             if name == "host" or name.startswith("x-amz-"):
                 raise S3Error("AccessDenied", f"The header {name} has to be signed.")
-        _require_recent(time)
+        _require_recent(time := headers.get("x-amz-date", ""))
 
-        credentials = await self._credentials_of(token)
+        credentials = await self._credentials_of(headers.get("x-amz-security-token", ""))
         if given["access_key"] not in names_of(credentials.user):
             raise S3Error("InvalidAccessKeyId", f"The access key does not go with the session token. {_GET_NEW_ONES}")
         signer = Signer(credentials.secret_key or given["access_key"], time, given["region"])
-        signed_query = [(name, value) for name, value in query if name != "X-Amz-Signature"]
-        signature = signer.of_request(request.method, request.raw_path.partition("?")[0], signed_query, signed)
-        if not is_same(signature, given_signature):
+        signature = signer.of_request(request.method, request.raw_path.partition("?")[0], query_of(request), signed)
+        if not is_same(signature, given["signature"]):
             advice = "Check the secret key. If it is right, a proxy has changed the request: tell the helpdesk."
             raise S3Error("SignatureDoesNotMatch", f"The request's signature is wrong. {advice}")
         return Signed(credentials.user, signer, signature)
@@ -103,13 +102,6 @@ class Authenticator:
         except NotAccepted:
             pass
         raise S3Error("InvalidToken", f"The node does not know the session token. {_GET_NEW_ONES}")
-
-
-def _claims_of(request: web.BaseRequest, query: Mapping[str, str]) -> list[str]:
-    """As _IN_THE_QUERY lists them. rclone before version 1.59 has them there, and other clients in their headers."""
-    if found := _AUTHORIZATION.fullmatch(request.headers.get("Authorization", "")):
-        return [*found.groups(), request.headers.get("x-amz-date", ""), request.headers.get("x-amz-security-token", "")]
-    return [query.get(f"X-Amz-{name}", "") for name in _IN_THE_QUERY]
 
 
 def _require_recent(text: str) -> None:

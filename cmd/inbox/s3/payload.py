@@ -34,7 +34,7 @@ class Payload:
     def __init__(self, request: web.BaseRequest, signed: Signed, *, is_document: bool = False) -> None:
         """A checksum in the headers of a request with a document may be the whole object's, and is not checked."""
         self._request, self._signed, headers = request, signed, request.headers
-        self._kind = headers.get("x-amz-content-sha256", UNSIGNED)
+        self._kind = headers.get("x-amz-content-sha256", "")
         self._is_chunked = self._kind in (UNSIGNED_CHUNKS, *SIGNED_CHUNKS)
         size = headers.get("x-amz-decoded-content-length" if self._is_chunked else "Content-Length", "")
         if not re.fullmatch("[0-9]{1,19}", size):

@@ -145,8 +145,7 @@ class S3Server:
     def _handler_of(self, call: Call) -> Handler:
         method, headers = call.request.method, call.request.headers
         target = "/BUCKET/KEY" if call.key else "/BUCKET" if call.bucket else "/"
-        about = [name for name in sorted(call.query.keys() - _PARAMETERS) if not name.lower().startswith("x-amz-")]
-        route = "?".join([f"{method} {target}", *about])
+        route = "?".join([f"{method} {target}", *sorted(call.query.keys() - _PARAMETERS)])
         if route not in self._handlers:
             raise S3Error("NotImplemented", "The inbox can only take, list and remove files.")
         for name in _UNKEPT_PROMISES:

@@ -136,7 +136,7 @@ def test_network_policies_open_only_what_is_needed(releases):
     release, common = releases["s3"], {53, 5353, 5432, 5671}
     assert release.of_kind("NetworkPolicy").keys() == release.pods.keys()
     beyond = {name: release.egress_ports(name) - common for name in ("interceptor", "verify", "api", "notify")}
-    assert beyond == {"interceptor": set(), "verify": {443}, "api": {15671}, "notify": {587}}
+    assert beyond == {"interceptor": set(), "verify": {443}, "api": {443, 15671}, "notify": {587}}
     assert all(rule["to"] for rule in release.of_kind("NetworkPolicy")["verify"]["spec"]["egress"])
     assert [name for name, each in releases["posix"].of_kind("NetworkPolicy").items() if each["spec"]["ingress"]] == [
         "api",

@@ -37,6 +37,7 @@ from sda_common.storage.settings import StorageSettings
 from tests.harness import sftp
 from tests.harness.central import Central
 from tests.harness.journey import Upload
+from tests.harness.proxy import Proxy
 from tests.harness.uploads import encrypt
 from tests.harness.waiting import eventually
 from tests.with_tools.chart.kubelet import Kubelet
@@ -150,10 +151,14 @@ async def uploads_by_s3(site, kubelet):
         bearer = {"Authorization": f"Bearer {(await login.json())['token']}"}
         access = S3Access(**await (await http.post("/api/s3-credentials", headers=bearer)).json())
     assert access.url == "https://s3-inbox.example.org"
-    at_the_pod = access.model_copy(update={"url": kubelet.url("inbox", "s3").replace("http:", "https:")})
-    trust = ssl.create_default_context(cadata=site.server.ca)
-    trust.check_hostname = False  # each pod has an address of its own
-    await asyncio.to_thread(S3Client(at_the_pod, trust, 1).put, "by-s3", {}, 8, iter([memoryview(b"crypt4gh")]))
+    pod = URL(kubelet.url("inbox", "s3"))
+    async with Proxy(pod.port, pod.host) as service:  # at the address that the certificate is for
+        client = S3Client(
+            access.model_copy(update={"url": f"https://{HOST}:{service.port}"}),
+            ssl.create_default_context(cadata=site.server.ca),
+            1,
+        )
+        await asyncio.to_thread(client.put, "by-s3", {}, 8, iter([memoryview(b"crypt4gh")]))
     await site.central.expect("alice", "by-s3", "files.inbox")
 
 
