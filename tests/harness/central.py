@@ -63,6 +63,7 @@ class Central(CentralSide):
         self.broker = Broker(self.settings, "test")
         self.broker.subscribe("from_fega", 500, self._receive)
         self._tasks = set()
+        self._turns = asyncio.Semaphore(200)  # thousands of messages at once would all time out, again and again
 
     async def __aenter__(self):
         self.spawn(self.broker.stay_connected())
@@ -82,12 +83,13 @@ class Central(CentralSide):
         """Send a dict as JSON, or bytes as they are, until the broker confirms. Returns the correlation ID."""
         body = message if isinstance(message, bytes) else json.dumps(message).encode()
         correlation_id = correlation_id or str(uuid4())
-        while True:
-            try:
-                await self.broker.publish(Envelope("to_fega", body, correlation_id), "")
-                return correlation_id
-            except Outage:
-                await asyncio.sleep(0.2)
+        async with self._turns:
+            while True:
+                try:
+                    await self.broker.publish(Envelope("to_fega", body, correlation_id), "")
+                    return correlation_id
+                except Outage:
+                    await asyncio.sleep(0.2)
 
     async def send_amqp(self, message):
         async with await aio_pika.connect(self.settings.address, ssl_context=self.settings.tls_context()) as connection:
