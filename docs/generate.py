@@ -24,7 +24,7 @@ from sda_common.crypt4gh.keys import KeySettings
 from sda_common.database.connection import DatabaseSettings
 from sda_common.errors import NodeProblem, UploadProblem
 from sda_common.logins.directory import DirectorySettings
-from sda_common.logins.openid_settings import OpenIdSettings
+from sda_common.logins.openid import OpenIdSettings
 from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.settings import TlsSettings, is_secret
 from sda_common.sources import SourcesSettings

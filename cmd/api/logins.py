@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import structlog
 from fastapi import HTTPException, Request
@@ -9,11 +10,13 @@ from fastapi import HTTPException, Request
 from sda_common.database.connection import Database
 from sda_common.errors import NotAccepted, Outage, describe
 from sda_common.logins.directory import Directory, DirectorySettings
-from sda_common.logins.openid import Provider
-from sda_common.logins.openid_settings import OpenIdSettings
+from sda_common.logins.openid import load_provider
 from sda_common.logins.passwords import Passwords, Throttled
 from sda_common.logins.record import LoginRecord
 from sda_common.storage.layout import InboxLayout
+
+if TYPE_CHECKING:
+    from sda_common.logins.provider import Provider
 
 log = structlog.get_logger()
 
@@ -27,8 +30,7 @@ class Logins:
         if environment.get("SDA_DIRECTORY_URL"):
             directory = Directory(DirectorySettings.load(environment=environment))
             self.passwords = Passwords(directory, layout, self.record, "web password")
-        openid = OpenIdSettings.load(environment=environment)
-        self.provider = Provider(openid, layout) if openid.issuer else None
+        self.provider = load_provider(environment, layout)
 
     async def by_password(self, request: Request, name: str, password: str) -> str:
         """Returns the user's name as the directory spells it."""
@@ -41,7 +43,7 @@ class Logins:
         self.record.note(account.username, _address_of(request), "web password", accepted=True)
         return account.username
 
-    def require_provider(self) -> Provider:
+    def require_provider(self) -> "Provider":
         if not self.provider:
             raise HTTPException(400, "This node has no OpenID Connect login.")
         return self.provider

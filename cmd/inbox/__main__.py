@@ -51,6 +51,7 @@ def _serve_uploaders(daemon: Daemon, announcer: Announcer) -> list[Work]:
 
         s3_server = S3Server(s3, announcer, quotas, memory_mib, daemon.environment)
         daemon.keep_running(s3_server.run, s3_server.drain)
+        daemon.keep_running(s3_server.descriptions.keep_saving)
         daemon.handle(pipeline.JOIN, s3_server.uploads.join, needs=[announcer.inbox], small=4, large=4)
         chores.append(s3_server.uploads.keep_sweeping)
 

@@ -72,11 +72,12 @@ async def test_sigterm_hands_back_what_does_not_finish(s3, user):
     async with s3.slowed("ingest") as proxy:
         await upload.send("ingest")
         await proxy.holding.wait()
+        key = await upload.body_key()  # whose row the janitor removes once the task has been handed back
         assert await s3.supervisor.stop("ingest") == 0
         [row] = await upload.rows()
         [task] = await upload.tasks("archive", "open")
         assert (row["state"], task["lease"], task["starts"]) == ("submitted", None, 0)
-        assert s3.archive.partials(await upload.body_key()) == []
+        assert s3.archive.partials(key) == []
     await upload.completed()
     assert await upload.used_no_attempt()
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 from aiohttp import web
@@ -16,13 +15,10 @@ from sda_common.actions import s3_credentials
 from sda_common.actions.s3_credentials import Credentials
 from sda_common.database.connection import Database
 from sda_common.errors import NotAccepted, TokenExpired
-from sda_common.logins.openid_settings import OpenIdSettings
+from sda_common.logins.openid import load_provider
 from sda_common.s3.access import bucket_of
 from sda_common.s3.signature import ALGORITHM, TIME_FORMAT, Signer, is_same
 from sda_common.storage.layout import InboxLayout
-
-if TYPE_CHECKING:
-    from sda_common.logins.openid import Provider
 
 _AUTHORIZATION = re.compile(
     rf"{ALGORITHM} Credential=(?P<access_key>[^/]+)/\d{{8}}/(?P<region>[^/]*)/s3/aws4_request, ?"
@@ -55,11 +51,7 @@ class Authenticator:
     def __init__(self, database: Database, layout: InboxLayout, environment: Mapping[str, str]) -> None:
         self._database = database
         self._known: TTLCache[str, Credentials] = TTLCache(1000, _SECONDS_TO_TRUST)
-        self._provider: Provider | None = None
-        if (openid := OpenIdSettings.load(environment=environment)).issuer:
-            from sda_common.logins import openid as with_its_libraries
-
-            self._provider = with_its_libraries.Provider(openid, layout)
+        self._provider = load_provider(environment, layout)
 
     async def check(self, request: web.BaseRequest) -> Signed:
         headers = request.headers

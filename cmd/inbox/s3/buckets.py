@@ -7,14 +7,14 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from inbox.announcer import Announcer
 from inbox.s3 import documents
 from inbox.s3.calls import Call
-from inbox.s3.objects import descriptions_of, quoted, time_of
+from inbox.s3.descriptions import Descriptions
+from inbox.s3.objects import quoted, time_of
 from sda_common.concurrency import in_thread
 from sda_common.errors import is_storable
 from sda_common.s3.access import bucket_of
-from sda_common.storage.base import Entry
+from sda_common.storage.base import Entry, Storage
 from sda_common.storage.layout import UNFINISHED, is_set_aside
 from sda_common.storage.spellings import composed, spellings
 
@@ -22,8 +22,9 @@ MOST_IN_A_PAGE = 1000
 
 
 class Buckets:
-    def __init__(self, announcer: Announcer) -> None:
-        self._inbox, self._database = announcer.inbox, announcer.database
+    def __init__(self, inbox: Storage, descriptions: Descriptions) -> None:
+        self._inbox = inbox
+        self._descriptions = descriptions
 
     async def list_all(self, call: Call) -> web.Response:
         bucket = {"Name": bucket_of(call.user), "CreationDate": datetime.now(UTC)}
@@ -46,7 +47,7 @@ class Buckets:
         found = await in_thread(self._find, call.folder, before_keys, prefix, delimiter, after)
         page = dict(islice(found.items(), most))
         files = {key: entry for key, entry in page.items() if entry}
-        descriptions = await descriptions_of(self._database, list(files.values()))
+        descriptions = await self._descriptions.of(list(files.values()))
         last = next(reversed(page), None) if len(found) > most else None
 
         spelt = partial(quote, errors="surrogateescape") if query.get("encoding-type") == "url" else str

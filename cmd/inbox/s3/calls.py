@@ -65,7 +65,7 @@ class Call:
         found = {name.lower(): value for name, value in headers if name.lower().startswith("x-amz-meta-")}
         if sum(len(name) + len(value) for name, value in found.items()) > _MOST_METADATA:
             raise S3Error("MetadataTooLarge", "The metadata may have 2 KiB.")
-        return {name: value for name, value in found.items() if value.isprintable()}
+        return {name: value for name, value in found.items() if value.isprintable() and name.isprintable()}
 
     def number(self, name: str, default: int) -> int:
         text = self.query.get(name) or str(default)

@@ -12,8 +12,8 @@ import structlog
 from asyncpg import Record
 
 from inbox.announcer import Announcer
+from inbox.s3.descriptions import DESCRIBE
 from inbox.s3.errors import S3Error, as_s3_error
-from inbox.s3.objects import DESCRIBE
 from inbox.s3.part_stores import Part, PartStore, StoredUpload
 from inbox.uploads import hash_upload
 from sda_common import pipeline

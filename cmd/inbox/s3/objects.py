@@ -1,10 +1,6 @@
 """Requests about one whole object."""
 
-import hashlib
-import json
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import formatdate
 from urllib.parse import unquote
@@ -16,40 +12,16 @@ from inbox.announcer import Announcer
 from inbox.gate import Gate
 from inbox.s3 import documents
 from inbox.s3.calls import Call
+from inbox.s3.descriptions import Description, Descriptions
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.intake import Intake, through
 from inbox.s3.payload import Payload
 from sda_common.concurrency import in_thread
-from sda_common.database.connection import Database
 from sda_common.errors import BadUpload, UploadProblem
 from sda_common.files.digests import UploadHasher
 from sda_common.storage.base import Entry, Missing
 
-DESCRIBE = """
-    INSERT INTO s3_objects (inbox_path, version, etag, metadata)
-    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::jsonb[])
-    ON CONFLICT (inbox_path) DO UPDATE
-    SET version = excluded.version, etag = excluded.etag, metadata = excluded.metadata, stored_at = now()
-"""
-_DESCRIPTIONS = "SELECT inbox_path, version, etag, metadata FROM s3_objects WHERE inbox_path = ANY($1)"
 _MOST_DELETES = 1000
-
-
-@dataclass(frozen=True)
-class Description:
-    etag: str
-    metadata: dict[str, str]
-
-
-async def descriptions_of(database: Database, entries: Sequence[Entry]) -> list[Description]:
-    """A file that came another way gets an ETag with a hyphen, which tells clients that it is no MD5."""
-    rows = await database.fetch(_DESCRIPTIONS, [entry.key for entry in entries]) if entries else []
-    known = {(path, version): Description(etag, json.loads(metadata)) for path, version, etag, metadata in rows}
-    return [
-        known.get((entry.key, entry.version))
-        or Description(f"{hashlib.sha256(entry.version.encode()).hexdigest()[:32]}-1", {})
-        for entry in entries
-    ]
 
 
 def time_of(entry: Entry) -> datetime:
@@ -61,9 +33,10 @@ def quoted(etag: str) -> str:
 
 
 class Objects:
-    def __init__(self, announcer: Announcer, intake: Intake) -> None:
+    def __init__(self, announcer: Announcer, intake: Intake, descriptions: Descriptions) -> None:
         self.announcements = Announcements(announcer)
-        self._inbox, self._database = announcer.inbox, announcer.database
+        self._inbox = announcer.inbox
+        self._descriptions = descriptions
         self._intake = intake
 
     async def put(self, call: Call) -> web.Response:
@@ -81,10 +54,10 @@ class Objects:
             entry = await in_thread(
                 self._inbox.write, path, payload.size, through(gate, payload.chunks(hasher.updates()))
             )
-        if entry and not gate.is_bundle:
-            await self.announcements.begin(entry, hasher.digests())
         if entry:
-            await self._describe(entry, Description(payload.etag, metadata))
+            self._descriptions.add(entry, payload.etag, metadata)
+            if not gate.is_bundle:
+                await self.announcements.begin(entry, hasher.digests())
         return web.Response(headers={"ETag": quoted(payload.etag), **payload.checksums})
 
     async def head(self, call: Call) -> web.Response:
@@ -126,16 +99,12 @@ class Objects:
                 "NotImplemented", "Files cannot be copied or renamed in the inbox. Upload it under its new name."
             )
         entry, description = await self._find(call)
-        await self._describe(entry, Description(description.etag, call.metadata))
+        self._descriptions.add(entry, description.etag, call.metadata)
         return documents.answer("CopyObjectResult", {"ETag": quoted(description.etag), "LastModified": time_of(entry)})
 
     async def _find(self, call: Call) -> tuple[Entry, Description]:
         with suppress(Missing):
             if not call.key.endswith("/"):
                 entry = await in_thread(self._inbox.stat, call.path)
-                return entry, (await descriptions_of(self._database, [entry]))[0]
+                return entry, (await self._descriptions.of([entry]))[0]
         raise S3Error("NoSuchKey", "Your inbox has no such file.")
-
-    async def _describe(self, entry: Entry, description: Description) -> None:
-        metadata = json.dumps(description.metadata)
-        await self._database.execute_with_others(DESCRIBE, entry.key, entry.version, description.etag, metadata)

@@ -14,6 +14,7 @@ from inbox.s3 import documents
 from inbox.s3.authentication import Authenticator
 from inbox.s3.buckets import Buckets
 from inbox.s3.calls import Call
+from inbox.s3.descriptions import Descriptions
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.intake import Intake
 from inbox.s3.multipart_requests import Multipart
@@ -68,7 +69,9 @@ class S3Server:
 
         intake = Intake(quotas, max(memory_mib, _LEAST_MIB))
         self.uploads = Uploads(announcer, part_store_of(inbox), settings.abandoned_after)
-        buckets, objects, multipart = Buckets(announcer), Objects(announcer, intake), Multipart(self.uploads, intake)
+        self.descriptions = Descriptions(announcer.database)
+        buckets, objects = Buckets(inbox, self.descriptions), Objects(announcer, intake, self.descriptions)
+        multipart = Multipart(self.uploads, intake)
         self._announcements = objects.announcements
         self._handlers: dict[str, Handler] = {
             "GET /": buckets.list_all,
@@ -120,6 +123,7 @@ class S3Server:
         while self._running:
             await asyncio.sleep(0.05)
         await self._announcements.until_done()
+        await self.descriptions.save()
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.raw_path == "/health" or (request.method, request.raw_path) == ("HEAD", "/"):

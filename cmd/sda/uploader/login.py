@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sda.uploader import device_flow, stored_login
+from sda.uploader import stored_login
 from sda.uploader.client import Client, ClientSettings, Refused, settings_of_login
 from sda_common.errors import SdaError, SettingError
 from sda_common.s3.access import S3Access
@@ -31,6 +31,8 @@ def with_password(client: Client, user: str, password: str, days: int) -> dict[s
 
 
 def with_provider(client: Client, days: int, tell: Callable[[str], object]) -> dict[str, Any]:
+    from sda.uploader import device_flow  # whose libraries would slow the start of every upload
+
     info = client.call("/info")
     if not info["oidc_uri"]:
         raise SdaError("This node has no login through the browser. Add --user with your Central EGA user name.")
