@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
+from cachetools.func import ttl_cache
 from pydantic import Field, HttpUrl, SecretStr
 from pydantic_settings import SettingsConfigDict
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
@@ -86,12 +87,18 @@ def patiently(seconds: float) -> Retrying:
     def has_waited_enough(state: RetryCallState) -> bool:
         return time.monotonic() - first_failure.setdefault(state, time.monotonic()) >= seconds
 
-    def tell(state: RetryCallState) -> None:
-        if state.attempt_number == _ATTEMPTS_BEFORE_TELLING and state.outcome:
-            print(f"Waiting for the node: {describe(state.outcome.exception() or Outage())}", file=sys.stderr)
-
     retry, wait = retry_if_exception_type(Outage), wait_exponential(0.25, max=5)
-    return Retrying(retry=retry, stop=has_waited_enough, wait=wait, before_sleep=tell, reraise=True)
+    return Retrying(retry=retry, stop=has_waited_enough, wait=wait, before_sleep=_tell_of_waiting, reraise=True)
+
+
+def _tell_of_waiting(state: RetryCallState) -> None:
+    if state.attempt_number == _ATTEMPTS_BEFORE_TELLING and state.outcome:
+        _say_once(f"Waiting for the node: {describe(state.outcome.exception() or Outage())}")
+
+
+@ttl_cache(ttl=60)  # each of an upload's threads has the same to say
+def _say_once(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 class Client:
