@@ -58,6 +58,7 @@ CREATE TABLE multipart_uploads (
     chosen      integer[],  -- the parts that its client has asked to join
     replaces    text,       -- the version of the object that was at its path then
     is_aborted  boolean NOT NULL DEFAULT false,
+    wasted_bytes bigint NOT NULL DEFAULT 0,  -- of parts with offsets that have failed or were sent again
     etag        text,       -- once they are joined
     error       text        -- why they could not be, or why it was aborted
 );
@@ -70,7 +71,17 @@ CREATE TABLE parts (
     size        bigint NOT NULL,
     etag        text NOT NULL,
     handle      text NOT NULL,
+    begins_at   bigint,  -- if it lies in the upload's one file
     modified_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (upload_id, number)
+);
+
+-- The stretches of that file that have been given out, each to the first attempt at a part.
+CREATE TABLE part_offsets (
+    upload_id text REFERENCES multipart_uploads ON DELETE CASCADE,
+    number    integer,
+    begins_at bigint NOT NULL,
+    size      bigint NOT NULL,
     PRIMARY KEY (upload_id, number)
 );
 

@@ -67,7 +67,7 @@ GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
 GRANT SELECT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries, unreadable_uploads TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE
-    ON inbox_access, inbox_usage, unfinished_uploads, multipart_uploads, parts, s3_objects TO sda_inbox;
+    ON inbox_access, inbox_usage, unfinished_uploads, multipart_uploads, parts, part_offsets, s3_objects TO sda_inbox;
 GRANT SELECT ON s3_credentials TO sda_inbox;
 GRANT SELECT (sha256, username, revoked_at) ON tokens TO sda_inbox;
 GRANT INSERT ON logins TO sda_inbox, sda_api;

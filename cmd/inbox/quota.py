@@ -12,9 +12,10 @@ from sda_common.reports.units import size
 
 _SECONDS_TO_TRUST = 30  # other replicas write to the folder too
 _SECONDS_TO_ASK = 2
-_IN_PARTS = (
-    "SELECT coalesce(sum(size), 0)::bigint FROM parts JOIN multipart_uploads ON id = upload_id WHERE username = $1"
-)
+_IN_PARTS = """
+    SELECT coalesce(sum(wasted_bytes + (SELECT coalesce(sum(size), 0) FROM parts WHERE upload_id = id)), 0)::bigint
+    FROM multipart_uploads WHERE username = $1
+"""
 
 
 class Quotas(dict[str, "Quota"]):

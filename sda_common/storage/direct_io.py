@@ -18,7 +18,7 @@ from sda_common.storage.base import Chunks
 SMALLEST_FILE = 2**22
 """Smaller ones go through the cache."""
 
-_BLOCK = 4096
+BLOCK = 4096
 """Offsets, lengths and buffers have to be multiples of this."""
 _BUFFER_SIZE = 2**20
 
@@ -30,7 +30,7 @@ def turn_on(file: int) -> None:
 
 def read(file: int, begin: int, end: int) -> Chunks:
     """The bytes between two offsets. They end early if the file does."""
-    offsets = range(begin - begin % _BLOCK, end, _BUFFER_SIZE)
+    offsets = range(begin - begin % BLOCK, end, _BUFFER_SIZE)
     # One buffer is being filled, one has been given out, and a HelperThread may hold the others.
     buffers = cycle(_new_buffer() for _ in range(HelperThread.BACKLOG + 2))
 
@@ -60,10 +60,22 @@ def fill(buffer: memoryview, file: int, offset: int, enough: int) -> int:
 
 def write(file: int, size: int, chunks: Chunks) -> None:
     """Fill an empty file with `size` bytes."""
+    os.ftruncate(file, size)  # a write that extends the file is much slower
+    _write_blocks(file, chunks)
+    os.ftruncate(file, size)  # the last block was written whole
+
+
+def write_at(file: int, offset: int, size: int, chunks: Chunks) -> None:
+    """Write whole blocks from the start of one, in a file whose other blocks are written by others."""
+    # This extends the file beforehand, and unlike ftruncate cannot cut off what another has written further on.
+    os.pwrite(file, _new_buffer()[:BLOCK], offset + _in_blocks(size) - BLOCK)
+    os.lseek(file, offset, os.SEEK_SET)
+    _write_blocks(file, chunks)
+
+
+def _write_blocks(file: int, chunks: Chunks) -> None:
     buffers = cycle(_new_buffer() for _ in range(HelperThread.BACKLOG + 1))
     buffer, filled = next(buffers), 0
-
-    os.ftruncate(file, size)  # a write that extends the file is much slower
     with HelperThread(partial(write_whole, file)) as writer:
         for chunk in chunks:
             while chunk:
@@ -74,7 +86,6 @@ def write(file: int, size: int, chunks: Chunks) -> None:
                     writer.put(buffer)
                     buffer, filled = next(buffers), 0
         writer.put(buffer[: _in_blocks(filled)])
-    os.ftruncate(file, size)  # the last block was written whole
 
 
 def write_whole(file: int, data: memoryview) -> None:
@@ -87,4 +98,4 @@ def _new_buffer() -> memoryview:
 
 
 def _in_blocks(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
+    return -(-size // BLOCK) * BLOCK

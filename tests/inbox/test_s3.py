@@ -135,6 +135,28 @@ async def test_parts_come_in_any_order_twice_and_to_any_replica(either, account,
     assert "Uploads" not in await one.list_multipart_uploads()
 
 
+@pytest.mark.parametrize(
+    ("order", "chosen", "is_copied"),
+    [
+        ([1, 2, 3], [1, 2, 3], False),
+        ([2, 3, 1], [1, 2, 3], False),
+        ([1, 2, 2, 3], [1, 2, 3], True),
+        ([1, 2, 3], [1, 2], True),
+    ],
+)
+async def test_parts_are_joined_without_a_copy_unless_another_attempt_could_write_there(
+    posix, user, tmp_path, order, chosen, is_copied
+):
+    s3, upload = await Account(posix, user, tmp_path).boto(), posix.new_upload(user, size=2 * PART)
+    pieces, begun = cut(upload.content), await s3.begin(upload.filepath)
+    parts = {number: await s3.part(begun, number, pieces[number]) for number in order}
+    with (posix.node.path / "inbox/.sda/parts" / begun["UploadId"] / "whole").open("rb") as whole:
+        await s3.complete(begun, [parts[number] for number in chosen])
+        joined = posix.node.path / "inbox" / upload.key
+        assert os.path.samestat(os.fstat(whole.fileno()), joined.stat()) != is_copied
+    assert joined.read_bytes() == b"".join(pieces[number] for number in chosen)
+
+
 async def test_plaintext_is_refused_before_it_is_stored(either, account, user):
     s3, compressed = await account.boto(), gzip.compress(os.urandom(2 * PART), 1)
     for body in (b"x", PLAIN[:1000], PLAIN, tarred({"a.txt": PLAIN[:1000]})):
@@ -295,6 +317,8 @@ async def test_parts_count_towards_the_quota_and_abandoned_ones_are_removed(eith
         return [each["Key"] for each in (await s3.list_multipart_uploads())["Uploads"]] == ["fresh"]
 
     await eventually(only_the_fresh_one)
+    is_forgotten = "SELECT NOT EXISTS (SELECT FROM multipart_uploads WHERE id = $1)"
+    await eventually(lambda: either.database.fetchval(is_forgotten, old["UploadId"]))
     await s3.abort_multipart_upload(**fresh)
     assert await stored(either, user) == []
     assert not (either.node.path / "inbox/.sda/parts" / old["UploadId"]).exists()

@@ -145,8 +145,8 @@ async def test_a_rejection_is_reported_again_unless_sending_again_cures_it(posix
 
 @pytest.mark.slow
 async def test_a_large_file_goes_on_after_a_killed_client_and_a_killed_inbox(posix, account, user):
-    """The first part changes between the runs, while the file keeps its size."""
-    path = account.save("large", plaintext := os.urandom(3 * PART_SIZE + 1000))
+    """The first part, which has 727 segments, changes between the runs, while the file keeps its size."""
+    path = account.save("large", plaintext := os.urandom(727 * PLAIN + 2 * PART_SIZE + 1000))
     parts = "SELECT parts.etag FROM parts JOIN multipart_uploads ON id = upload_id WHERE username = $1 ORDER BY number"
 
     async def has_two_parts():

@@ -14,6 +14,8 @@ from sda_common.storage.s3 import S3Storage
 
 
 class BucketParts:
+    takes_offsets = False
+
     def __init__(self, inbox: Inbox) -> None:
         assert isinstance(inbox.storage, S3Storage)
         self._storage = inbox.storage
@@ -23,13 +25,13 @@ class BucketParts:
         created = self._storage.bucket.request("create_multipart_upload", upload.inbox_path, Metadata=metadata)
         return str(run_aside(created)["UploadId"])
 
-    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks) -> str:
+    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks, begins_at: int | None) -> str:
         try:
             return multipart.send_part(self._attempt(upload), upload.handle, number, size, chunks)
         except multipart.Forgotten as error:
             raise Missing(upload.id) from error
 
-    def join(self, upload: StoredUpload, parts: Sequence[Part]) -> Entry | None:
+    def join(self, upload: StoredUpload, parts: Sequence[Part], fill_the_file: bool) -> Entry | None:
         attempt, listed = self._attempt(upload), [{"PartNumber": part.number, "ETag": part.handle} for part in parts]
         try:
             run_aside(multipart.complete(attempt, upload.handle, listed))

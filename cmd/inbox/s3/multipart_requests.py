@@ -15,7 +15,7 @@ from inbox.s3.buckets import MOST_IN_A_PAGE, owner_of
 from inbox.s3.calls import Call
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.intake import MIB_TO_STREAM, Intake, through
-from inbox.s3.multipart_uploads import Uploads, as_stored, no_such_upload, require_open
+from inbox.s3.multipart_uploads import Uploads, no_such_upload, require_open
 from inbox.s3.objects import quoted
 from inbox.s3.part_stores import Part
 from inbox.s3.payload import Payload
@@ -51,23 +51,23 @@ class Multipart:
             gate.begin_in_the_middle(await self._starts_as_bundle(call, upload))
         try:
             async with self._intake.taking(call.user, payload, MIB_TO_STREAM):
-                handle = await self._store(upload, number, payload, gate)
+                part = await self._store(upload, number, payload, gate)
         except (BadUpload, Missing) as error:  # the other parts are of the same bad file, or the storage has lost them
             refusal = no_such_upload() if isinstance(error, Missing) else error
             with suppress(S3Error):
                 await self._uploads.abort(upload, refusal)
             raise refusal from None
-        await self._uploads.add_part(upload, Part(number, payload.size, handle), payload.etag)
+        await self._uploads.add_part(upload, part, payload.etag)
         return web.Response(headers={"ETag": quoted(payload.etag), **payload.checksums})
 
-    async def _store(self, upload: Record, number: int, payload: Payload, gate: Gate) -> str:
+    async def _store(self, upload: Record, number: int, payload: Payload, gate: Gate) -> Part:
         chunks = through(gate, payload.chunks())
         if number == 1:
             if (first := await in_thread(next, chunks, None)) is None:
                 raise BadUpload(UploadProblem.EMPTY)
             await self._uploads.note_start(upload, gate.is_bundle)
             chunks = chain([first], chunks)
-        return await in_thread(self._uploads.store.write, as_stored(upload), number, payload.size, chunks)
+        return await self._uploads.write_part(upload, number, payload.size, chunks)
 
     async def _starts_as_bundle(self, call: Call, upload: Record) -> bool | None:
         """Clients send the first part along with the next few, so those wait a moment for the gate to see it.

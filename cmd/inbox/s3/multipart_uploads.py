@@ -12,6 +12,7 @@ import structlog
 from asyncpg import Record
 
 from inbox.announcer import Announcer
+from inbox.s3 import part_offsets
 from inbox.s3.descriptions import DESCRIBE
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.part_stores import Part, PartStore, StoredUpload
@@ -22,7 +23,7 @@ from sda_common.concurrency import in_thread
 from sda_common.database.connection import Sql
 from sda_common.database.statements import bulk_change, change
 from sda_common.errors import UploadProblem, printable
-from sda_common.storage.base import Changed, Entry, Missing
+from sda_common.storage.base import Changed, Chunks, Entry, Missing
 from sda_common.storage.layout import is_temporary
 from sda_common.tasks import LARGE, Due
 from sda_common.worker.task import Outcome, Task
@@ -48,14 +49,14 @@ _CREATE = """
     ON CONFLICT DO NOTHING
 """
 _NOTE_START = "UPDATE multipart_uploads SET is_bundle = $2 WHERE id = $1"
-_PARTS = "SELECT number, size, etag, handle, modified_at FROM parts WHERE upload_id = $1 ORDER BY number"
+_PARTS = "SELECT number, size, etag, handle, begins_at, modified_at FROM parts WHERE upload_id = $1 ORDER BY number"
+_PART = "SELECT handle, begins_at, size FROM parts WHERE upload_id = $1 AND number = $2 AND handle <> $3"
 _ADD_PART = """
-    WITH touched AS (UPDATE multipart_uploads SET modified_at = now() WHERE id = $1), added AS (
-        INSERT INTO parts (upload_id, number, size, etag, handle) VALUES ($1, $2, $3, $4, $5)
-        ON CONFLICT (upload_id, number) DO UPDATE SET size = $3, etag = $4, handle = $5, modified_at = now()
-    )
-    SELECT handle FROM parts WHERE upload_id = $1 AND number = $2 AND handle <> $5
+    WITH touched AS (UPDATE multipart_uploads SET modified_at = now() WHERE id = $1)
+    INSERT INTO parts (upload_id, number, size, etag, handle, begins_at) VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT (upload_id, number) DO UPDATE SET size = $3, etag = $4, handle = $5, begins_at = $6, modified_at = now()
 """
+_WASTE = "UPDATE multipart_uploads SET wasted_bytes = wasted_bytes + $2 WHERE id = $1"
 _CHOOSE = f"""
     WITH chosen AS (
         UPDATE multipart_uploads SET chosen = $2, replaces = $4, error = NULL, modified_at = now()
@@ -66,14 +67,14 @@ _CHOOSE = f"""
 """
 _JOINED = """
     WITH dropped AS (DELETE FROM parts WHERE upload_id = $1)
-    UPDATE multipart_uploads SET etag = $2, modified_at = now() WHERE id = $1
+    UPDATE multipart_uploads SET wasted_bytes = 0, etag = $2, modified_at = now() WHERE id = $1
 """
 _FAILED = "UPDATE multipart_uploads SET error = $2 WHERE id = $1"
 _FORGET = "DELETE FROM multipart_uploads WHERE id = $1"
 # The row stays for the sweep, which removes whatever an outage or a late part has left.
 _ABORT = """
     WITH dropped AS (DELETE FROM parts WHERE upload_id = $1)
-    UPDATE multipart_uploads SET is_aborted = true, error = $2 WHERE id = $1 AND NOT is_aborted
+    UPDATE multipart_uploads SET wasted_bytes = 0, is_aborted = true, error = $2 WHERE id = $1 AND NOT is_aborted
 """
 # One that has been joined is remembered for a while, for a client that asks again.
 _ABORT_ABANDONED = f"""
@@ -125,18 +126,36 @@ class Uploads:
     async def note_start(self, upload: Record, is_bundle: bool) -> None:
         await self._database.execute(_NOTE_START, upload["id"], is_bundle)
 
+    async def write_part(self, upload: Record, number: int, size: int, chunks: Chunks) -> Part:
+        async def find_a_place(sql: Sql) -> int | None:
+            require_open(now := await _locked(sql, upload))
+            return None if now["wasted_bytes"] else await part_offsets.give_offset(sql, upload["id"], number, size)
+
+        begins_at = await self._database.transact(find_a_place) if self.store.takes_offsets else None
+        try:
+            handle = await in_thread(self.store.write, as_stored(upload), number, size, chunks, begins_at)
+        except BaseException:  # a client that disconnects cancels this
+            if begins_at is not None:
+                await self._database.execute(_WASTE, upload["id"], size)
+            raise
+        return Part(number, size, handle, begins_at)
+
     async def add_part(self, upload: Record, part: Part, etag: str) -> None:
         async def write(sql: Sql) -> str | None:
+            """Returns what is left of an earlier attempt, if that can be removed by itself."""
             require_open(await _locked(sql, upload))
-            replaced: str | None = await sql.fetchval(
-                _ADD_PART, upload["id"], part.number, part.size, etag, part.handle
-            )
-            return replaced
+            earlier = await sql.fetchrow(_PART, upload["id"], part.number, part.handle)
+            await sql.execute(_ADD_PART, upload["id"], part.number, part.size, etag, part.handle, part.begins_at)
+            if earlier and earlier["begins_at"] is not None:
+                await sql.execute(_WASTE, upload["id"], earlier["size"])
+                return None
+            return earlier["handle"] if earlier else None
 
         try:
             spare = await self._database.transact(write)
         except S3Error:
-            await in_thread(self.store.drop_part, part.handle)
+            if part.begins_at is None:
+                await in_thread(self.store.drop_part, part.handle)
             raise
         if spare:
             await in_thread(self.store.drop_part, spare)
@@ -199,13 +218,14 @@ class Uploads:
     async def _join(self, task: Task, upload: Record) -> Entry | None:
         wanted = set(upload["chosen"])
         chosen = [row for row in await self.parts_of(upload) if row["number"] in wanted]
-        parts = [Part(row["number"], row["size"], row["handle"]) for row in chosen]
+        parts = [Part(row["number"], row["size"], row["handle"], row["begins_at"]) for row in chosen]
         if await self._version_at(upload["inbox_path"]) != upload["replaces"]:
             raise Changed  # a later upload must not be overwritten
-        room = await in_thread(self._announcer.inbox.room)
+        fill_the_file = await self._database.run(lambda sql: part_offsets.fill_the_file(sql, upload["id"], chosen))
+        room = None if fill_the_file else await in_thread(self._announcer.inbox.room)
         if room is not None and room < sum(part.size for part in parts):
             raise S3Error("InsufficientStorage", "The node has no room to join the parts. Tell its helpdesk.")
-        entry = await in_thread(self.store.join, as_stored(upload), parts)
+        entry = await in_thread(self.store.join, as_stored(upload), parts, fill_the_file)
         of_parts = hashlib.md5(b"".join(bytes.fromhex(row["etag"]) for row in chosen), usedforsecurity=False)
         etag = f"{of_parts.hexdigest()}-{len(chosen)}"
         described = bulk_change(DESCRIBE, entry.key, entry.version, etag, upload["metadata"]) if entry else []

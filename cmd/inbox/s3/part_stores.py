@@ -1,5 +1,6 @@
 """Where the parts of an upload lie until they are joined. Every method blocks."""
 
+from typing import BinaryIO
 import os
 import secrets
 import shutil
@@ -10,11 +11,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Protocol
 
-from sda_common.storage.base import OWN_FOLDER, Chunks, Entry, Missing
+from sda_common.storage import direct_io
+from sda_common.storage.base import OWN_FOLDER, Chunks, Entry, Missing, exactly
 from sda_common.storage.inbox import Inbox
-from sda_common.storage.posix import PosixStorage
+from sda_common.storage.posix import PosixStorage, entry_of
 
 _PARTS = f"{OWN_FOLDER}/parts"
+_SECONDS_TO_BEGIN = 600
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,23 @@ class Part:
     size: int
     handle: str
     """What `write` has returned."""
+    begins_at: int | None = None
+    """Its offset, if it lies in the upload's one file."""
 
 
 class PartStore(Protocol):
+    takes_offsets: bool
+
     def begin(self, upload: StoredUpload) -> str: ...
 
-    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks) -> str:
-        """Store a part durably, or not at all if `chunks` raises."""
+    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks, begins_at: int | None) -> str:
+        """Store a part durably."""
 
-    def join(self, upload: StoredUpload, parts: Sequence[Part]) -> Entry | None:
-        """As Storage.write. It may be repeated until the upload is dropped. Raises Missing if parts are lost."""
+    def join(self, upload: StoredUpload, parts: Sequence[Part], fill_the_file: bool) -> Entry | None:
+        """As Storage.write. Raises Missing if parts are lost."""
 
     def drop_part(self, handle: str) -> None:
-        """For one that has been sent again."""
+        """For one that has been sent again, and had no offset."""
 
     def drop(self, upload: StoredUpload) -> None: ...
 
@@ -63,27 +70,54 @@ def part_store_of(inbox: Inbox) -> PartStore:
 
 
 class FolderParts:
-    """Each part is a file of its own, which is never changed. So no replica can spoil what another has confirmed."""
+    """A part lies at its offset in one file for the whole upload, or else is a file of its own."""
+
+    takes_offsets = True
 
     def __init__(self, inbox: Inbox, storage: PosixStorage) -> None:
         self._inbox = inbox
         self._storage = storage
 
     def begin(self, upload: StoredUpload) -> str:
+        """The file is made here alone. If a later part made it again after a loss, the earlier ones would be zeros."""
         self._storage.check(writing=True)
+        self._storage.write(_file_of(upload), 0, iter(()))
         return ""
 
-    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks) -> str:
-        self._storage.write(key := f"{_PARTS}/{upload.id}/{number}.{secrets.token_hex(8)}", size, chunks)
-        return key
+    def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks, begins_at: int | None) -> str:
+        if begins_at is None:
+            self._storage.write(key := f"{_PARTS}/{upload.id}/{number}.{secrets.token_hex(8)}", size, chunks)
+            return key
+        volume = self._storage.volume
+        volume.require_room(size)
+        with volume.folder_of(_file_of(upload)) as (folder, name), _open_for_writing(folder, name) as file:
+            direct_io.turn_on(file.fileno())
+            direct_io.write_at(file.fileno(), begins_at, size, exactly(size, chunks))
+            os.fsync(file)
+        return _file_of(upload)
 
-    def join(self, upload: StoredUpload, parts: Sequence[Part]) -> Entry | None:
+    def join(self, upload: StoredUpload, parts: Sequence[Part], fill_the_file: bool) -> Entry | None:
         def whole() -> Chunks:
             for part in parts:
                 with self._storage.open(part.handle) as reader:
-                    yield from reader.chunks()
+                    yield from reader.chunks(begin := part.begins_at or 0, begin + part.size)
 
-        return self._inbox.write(upload.inbox_path, sum(part.size for part in parts), whole())
+        size = sum(part.size for part in parts)
+        if fill_the_file:
+            return self._move_into_place(parts[0].handle, size, upload.inbox_path)
+        return self._inbox.write(upload.inbox_path, size, whole())
+
+    def _move_into_place(self, key: str, size: int, inbox_path: str) -> Entry:
+        volume = self._storage.volume
+        with volume.folder_of(key) as (folder, name), _open_for_writing(folder, name) as file:
+            if os.fstat(file.fileno()).st_size < size:
+                raise Missing(key)
+            file.truncate(size)  # the last block was written whole
+            os.fsync(file)
+            with volume.folder_of(self._inbox.stored_key(inbox_path), create=True) as (new_folder, new_name):
+                os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=new_folder)
+                os.fsync(new_folder)
+            return entry_of(inbox_path, os.fstat(file.fileno()))
 
     def drop_part(self, handle: str) -> None:
         self._storage.delete(handle)
@@ -94,7 +128,9 @@ class FolderParts:
 
     def upload_ids(self) -> list[str]:
         with suppress(Missing), self._storage.volume.folder_of(f"{_PARTS}/any") as (folder, _):
-            return os.listdir(folder)
+            # The folder of an upload that is just beginning is there a moment before its record.
+            with os.scandir(folder) as children:
+                return [each.name for each in children if each.stat().st_mtime < time.time() - _SECONDS_TO_BEGIN]
         return []
 
     def drop_cut_off_writes(self, age: timedelta) -> None:
@@ -102,3 +138,12 @@ class FolderParts:
             with suppress(Missing):
                 if self._storage.stat(f"{OWN_FOLDER}/{partial.handle}").modified < time.time() - age.total_seconds():
                     self._storage.abort(partial)
+
+
+def _file_of(upload: StoredUpload) -> str:
+    return f"{_PARTS}/{upload.id}/whole"
+
+
+def _open_for_writing(folder: int, name: str) -> BinaryIO:
+    """This neither makes the file nor empties it."""
+    return open(os.open(name, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=folder), "wb", buffering=0)

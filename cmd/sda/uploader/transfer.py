@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 from sda.uploader.client import patiently
@@ -15,14 +16,17 @@ from sda.uploader.history import History, Sent
 from sda.uploader.local_files import LocalFile, stamp_of
 from sda.uploader.s3_client import Chunks, S3Client, S3Refusal, crc_of
 from sda_common.concurrency import HelperThread
+from sda_common.crypt4gh.segments import PLAIN_SEGMENT_SIZE
 from sda_common.errors import SdaError
 from sda_common.s3.checksums import CHECKSUMS
 from sda_common.s3.signature import sha256_of
 
-PART_SIZE = 32 * 2**20
+PART_SIZE = 1024 * PLAIN_SEGMENT_SIZE
+"""Encrypted or not, this is a whole number of disk blocks."""
 PATIENCE_SECONDS = 600
 """How long an upload waits for a node that does not answer."""
 _MOST_PARTS = 10_000
+_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class Transfer:
         return None
 
     def _send_in_parts(self, upload_id: str | None) -> None:
-        s3, key, size, repeating = self._to.s3, self._file.filepath, self._file.size, patiently(PATIENCE_SECONDS)
+        s3, key, repeating = self._to.s3, self._file.filepath, patiently(PATIENCE_SECONDS)
         arrived = repeating(s3.parts, key, upload_id) if upload_id else {}
         upload_id = upload_id or repeating(s3.begin, key)
         seed = self._sent.seed or os.urandom(32)
@@ -93,14 +97,21 @@ class Transfer:
             self._form = Encryption(self._to.recipient, secret, self._sent.header)
         self._note(upload_id_sha256=sha256_of(upload_id), seed=seed, header=self._form.header)
 
-        etags, part_size = {}, max(PART_SIZE, -(-size // (_MOST_PARTS * READ_SIZE)) * READ_SIZE)
-        for number, begin in enumerate(range(0, size, part_size), 1):
-            end = min(begin + part_size, size)
+        etags = {}
+        for number, (begin, end) in enumerate(pairwise(self._ends_of_parts()), 1):
             if number in arrived and self._is_the_same(arrived[number], begin, end):
                 etags[number] = arrived[number]
             else:
                 etags[number] = repeating(self._send, {"uploadId": upload_id, "partNumber": str(number)}, begin, end)
         repeating(s3.complete, key, upload_id, etags)
+
+    def _ends_of_parts(self) -> list[int]:
+        """The node need not copy parts that begin at whole blocks. So the first is shorter, for the header's sake."""
+        size = self._file.size
+        part_size = -(-size // ((_MOST_PARTS - 1) * PART_SIZE)) * PART_SIZE
+        candidates = range(part_size, 0, -PLAIN_SEGMENT_SIZE)
+        first = next(end for end in candidates if self._form.size_of(0, end) % _BLOCK == 0)
+        return [0, *range(first, size, part_size), size]
 
     def _send(self, query: dict[str, str], begin: int, end: int) -> str:
         with self._attempt() as checksums:
