@@ -15,7 +15,7 @@ NEEDS = yaml.safe_load((CHART / "needs.yaml").read_text())
 # The chart has values for these, and a second way to set them would leave the mounts and policies behind.
 _SET_BY_THE_CHART = re.compile(
     r"SDA_(DATABASE|BROKER|CENTRAL|DIRECTORY(?!_CACHE)|DEMO|LINK|LOGINS|HTTP|API|DRAIN|MEMORY|PRIVATE|KEY|PUBLIC|CACHE|NOTIFY_SUBSCRIBERS)_"
-    r"|SDA_SFTP_(HOST|PORT|ADDRESS)|SDA_S3_INBOX_(?!ABANDONED)|SDA_OIDC_|SDA_SOURCES_FILE"
+    r"|SDA_SFTP_(HOST|PORT|ADDRESS)|SDA_S3_INBOX_(?!ABANDONED)|SDA_OIDC_|SDA_STANDALONE|SDA_SOURCES_FILE"
     r"|SDA_\w+_(LOCATION|READ_ONLY|MAX_GB|S3_\w+)$|SDA_(INBOX|ARCHIVE|BACKUP|CATALOG)_TLS_"
 )
 
@@ -134,7 +134,8 @@ def values():
         keys=fields("secret", "files", secret=NAME, files=list_of(NAME, at_least=1), passphrase=TEXT),
         database=fields("host", name=NAME, **SERVER),
         broker=fields("host", managementPort=PORT, vhost=NAME, **SERVER),
-        central=fields("secret", secret=NAME, queue=NAME, exchange=NAME),
+        standalone=fields(enabled=SWITCH, automatic=SWITCH, idPrefix=NAME),
+        central=fields(secret=NAME, queue=NAME, exchange=NAME),
         storage=fields("inbox", inbox=defined("storage"), catalog=defined("storage"))
         | {"patternProperties": {"^(archive|backup)(-([2-9]|[1-9][0-9]+))?$": FOR_COPIES}},
         defaults=defined("daemon"),

@@ -28,6 +28,7 @@ from sda_common.logins.openid import OpenIdSettings
 from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.settings import TlsSettings, is_secret
 from sda_common.sources import SourcesSettings
+from sda_common.standalone import StandaloneSettings
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.settings import ArchiveSettings, StorageSettings
 from sda_common.worker.settings import DaemonSettings
@@ -41,6 +42,7 @@ SETTINGS = [
     ("Database", "Every daemon, and `sda`.", DatabaseSettings, None),
     ("Broker", "Every daemon, and `sda`.", BrokerSettings, None),
     ("Daemons", "Every daemon.", DaemonSettings, None),
+    ("A standalone node", "Every daemon, and `sda`.", StandaloneSettings, None),
     ("Inbox", "inbox, ingest, mapper, collector and `sda inbox put`.", StorageSettings, "SDA_INBOX_"),
     (
         "Archive",

@@ -32,17 +32,6 @@ CREATE TABLE inbox_usage (
     bytes    bigint NOT NULL
 );
 
--- Files in the inbox that a client has yet to finish, or to give their real names.
-CREATE TABLE unfinished_uploads (
-    username    text NOT NULL,
-    filepath    text NOT NULL,
-    inbox_path  text NOT NULL,
-    size        bigint NOT NULL,
-    modified_at timestamptz NOT NULL
-);
-
-CREATE INDEX unfinished_uploads_by_user ON unfinished_uploads (username);
-
 -- The S3 inbox --------------------------------------------------------------------------------------------------------
 
 CREATE TABLE multipart_uploads (

@@ -14,7 +14,7 @@ BEGIN
             EXECUTE format('CREATE ROLE %I', role);
         END IF;
         EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA public FROM %I', role);
-        EXECUTE format('GRANT SELECT ON schema_version, storages TO %I', role);
+        EXECUTE format('GRANT SELECT ON schema_version, node, storages TO %I', role);
         EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON workers TO %I', role);
         EXECUTE format('GRANT SELECT (id, state) ON files TO %I', role);
         EXECUTE format('GRANT SELECT, INSERT, UPDATE (
@@ -61,16 +61,23 @@ GRANT INSERT (file_id, is_removed, what, place, key, detail) ON receipt_lines TO
 GRANT SELECT ON receipt_lines TO sda_janitor, sda_api;
 GRANT SELECT ON keys TO sda_ingest, sda_verify, sda_janitor;
 
-GRANT INSERT (id, body, correlation_id, type, inbox_path, dataset_id) ON journal TO sda_interceptor;
-GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor;
+GRANT INSERT (id, body, correlation_id, type, inbox_path, dataset_id, sender) ON journal TO sda_interceptor;
+GRANT USAGE ON SEQUENCE journal_id_seq TO sda_interceptor, sda_api;
+DO $$
+BEGIN
+    IF (SELECT is_standalone FROM node) THEN
+        GRANT INSERT (id, body, correlation_id, type, inbox_path, dataset_id, sender) ON journal TO sda_api;
+    END IF;
+END $$;
 
 GRANT SELECT, UPDATE (filepath, inbox_path, inbox_version) ON files TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE ON inbox_entries, job_entries, unreadable_uploads TO sda_inbox;
 GRANT SELECT, INSERT, UPDATE, DELETE
-    ON inbox_access, inbox_usage, unfinished_uploads, multipart_uploads, parts, part_offsets, s3_objects TO sda_inbox;
+    ON inbox_access, inbox_usage, unannounced_uploads, multipart_uploads, parts, part_offsets, s3_objects TO sda_inbox;
 GRANT SELECT ON s3_credentials TO sda_inbox;
 GRANT SELECT (sha256, username, revoked_at) ON tokens TO sda_inbox;
 GRANT INSERT ON logins TO sda_inbox, sda_api;
+GRANT INSERT (file_id, event, detail, actor) ON events TO sda_inbox;
 GRANT SELECT, UPDATE (fanned_out) ON jobs TO sda_inbox;
 
 GRANT UPDATE (
@@ -105,7 +112,8 @@ GRANT SELECT, UPDATE ON broker_watch TO sda_janitor;
 GRANT SELECT, INSERT, DELETE ON stored_catalogs, tallies, copy_tallies TO sda_janitor;
 GRANT UPDATE (location, endpoint, read_only, max_bytes, is_set, free_bytes, erased_until) ON storages TO sda_janitor;
 GRANT DELETE ON journal TO sda_janitor;
-GRANT SELECT, DELETE ON logins TO sda_janitor;
+GRANT SELECT, DELETE ON logins, settled_letters TO sda_janitor;
+GRANT SELECT ON inbox_access TO sda_janitor;
 
 GRANT SELECT, INSERT (file_id, event, detail, correlation_id, actor) ON events TO sda_api;
 GRANT UPDATE (state, error_code, reason, correlation_id, repairs, inbox_version) ON files TO sda_api;
@@ -113,9 +121,11 @@ GRANT SELECT, INSERT ON actions, jobs, runs TO sda_api;
 GRANT SELECT ON sources, manifests, run_manifests TO sda_api;
 GRANT SELECT ON tokens, stored_catalogs, job_entries, tallies, copies, unreadable_uploads, broker_watch TO sda_api;
 GRANT SELECT, INSERT, DELETE ON sessions TO sda_api;
+GRANT SELECT, INSERT, UPDATE, DELETE ON sent_forms TO sda_api;
+GRANT SELECT ON accessions, logins, settled_letters TO sda_api;
 GRANT INSERT (sha256, name, username, expires_at), UPDATE (revoked_at) ON tokens TO sda_api;
 GRANT SELECT (expires_at), INSERT, DELETE ON s3_credentials TO sda_api;
-GRANT SELECT ON keys, rotations, inbox_access, inbox_usage, unfinished_uploads TO sda_api;
+GRANT SELECT ON keys, rotations, inbox_access, inbox_usage, unannounced_uploads TO sda_api;
 GRANT SELECT (id, username, filepath, inbox_path, modified_at, is_aborted, etag) ON multipart_uploads TO sda_api;
 GRANT SELECT (upload_id, size) ON parts TO sda_api;
 

@@ -229,6 +229,8 @@ def complaint(error: "ValidationError") -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters and lone surrogates, which a terminal would obey and PostgreSQL refuse."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

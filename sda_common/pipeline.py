@@ -53,17 +53,18 @@ class Kind:
 
 KINDS: dict[str, Kind] = {}
 
+_TAKE_ORDERS = ("interceptor", "api")  # the API does so on a standalone node
 _ORDERS = ("trigger", "cancel")
 _ANSWERS = ("files.verified", "files.completed", "files.error")
 
 # From an upload to its accession ID.
 ANNOUNCEMENT = Kind("files.inbox", "inbox", TO_CENTRAL, after=("files.inbox",), is_outbound=True)
 PRECHECK = Kind("precheck", "ingest", "precheck", ("inbox",))
-TRIGGER = Kind("trigger", "ingest", "ingest", ("interceptor",), after=_ORDERS)
+TRIGGER = Kind("trigger", "ingest", "ingest", _TAKE_ORDERS, after=_ORDERS)
 ARCHIVE = Kind("archive", "ingest", "ingest", ("verify", "finalize"), State.SUBMITTED, locks_file=True)
 VERIFY = Kind("verify", "verify", "archived", ("ingest",), State.ARCHIVED, locks_file=True)
 VERIFIED = Kind("files.verified", "verify", TO_CENTRAL, ("ingest", "janitor"), after=_ANSWERS, is_outbound=True)
-ACCESSION = Kind("accession", "finalize", "accession", ("interceptor",), after=_ORDERS)
+ACCESSION = Kind("accession", "finalize", "accession", _TAKE_ORDERS, after=_ORDERS)
 BACKUP = Kind("backup", "finalize", "accession", state=State.VERIFIED, locks_file=True)
 COMPLETED = Kind("files.completed", "finalize", TO_CENTRAL, ("ingest",), after=_ANSWERS, is_outbound=True)
 
@@ -74,8 +75,8 @@ CANCEL = Kind("cancel", "ingest", "cancel", ("interceptor",), after=_ORDERS)
 DISCARD = Kind("discard", "ingest", "discard", ("verify",), locks_file=True)
 
 # Datasets.
-MAPPING = Kind("mapping", "mapper", "mappings", ("interceptor",))
-DATASET_STATUS = Kind("dataset_status", "mapper", "mappings", ("interceptor",))
+MAPPING = Kind("mapping", "mapper", "mappings", _TAKE_ORDERS)
+DATASET_STATUS = Kind("dataset_status", "mapper", "mappings", _TAKE_ORDERS)
 CLEAR = Kind("clear", "mapper", "clear", ("janitor",), locks_file=True)
 
 # Keeping the copies good.
@@ -86,6 +87,9 @@ MOVE = Kind("move", "janitor", locks_file=True)
 
 # The S3 inbox. It makes one object of the parts of an upload, and announces that.
 JOIN = Kind("join", "inbox")
+
+# An operator has chosen something in the inbox for removal.
+REMOVE = Kind("remove", "inbox")
 
 # Jobs.
 SUBMISSION = Kind("submission", "inbox")

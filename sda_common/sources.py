@@ -24,7 +24,7 @@ from sda_common.settings import Settings, is_private, read_secret
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def _duration(text: object) -> timedelta:
+def duration_in(text: object) -> timedelta:
     if not (found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhd])", str(text).lower())):
         raise ValueError("must be a number and a unit, such as 30s, 5m, 2h or 1d")
     return timedelta(seconds=float(found[1]) * _SECONDS_IN[found[2]])
@@ -64,7 +64,7 @@ def _address(text: str) -> str:
     return text
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Duration = Annotated[timedelta, BeforeValidator(duration_in)]
 Address = Annotated[str, AfterValidator(_address)]
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 

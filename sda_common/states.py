@@ -47,3 +47,27 @@ class DatasetStatus(StrEnum):
     REGISTERED = "registered"
     RELEASED = "released"
     DEPRECATED = "deprecated"
+
+
+class InboxKind(StrEnum):
+    """Why something lies in the inbox."""
+
+    UNFINISHED = "unfinished"
+    TEMPORARY = "temporary"
+    UNREADABLE = "unreadable"
+    STRAY = "stray"
+    BUNDLE = "bundle"
+    NEW = "new"
+    WAITING = "waiting"
+    INGESTING = "ingesting"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+    KEPT = "kept"
+
+
+class Grouping(StrEnum):
+    """What a report has a row for."""
+
+    USER = "user"
+    DATASET = "dataset"
+    MONTH = "month"

@@ -1,4 +1,4 @@
-"""Text files and tables as Windows and spreadsheets save them."""
+"""Text files and tables as Windows and spreadsheets save and open them."""
 
 import csv
 import io
@@ -6,6 +6,8 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import islice
+
+from sda_common.errors import printable
 
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 2**16
@@ -43,6 +45,12 @@ def rows_of(data: bytes, *columns: str) -> Iterator[dict[str, str]] | None:
 def with_slashes(path: str) -> str:
     """A path as Windows writes it, as it is everywhere else."""
     return path.replace("\\", "/")
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe in front if a spreadsheet could take it for a formula, a number or a date."""
+    is_safe = cell[:1].isalnum() and not re.fullmatch(r"[\d\s.,:/eE+%-]+", cell)
+    return printable(cell if is_safe else f"'{cell}")
 
 
 def _rows(data: bytes, separator: str) -> Iterator[list[str]]:

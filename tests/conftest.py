@@ -36,7 +36,17 @@ IMPATIENT = {
 
 
 # Tests of these folders get a second POSIX node, in another process.
-ON_THE_SECOND_NODE = {"api", "collector", "faults", "janitor", "mapper", "notify", "preservation", "security"}
+ON_THE_SECOND_NODE = {
+    "api",
+    "collector",
+    "faults",
+    "helpdesk",
+    "janitor",
+    "mapper",
+    "notify",
+    "preservation",
+    "security",
+}
 
 # Each shared node has a process to itself. The other tests fill the fourth, and then whichever is free.
 TURNS = {"s3": -3, "posix 1": -2, "posix 2": -1}
@@ -47,6 +57,8 @@ def _group_of(item):
     used = {*item.fixturenames, parameters.get("either"), parameters.get("storage")}
     if used & {"s3", "bucket"}:
         return "s3"
+    if "standalone" in used:
+        return "standalone"
     if "posix" in used:
         return f"posix {1 + (item.path.parent.name in ON_THE_SECOND_NODE)}"
     return "workbench" if "postgres" in used else item.path.stem
@@ -92,6 +104,12 @@ async def s3(request, tmp_path_factory):
         settings=IMPATIENT | {"SDA_WATCH_INTERVAL_SECONDS": "0.75"},  # listing a bucket is costly
         tls=True,
     ):
+        yield rig
+
+
+@pytest.fixture(scope="module")
+async def standalone(request, tmp_path_factory):
+    async for rig in _node(request, tmp_path_factory.mktemp("standalone"), central="standalone"):
         yield rig
 
 

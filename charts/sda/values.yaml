@@ -37,8 +37,13 @@ broker:
     enabled: true
   peers: []
 
+standalone:  # a node without Central EGA: see docs/standalone.md
+  enabled: false
+  automatic: false  # whether every upload is ingested and gets an ID by itself
+  idPrefix: File-  # of the IDs that the node makes up
+
 central:
-  # secret: sda-central   # required: the key url, with Central EGA's AMQP URI as RabbitMQ is to use it
+  # secret: sda-central   # required unless standalone: the key url, with Central EGA's AMQP URI as RabbitMQ is to use it
   queue: to_fega
   exchange: localega
 

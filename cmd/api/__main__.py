@@ -11,6 +11,8 @@ from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.reports.diagnosis import DiagnosisSettings
 from sda_common.storage.layout import InboxLayout
 
+_SECONDS_TO_ASK_THE_PROVIDER = 60
+
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
@@ -25,7 +27,12 @@ def build(daemon: Daemon) -> None:
         layout,
         daemon.load(DiagnosisSettings).patience,
         Logins(daemon.database, layout, daemon.environment),
+        daemon.mode,
     )
+    if directory := node.logins.directory:
+        daemon.watch("directory", directory.check, directory.settings.cache_seconds)
+    if node.logins.provider:
+        daemon.watch("oidc", node.logins.provider.check, _SECONDS_TO_ASK_THE_PROVIDER)
     listener = listen(settings)
     config = uvicorn.Config(
         application(node, daemon.hindrances),

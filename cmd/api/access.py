@@ -104,6 +104,11 @@ async def viewing_visitor(visit: Annotated[Visit, Depends(visitor)]) -> Visit:
     return visit
 
 
+async def operating_visitor(visit: Annotated[Visit, Depends(visitor)]) -> Visit:
+    await operator(visit.token)
+    return visit
+
+
 def our_address(request: Request) -> str:
     """As the browser knows it. TLS ends at a proxy in front of us, and only on loopback may there be none."""
     has_come_by_https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
@@ -125,7 +130,3 @@ async def form_sender(
     if not hmac.compare_digest(digest(csrf), digest(visit.csrf)):
         raise HTTPException(403, "The form has expired. Load the page again.")
     return visit
-
-
-async def form_operator(visit: Annotated[Visit, Depends(form_sender)]) -> Token:
-    return await operator(visit.token)

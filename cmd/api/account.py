@@ -7,8 +7,8 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from api import access
+from api.dashboard.pages import download
 from api.node import TheNode
-from api.pages import download
 from sda_common.actions import s3_credentials, tokens
 from sda_common.actions.tokens import NewToken, Token
 from sda_common.json_limits import StrictModel
@@ -19,13 +19,14 @@ router = APIRouter()
 
 
 class Info(BaseModel):
-    """sda-cli reads these fields. Each is empty if the node has no such thing."""
+    """sda-cli reads the first four fields. Each is empty if the node has no such thing."""
 
     public_key: str
     """The whole key file, in Base64."""
     inbox_uri: str
     oidc_uri: str
     client_id: str
+    standalone: bool
 
 
 class Login(StrictModel):
@@ -53,6 +54,7 @@ async def info(node: TheNode) -> Info:
         inbox_uri=inbox.s3_url or "",
         oidc_uri=openid.issuer.rstrip("/") if openid else "",
         client_id=(openid.device_client_id or openid.client_id) if openid else "",
+        standalone=bool(node.mode.standalone),
     )
 
 

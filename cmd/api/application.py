@@ -12,17 +12,27 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 from starlette.exceptions import HTTPException
 
-from api import access, account, dashboard, login_pages, routes, upload_page, uploaders
+from api import access, account, helpdesk, portal, routes, uploaders
+from api.dashboard import datasets, files, forms, jobs, letters, login, overview, reports, selections, upload
+from api.dashboard import helpdesk as helpdesk_pages
+from api.dashboard.pages import page
 from api.node import Node
-from api.pages import page
 from sda_common import submissions
+from sda_common.actions.dataset_orders import DatasetTaken
 from sda_common.actions.submit import KeyReused
 from sda_common.daemon.sockets import ListenSettings
 from sda_common.errors import Outage, SdaError, describe, printable
 from sda_common.reports.lookup import NotFound
+from sda_common.standalone import IsFederated
 
 _MAX_BODY_BYTES = 2**20
-_STATUS_OF: dict[type, int] = {NotFound: 404, KeyReused: 409, submissions.InvalidSubmission: 422}
+_STATUS_OF: dict[type, int] = {
+    NotFound: 404,
+    KeyReused: 409,
+    DatasetTaken: 409,
+    IsFederated: 409,
+    submissions.InvalidSubmission: 422,
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -49,7 +59,8 @@ class ApiSettings(ListenSettings):
 def application(node: Node, troubles: Callable[[], dict[str, str]]) -> FastAPI:
     app = FastAPI(title="fega-sda", version=version("fega-sda"), openapi_url=None)
     app.state.node = node
-    for part in (routes, uploaders, account, dashboard, login_pages, upload_page):
+    pages = overview, files, selections, jobs, datasets, letters, helpdesk_pages, reports, forms, login, upload
+    for part in (routes, helpdesk, portal, uploaders, account, *pages):
         app.include_router(part.router)
     app.mount("/static", StaticFiles(packages=[("api", "static")]))
     app.middleware("http")(_guard)
@@ -95,7 +106,8 @@ async def _explain(request: Request, error: Exception) -> Response:
                 request, 503, "The node cannot use its database. Try later, or as its operator run `sda doctor`."
             )
         case _:
-            return _error(request, _STATUS_OF.get(type(error), 400), describe(error))
+            status = next((status for kind, status in _STATUS_OF.items() if isinstance(error, kind)), 400)
+            return _error(request, status, describe(error))
 
 
 def _error(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -26,10 +26,11 @@ class Logins:
 
     def __init__(self, database: Database, layout: InboxLayout, environment: Mapping[str, str]) -> None:
         self.record = LoginRecord(database)
+        self.directory: Directory | None = None
         self.passwords: Passwords | None = None
         if environment.get("SDA_DIRECTORY_URL"):
-            directory = Directory(DirectorySettings.load(environment=environment))
-            self.passwords = Passwords(directory, layout, self.record, "web password")
+            self.directory = Directory(DirectorySettings.load(environment=environment))
+            self.passwords = Passwords(self.directory, layout, self.record, "web password")
         self.provider = load_provider(environment, layout)
 
     async def by_password(self, request: Request, name: str, password: str) -> str:

@@ -1,10 +1,12 @@
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from api.logins import Logins
+from sda_common.actions.own_orders import Orders
 from sda_common.actions.tokens import Token
 from sda_common.broker.connection import Broker
 from sda_common.database.connection import Database
@@ -12,7 +14,9 @@ from sda_common.files.records import File
 from sda_common.reports import diagnosis, inboxes, lookup
 from sda_common.reports.lookup import Filter, ListedFile
 from sda_common.reports.survey import survey
+from sda_common.standalone import StandaloneSettings
 from sda_common.storage.layout import InboxLayout
+from sda_common.worker.queues import publish_due
 
 _MOST_ALIKE = 100
 
@@ -26,21 +30,23 @@ class Node:
     layout: InboxLayout
     patience: timedelta
     logins: Logins
+    mode: StandaloneSettings
+
+    def orders(self, actor: str) -> Orders:
+        return Orders(self.database, self.layout, self.mode, actor, partial(publish_due, self.broker))
 
     async def find(self, reference: str, owner: str | None = None) -> File:
         return await lookup.find(self.database, self.layout, reference, owner)
 
     async def files(self, token: Token, wanted: Filter, limit: int, offset: int) -> list[ListedFile]:
         """Of those that the token may see."""
-        allowed = _as_allowed(token, wanted)
-        found = await lookup.list_files(self.database, allowed, limit, offset) if allowed else []
+        found = await lookup.list_files(self.database, wanted, limit, offset, users=_users_allowed(token, wanted))
         return await lookup.with_statuses(self.database, found, for_uploader=bool(token.user))
 
     async def unfinished(
         self, token: Token, wanted: Filter, limit: int, offset: int = 0
     ) -> list[inboxes.UnfinishedUpload]:
-        allowed = _as_allowed(token, wanted)
-        return await inboxes.unfinished(self.database, allowed, limit, offset) if allowed else []
+        return await inboxes.unfinished(self.database, wanted, limit, offset, users=_users_allowed(token, wanted))
 
     async def report(self, token: Token, reference: str) -> diagnosis.FileReport:
         try:
@@ -55,11 +61,11 @@ class Node:
         return await diagnosis.report(self.database, await survey(self.broker), self.patience, file)
 
 
-def _as_allowed(token: Token, wanted: Filter) -> Filter | None:
-    """None if a submitter asks for another user's files."""
-    if token.user and wanted.user not in (None, token.user):
+def _users_allowed(token: Token, wanted: Filter) -> list[str] | None:
+    """A submitter's name is never searched for, which could find other users. None allows any."""
+    if not token.user:
         return None
-    return wanted.model_copy(update={"user": token.user or wanted.user})
+    return [token.user] if (wanted.user or "").casefold() in token.user.casefold() else []
 
 
 async def _node_of(request: Request) -> Node:

@@ -3,6 +3,9 @@ import asyncio
 from inbox.announcer import Announcer
 from inbox.job_entries import EntryTaker
 from inbox.quota import Quotas
+from inbox.removal import Remover
+from inbox.s3.multipart_uploads import Uploads
+from inbox.s3.part_stores import part_store_of
 from inbox.s3.settings import S3InboxSettings
 from inbox.sftp.settings import SftpSettings
 from inbox.submissions import FanOut
@@ -24,7 +27,9 @@ def build(daemon: Daemon) -> None:
 
     daemon.handle(pipeline.SUBMISSION, FanOut(daemon.database, layout).fan_out, small=1)
     daemon.handle(pipeline.JOB_ENTRY, taker.take, needs=[inbox], small=32, large=2)
-    chores = _serve_uploaders(daemon, announcer)
+    in_parts = Uploads(announcer, part_store_of(inbox), daemon.load(S3InboxSettings).abandoned_after)
+    daemon.handle(pipeline.REMOVE, Remover(daemon.storages, announcer, in_parts).remove, needs=[inbox], small=16)
+    chores = _serve_uploaders(daemon, announcer, in_parts)
 
     async def lead() -> None:
         async with asyncio.TaskGroup() as group:
@@ -34,7 +39,7 @@ def build(daemon: Daemon) -> None:
     daemon.lead(lead)
 
 
-def _serve_uploaders(daemon: Daemon, announcer: Announcer) -> list[Work]:
+def _serve_uploaders(daemon: Daemon, announcer: Announcer, in_parts: Uploads) -> list[Work]:
     """Returns the work that goes with it, for one replica to do. A node imports only the servers that it runs."""
     sftp, s3 = daemon.load(SftpSettings), daemon.load(S3InboxSettings)
     quotas, chores = Quotas(announcer, sftp.quota_bytes), list[Work]()
@@ -46,14 +51,15 @@ def _serve_uploaders(daemon: Daemon, announcer: Announcer) -> list[Work]:
         server = Server(sftp, announcer, quotas, memory_mib, daemon.environment)
         address, fingerprint = server.address, server.fingerprint
         daemon.keep_running(server.run)
+        daemon.watch("directory", server.directory.check, server.directory.settings.cache_seconds)
     if s3.url:
         from inbox.s3.server import S3Server
 
-        s3_server = S3Server(s3, announcer, quotas, memory_mib, daemon.environment)
+        s3_server = S3Server(s3, announcer, in_parts, quotas, memory_mib, daemon.environment)
         daemon.keep_running(s3_server.run, s3_server.drain)
         daemon.keep_running(s3_server.descriptions.keep_saving)
-        daemon.handle(pipeline.JOIN, s3_server.uploads.join, needs=[announcer.inbox], small=4, large=4)
-        chores.append(s3_server.uploads.keep_sweeping)
+        daemon.handle(pipeline.JOIN, in_parts.join, needs=[announcer.inbox], small=4, large=4)
+        chores.append(in_parts.keep_sweeping)
 
     async def publish() -> None:
         """Again and again, since a restored database has older values."""

@@ -96,7 +96,7 @@ class Announcer:
 
         await self._commit("rename", entry.key, decide)
 
-    async def remove(self, path: str, version: str) -> None:
+    async def remove(self, path: str, version: str, why: str = "The file was removed from the inbox.") -> None:
         correlation_id = str(uuid4())
 
         async def decide(sql: Sql) -> Announcement:
@@ -107,7 +107,7 @@ class Announcer:
             if was_cleared_by_the_node or not name:
                 return Announcement(None, [])
             file_id = at_path[0].id if at_path else None
-            made = withdraw(at_path, "The file was removed from the inbox.")
+            made = withdraw(at_path, why)
             made += tasks.send(Removed(**dict(name)), name.user, correlation_id, file_id, path)
             return Announcement(file_id, made)
 

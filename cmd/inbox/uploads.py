@@ -25,10 +25,14 @@ HASHED = Counter("sda_inbox_hashed_bytes", "Bytes of uploads that have been hash
 
 _REMEMBERED = "SELECT inbox_path, version, sha256, cleared FROM inbox_entries WHERE inbox_path = ANY($1)"
 _REMEMBER = """
-    INSERT INTO inbox_entries (inbox_path, version, identity, sha256, header_sha256, body_sha256, body_seal)
-    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[])
+    INSERT INTO inbox_entries (
+        inbox_path, version, identity, username, size, sha256, header_sha256, body_sha256, body_seal
+    ) SELECT * FROM unnest(
+        $1::text[], $2::text[], $3::text[], $4::text[], $5::bigint[], $6::text[], $7::text[], $8::text[], $9::text[]
+    )
     ON CONFLICT (inbox_path) DO UPDATE SET
         version = excluded.version, identity = excluded.identity, sha256 = excluded.sha256, cleared = false,
+        username = excluded.username, size = excluded.size, since = now(),
         header_sha256 = excluded.header_sha256, body_sha256 = excluded.body_sha256, body_seal = excluded.body_seal
 """
 
@@ -99,7 +103,7 @@ def _announcement(upload: HashedUpload, at_path: list[File], remembered: Record 
         file_last_modified=int(entry.modified),
         encrypted_checksums=Checksums(sha256=digests.sha256),
     )
-    made = _remember(entry, digests) + tasks.wake(pipeline.JOB_ENTRY, entry.key)
+    made = _remember(upload) + tasks.wake(pipeline.JOB_ENTRY, entry.key)
 
     file = next(iter(files_meant_by(message, at_path, Context(entry.version))), None)
     if upload.wanted and file and file.state in (State.UPLOADED, State.REJECTED) and file.error_code:
@@ -131,6 +135,7 @@ def _new_file(upload: HashedUpload, correlation_id: str) -> File:
     )
 
 
-def _remember(entry: Entry, digests: UploadDigests) -> Changes:
+def _remember(upload: HashedUpload) -> Changes:
+    entry, digests = upload.entry, upload.digests
     parts = digests.sha256, digests.header_sha256, digests.body_sha256, digests.body_seal
-    return bulk_change(_REMEMBER, entry.key, entry.version, entry.identity, *parts)
+    return bulk_change(_REMEMBER, entry.key, entry.version, entry.identity, upload.name.user, entry.size, *parts)

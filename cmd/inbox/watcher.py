@@ -86,7 +86,7 @@ class Watcher:
         took = time.monotonic() - started
         for folder in listing.unreadable:
             self._complain("cannot list a folder", folder)
-        await self._inventory.record(listing)
+        await self._inventory.record(listing, self._announced)
 
         new, gone = self._compare(listing, busy)
         if gone and not await self._knows_what_the_node_has_cleared():
@@ -165,6 +165,8 @@ class Watcher:
             self._inventory.unreadable_files[entry.key] = describe(error)
             raise
         self._inventory.unreadable_files.pop(entry.key, None)
+        if not digests:
+            self._inventory.bundles[entry.key] = entry.version
         return digests
 
     def _complain(self, trouble: str, path: str, error: Exception | None = None) -> None:

@@ -10,13 +10,14 @@ import structlog
 from prometheus_client import Counter
 
 from interceptor.router import Received, Router
-from interceptor.validation import Reading, read
+from interceptor.validation import read
 from sda_common import pipeline
 from sda_common.broker.connection import Broker, Delivery
 from sda_common.broker.envelope import Envelope
 from sda_common.central import confidential
 from sda_common.concurrency import interrupted_by
 from sda_common.errors import Fault, NodeFault, NodeProblem, Outage, describe
+from sda_common.orders import Entry
 from sda_common.storage.layout import InboxLayout
 from sda_common.worker.loop import DURATION, MESSAGES
 from sda_common.worker.outcomes import Ending
@@ -88,17 +89,17 @@ class Consumer:
         except Exception as error:
             log.error("giving up on a message", exc_info=error)
             fault = error if isinstance(error, Fault) else NodeFault(NodeProblem.ATTEMPTS_EXHAUSTED, describe(error))
-        unread = Reading(kept=confidential.redact(delivery.body))
+        unread = Entry(kept=confidential.redact(delivery.body))
         await self._settle([delivery], [Received(unread, _correlation_id(delivery), fault)])
 
     async def _settle(self, batch: Sequence[Delivery], received: Sequence[Received]) -> None:
         await self._router.route(received)
         for delivery, each in zip(batch, received, strict=True):
-            if each.reading.type in confidential.TYPES:
+            if each.entry.type in confidential.TYPES:
                 await self._pass_on(Envelope(pipeline.DOWNLOAD, delivery.body, each.correlation_id))
-            if each.reading.complaint:
-                log.warning("parked a message", reason=each.reading.complaint, correlation_id=each.correlation_id)
-            RECEIVED.labels(each.reading.type or "invalid").inc()
+            if each.entry.complaint:
+                log.warning("parked a message", reason=each.entry.complaint, correlation_id=each.correlation_id)
+            RECEIVED.labels(each.entry.type or "invalid").inc()
             MESSAGES.labels(pipeline.FROM_CENTRAL, Ending.DEAD if each.fault else Ending.DONE).inc()
         await batch[-1].acknowledge(with_earlier=True)
 

@@ -35,9 +35,12 @@ def build(daemon: Daemon) -> None:
 
 
 def chores_of(daemon: Daemon, settings: JanitorSettings) -> dict[str, Chore]:
-    return {
+    for_central: dict[str, Chore] = {
         "recover the broker": Canary(daemon.database, daemon.broker, settings.redrive).recover_broker,
         "ask for overdue accessions": partial(ask_again, daemon.database, settings.ask_again),
+    }
+    return {
+        **({} if daemon.mode.standalone else for_central),
         "measure": partial(measure, daemon.database, daemon.broker, daemon.load(DiagnosisSettings).patience),
         "prune": partial(prune, daemon.database, settings.retention),
         "add up the tallies": partial(add_up_tallies, daemon.database),

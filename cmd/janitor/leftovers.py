@@ -33,6 +33,7 @@ _PRUNABLE = {
     "tasks": "status = 'done' AND ended_at < now() - $1::interval",
     "journal": "received_at < now() - $1::interval AND NOT EXISTS (SELECT FROM tasks WHERE journal_id = journal.id)",
     "workers": "seen_at < now() - least($1::interval, '1 day')",
+    "settled_letters": "settled_at < now() - $1::interval AND NOT EXISTS (SELECT FROM tasks WHERE id = task_id)",
     "logins": "at < now() - $1::interval",
 }
 

@@ -9,11 +9,12 @@ from prometheus_client import Gauge
 
 from sda_common.broker.connection import Broker
 from sda_common.database.connection import Database
-from sda_common.reports import diagnosis, sources, status, storages
+from sda_common.reports import alerts, sources, storages
 from sda_common.reports.causes import Cause
 from sda_common.reports.health import Health
 from sda_common.reports.survey import survey
 
+ALERTS = Gauge("sda_alert", "What `sda status` says is unwell, or else 0.", ["name", "level", "subject"])
 FILES = Gauge("sda_files", "Files in each state.", ["state"])
 OLDEST = Gauge("sda_oldest_file_age_seconds", "The longest that a file has been in each state.", ["state"])
 STUCK = Gauge("sda_stuck_files", "Stuck files, by cause.", ["cause"])
@@ -50,15 +51,13 @@ def exporting() -> Iterator[None]:
 
 
 async def measure(database: Database, broker: Broker, patience: timedelta) -> int:
-    seen = await survey(broker)
-    node = await status.status(database, seen)
-    stuck = {group.cause: group.count for group in await diagnosis.stuck(database, seen, patience, limit=1)}
-    partners = await sources.list_sources(database)
+    judgement = await alerts.judge(database, await survey(broker), patience)
+    node, stuck = judgement.status, {group.cause: group.count for group in judgement.stuck}
 
-    stored = await storages.list_storages(database)
     _clear()
-    _measure_sources(partners)
-    _measure_storages(stored)
+    _measure_alerts(node.alerts)
+    _measure_sources(judgement.sources)
+    _measure_storages(judgement.storages)
     for each in node.states:
         FILES.labels(each.state).set(each.files)
         OLDEST.labels(each.state).set(each.oldest_seconds or 0)
@@ -78,6 +77,13 @@ async def measure(database: Database, broker: Broker, patience: timedelta) -> in
     DEAD.labels("node").set(node.dead_letters)
     LOST.labels("node").set(node.broker_lost_since.timestamp() if node.broker_lost_since else 0)
     return 0
+
+
+def _measure_alerts(raised: list[alerts.Alert]) -> None:
+    for alert in raised:
+        ALERTS.labels(alert.name, alert.level, alert.subject).set(alert.value)
+    for name in set(alerts.Name) - {alert.name for alert in raised}:
+        ALERTS.labels(name, "", "").set(0)
 
 
 def _measure_sources(partners: list[sources.SourceView]) -> None:
@@ -102,6 +108,7 @@ def _measure_archive(health: Health) -> None:
 
 def _clear() -> None:
     for gauge in (
+        ALERTS,
         FILES,
         OLDEST,
         STUCK,

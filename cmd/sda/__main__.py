@@ -25,12 +25,14 @@ from sda.commands import (
     jobs,
     keys,
     node,
+    report,
     sources,
     status,
     storage,
     stuck,
     tokens,
     upload,
+    users,
 )
 from sda_common.errors import SdaError, describe
 
@@ -46,10 +48,11 @@ for for_uploaders in (upload.login, upload.upload, upload.s3_config, upload.logo
     app.command()(for_uploaders)
 for command in (demo.demo, status.status, stuck.stuck, doctor.doctor, audit.audit, export.export, actions.actions):
     app.command()(command)
+app.command()(report.report)
 app.command()(jobs.submit)
 app.command("import")(imports.import_)
 groups = [group.app for group in (files, dead_letters, jobs, sources, datasets, fixity, keys, catalog)]
-groups += [group.app for group in (inbox, node, central, db, broker, storage, tokens)]
+groups += [group.app for group in (inbox, users, node, central, db, broker, storage, tokens)]
 for group in groups:
     app.add_typer(group, no_args_is_help=True)
 for each in (each for group in (app, *groups) for each in group.registered_commands):

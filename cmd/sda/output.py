@@ -28,8 +28,10 @@ _WIDE = 120
 _SECONDS_BETWEEN_LINES = 5
 _COLOURS = {
     **dict.fromkeys(["ready", "good", "released", "ok", "removed"], "green"),
-    **dict.fromkeys(["rejected", "refused", "unfinished", "full", "pending", "beyond reach"], "yellow"),
-    **dict.fromkeys(["failed", "damaged", "missing", "failing", "invalid", "away"], "red"),
+    **dict.fromkeys(
+        ["rejected", "refused", "unfinished", "temporary", "stray", "full", "pending", "beyond reach"], "yellow"
+    ),
+    **dict.fromkeys(["failed", "damaged", "missing", "failing", "invalid", "away", "unreadable"], "red"),
     **dict.fromkeys(["cancelled", "replaced", "deprecated", "disabled"], "dim"),
 }
 

@@ -5,11 +5,11 @@ import getpass
 import os
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import asyncpg
 
@@ -18,12 +18,18 @@ from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, printable
 from sda_common.preservation.storages import Storages
-from sda_common.reports import diagnosis, lookup
+from sda_common.reports import alerts, diagnosis, lookup
 from sda_common.reports.diagnosis import DiagnosisSettings, FileReport
 from sda_common.reports.survey import Survey, survey, without_broker
+from sda_common.settings import has_variable
+from sda_common.standalone import StandaloneSettings, require_standalone
 from sda_common.storage.base import Storage
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.names import names_in
+from sda_common.tasks import Due
+
+if TYPE_CHECKING:
+    from sda_common.actions.own_orders import Orders
 
 T = TypeVar("T")
 
@@ -62,6 +68,33 @@ class Session(AsyncExitStack):
 
     async def database_and_survey(self) -> tuple[Database, Survey]:
         return await asyncio.gather(self.database(), self.survey())
+
+    async def status(self) -> alerts.JudgedStatus:
+        return (await alerts.judge(*await self.database_and_survey(), self.patience)).status
+
+    @cached_property
+    def examination(self) -> asyncio.Task[alerts.JudgedStatus]:
+        """The status after a look at the storages' stamps. All who wait for it share the one look."""
+
+        async def examine() -> alerts.JudgedStatus:
+            await self.compare_stamps()
+            return await self.status()
+
+        return asyncio.create_task(examine())
+
+    async def orders(self) -> "Orders":
+        from sda_common.actions.own_orders import Orders
+        from sda_common.worker.queues import publish_due
+
+        async def publish(due: Sequence[Due]) -> None:
+            if due and has_variable("SDA_BROKER_URL", self.environment):
+                broker = Broker(BrokerSettings.load(environment=self.environment), "sda")
+                with suppress(Outage):  # the daemons also find their tasks by themselves
+                    async with broker.connected():
+                        await publish_due(broker, due)
+
+        await require_standalone(database := await self.database())
+        return Orders(database, self.layout, StandaloneSettings.load(environment=self.environment), actor(), publish)
 
     async def report(self, reference: str) -> FileReport:
         database, broker = await self.database_and_survey()

@@ -1,13 +1,23 @@
 """The record of what operators have done, which nobody can change."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from pydantic import BaseModel
 
 from sda_common.database.connection import Database, Sql
+from sda_common.errors import is_storable
+from sda_common.reports.search import holding
 
-_RECORD = "INSERT INTO actions (actor, action, target) VALUES ($1, $2, $3)"
-_LIST = "SELECT at, actor, action, target FROM actions ORDER BY id DESC LIMIT $1 OFFSET $2"
+# If the transaction goes on to settle a dead letter, the trigger that notes it finds there whose action that was.
+_RECORD = """
+    WITH recorded AS (INSERT INTO actions (actor, action, target) SELECT $1, $2, unnest($3::text[]))
+    SELECT set_config('sda.actor', $1, true), set_config('sda.action', $2, true)
+"""
+_LIST = """
+    SELECT at, actor, action, target FROM actions WHERE $3::text IS NULL OR concat_ws(' ', actor, action, target) ~* $3
+    ORDER BY id DESC LIMIT $1 OFFSET $2
+"""
 
 
 class Action(BaseModel):
@@ -18,8 +28,15 @@ class Action(BaseModel):
 
 
 async def record(sql: Sql, actor: str, action: str, target: object) -> None:
-    await sql.execute(_RECORD, actor, action, str(target))
+    await record_many(sql, actor, action, [target])
 
 
-async def list_actions(database: Database, limit: int | None, offset: int) -> list[Action]:
-    return [Action(**row) for row in await database.fetch(_LIST, limit, offset)]
+async def record_many(sql: Sql, actor: str, action: str, targets: Sequence[object]) -> None:
+    await sql.execute(_RECORD, actor, action, list(map(str, targets)))
+
+
+async def list_actions(database: Database, limit: int | None, offset: int, text: str | None = None) -> list[Action]:
+    """Newest first. `text` is what the actor, the action or its target holds, in any letter case."""
+    if not is_storable(text or ""):
+        return []
+    return [Action(**row) for row in await database.fetch(_LIST, limit, offset, holding(text))]

@@ -5,6 +5,7 @@ from datetime import datetime
 from sda_common import tasks
 from sda_common.actions import action_log
 from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
+from sda_common.standalone import require_central
 
 _SEEN_TO = "UPDATE broker_watch SET lost_since = NULL WHERE lost_since >= $1"
 # Central EGA would take an old error, or an upload that has been cleared away since, for news.
@@ -31,6 +32,8 @@ _RESEND = f"""
 
 async def resend(database: Database, since: datetime, actor: str) -> dict[str, int]:
     """Have the daemons publish their messages again, in their first order. Returns how many there are of each key."""
+
+    await require_central(database)
 
     async def write(sql: Sql) -> dict[str, int]:
         await action_log.record(sql, actor, "resend to Central EGA", f"since {since.isoformat()}")

@@ -6,13 +6,11 @@ from sda_common import tasks
 from sda_common.actions import action_log
 from sda_common.database import statements
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import NodeProblem, SdaError
+from sda_common.errors import NodeProblem
 from sda_common.files import changes, records
 from sda_common.files.records import IS_SUPERSEDED, File
-from sda_common.reports import lookup
-from sda_common.reports.lookup import FileView, Filter
+from sda_common.reports.lookup import FileView
 from sda_common.states import Canceller, State
-from sda_common.storage.layout import InboxLayout
 
 _NOTE = "INSERT INTO events (file_id, event, detail, actor) VALUES ($1, $2, $3, $4)"
 _OF_THE_FILE = "(file_id = $1 OR file_id IS NULL AND inbox_path = $2)"  # a message names only its path until it ends
@@ -40,6 +38,10 @@ class ActionResult(FileView):
     refused: bool
     """The action could not be done. A file that is already as it is meant to be is neither changed nor refused."""
 
+    @classmethod
+    def about(cls, file: File, result: str, *, changed: bool = False, refused: bool = False) -> "ActionResult":
+        return cls(**dict(FileView.of(file)), changed=changed, result=result, refused=refused)
+
 
 class Refused(Exception):
     pass
@@ -51,17 +53,6 @@ class _NothingToDo(Exception):
 
 class _DryRun(Exception):
     pass
-
-
-async def select(database: Database, wanted: Filter) -> list[File]:
-    """The files that a filter picks for an action. Ready files are picked only by naming their state."""
-    if wanted == Filter() or "" in dict(wanted).values():
-        raise SdaError("Name the files, or give a filter that is not empty.")
-    return [file for file in await lookup.list_files(database, wanted) if wanted.state or file.state != State.READY]
-
-
-async def named(database: Database, layout: InboxLayout, references: Iterable[str]) -> list[File]:
-    return [await lookup.find(database, layout, reference, only_one=True) for reference in references]
 
 
 async def retry(
@@ -149,9 +140,9 @@ async def _act(
             raise Refused("it has just been renamed")
         if current.state == State.READY and file.state != State.READY:
             raise (Refused if action == "cancel" else _NothingToDo)("it has just become ready")
+        await action_log.record(sql, actor, f"{action} file", file.id)
         result = await do(sql, current)
         await note(sql, file, action, result, actor)
-        await action_log.record(sql, actor, f"{action} file", file.id)
         if dry_run:  # rolled back, so that it tells exactly what a real run would do
             raise _DryRun(f"would {result}")
         return f"will {result}"
@@ -164,4 +155,4 @@ async def _act(
         result = str(would)
     except (Refused, changes.InDataset, _NothingToDo) as why:
         result, refused = f"left alone: {why}", not isinstance(why, _NothingToDo)
-    return ActionResult(**dict(FileView.of(file)), changed=changed, result=result, refused=refused)
+    return ActionResult.about(file, result, changed=changed, refused=refused)

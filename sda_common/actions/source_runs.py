@@ -30,7 +30,7 @@ async def request_run(database: Database, name: str, pattern: str | None, user: 
         raise SdaError(f"The filter {error}.") from None
     if not (source.is_valid and source.enabled and source.user):
         raise SdaError(f"The source {name} is {source.condition}." + f" {source.error}" * (not source.is_valid))
-    await require_a_collector(database)
+    await workers.require_running(database, "collector")
     owner = source.user
 
     async def write(sql: Sql) -> UUID:
@@ -41,11 +41,6 @@ async def request_run(database: Database, name: str, pattern: str | None, user: 
         return waiting.get(pattern) or await create_run(sql, name, owner, actor, on_demand=True, pattern=pattern)
 
     return await jobs.get(database, await database.transact(write), user)
-
-
-async def require_a_collector(database: Database) -> None:
-    if not any(worker.daemon == "collector" for worker in await workers.live(database)):
-        raise SdaError("No sda-collector is running.")
 
 
 async def create_run(

@@ -18,7 +18,7 @@ _MAPPINGS = f"""
     AND journal_id > coalesce((SELECT mapping_order FROM datasets WHERE id = subject), 0)
 """
 _IS_UNTRIED = "error_code IS DISTINCT FROM 'mapping_waits'"
-_NAMES = """position(convert_to('"' || $2::text || '"', 'UTF8') IN body) > 0"""
+_NAMES = "position(convert_to(to_json($2::text)::text, 'UTF8') IN body) > 0"
 
 _UNTRIED_MAPPING_OF_FILE = f"""
     SELECT true {_MAPPINGS} AND {_IS_UNTRIED}

@@ -18,6 +18,7 @@ from sda_common.errors import is_storable
 MAX_FILE_SIZE = 5 * 2**40
 MAX_PATH_BYTES = 1024
 MAX_USER_BYTES = 255
+MAX_ID_LENGTH = 255
 
 # NeIC's S3 inbox announces an object's ETag as its MD5, which for an upload in parts it is not.
 _MULTIPART_ETAG = re.compile(r"[0-9a-f]{32}-[0-9]+")
@@ -44,8 +45,9 @@ def is_path(text: str) -> bool:
 
 User = Annotated[str, _text_of_at_most(MAX_USER_BYTES)]
 FilePath = Annotated[str, _text_of_at_most(MAX_PATH_BYTES)]
-FileAccession = Annotated[str, Field(pattern="^EGAF[0-9]{11,60}$")]
-DatasetAccession = Annotated[str, Field(pattern="^EGAD[0-9]{11,60}$")]
+AccessionId = Annotated[str, Field(min_length=2, max_length=MAX_ID_LENGTH)]
+"""Of a file or a dataset. Central EGA's are held to their pattern as they arrive, and a site's own may be any."""
+_EgaFileId = Annotated[str, Field(pattern="^EGAF[0-9]{11,60}$")]
 
 
 class Checksums(BaseModel):
@@ -126,20 +128,29 @@ def _not_empty(checksums: Checksums) -> Checksums:
 
 class Accession(AboutUpload):
     type: Literal["accession"] = "accession"
-    accession_id: FileAccession
+    accession_id: AccessionId
     decrypted_checksums: Annotated[ChecksumList, AfterValidator(_not_empty)]
 
 
 class DatasetOrder(Message):
     type: Literal["mapping", "release", "deprecate"]
-    dataset_id: DatasetAccession
-    accession_ids: Annotated[list[FileAccession], Field(fail_fast=True)] | None = None
+    dataset_id: AccessionId
+    accession_ids: Annotated[list[AccessionId], Field(fail_fast=True)] | None = None
 
     @model_validator(mode="after")
     def _mapping_has_a_list(self) -> Self:
         if self.type == "mapping" and self.accession_ids is None:
             raise ValueError("a mapping needs accession_ids")
         return self
+
+
+class CentralAccession(Accession):
+    accession_id: _EgaFileId
+
+
+class CentralDatasetOrder(DatasetOrder):
+    dataset_id: Annotated[str, Field(pattern="^EGAD[0-9]{11,60}$")]
+    accession_ids: Annotated[list[_EgaFileId], Field(fail_fast=True)] | None = None
 
 
 # To Central EGA.
@@ -173,7 +184,7 @@ class Verified(AboutUpload):
 
 class Completed(AboutUpload):
     routing_key = "files.completed"
-    accession_id: FileAccession
+    accession_id: str
     decrypted_checksums: ChecksumList
 
 

@@ -26,12 +26,13 @@ from sda_common.errors import Outage, SettingError, describe
 from sda_common.pipeline import Kind
 from sda_common.preservation.storages import Storages, compare_stamp
 from sda_common.settings import S, refuse_unknown_settings
+from sda_common.standalone import StandaloneSettings
 from sda_common.states import DRAINING
 from sda_common.storage.base import Storage
 from sda_common.storage.names import names_in, prefix_of, role_of
 from sda_common.storage.settings import ArchiveSettings
 from sda_common.worker import capacity, queues
-from sda_common.worker.dependencies import Dependency
+from sda_common.worker.dependencies import Dependency, OptionalDependency
 from sda_common.worker.pool import BATCH, Pool, worker_name
 from sda_common.worker.settings import DaemonSettings
 from sda_common.worker.task import Handler
@@ -53,6 +54,7 @@ class Daemon:
         refuse_unknown_settings(environment)
         self.environment = environment
         self.settings = self.load(DaemonSettings)
+        self.mode = self.load(StandaloneSettings)
         self.database = Database(self.load(DatabaseSettings), name, patient=True)
         self.broker = Broker(self.load(BrokerSettings), worker_name(name))
         self.storages = Storages(self.database, environment)
@@ -60,7 +62,7 @@ class Daemon:
         self._name = name
         self._key_ids: list[str] = []
         self._dependencies: dict[object, Dependency] = {
-            self.database: Dependency("database", partial(self.database.run_once, schema.require_current)),
+            self.database: Dependency("database", partial(self.database.run_once, self._check_database)),
             self.broker: Dependency("broker", self.broker.check),
         }
         self._work: list[Work] = []
@@ -70,7 +72,7 @@ class Daemon:
         self._closing.push_async_callback(self.database.close)
         self._closing.callback(self.storages.close)
         for kind in pipeline.KINDS.values():
-            if kind.is_outbound and name in kind.daemons:
+            if kind.is_outbound and name in kind.daemons and not self.mode.standalone:
                 self.handle(kind, partial(queues.publish_body, self.broker), needs=[self.broker])
 
     @property
@@ -121,6 +123,14 @@ class Daemon:
         self._key_ids += held
         self._dependencies[keys] = Dependency("keys", check)
         return keys
+
+    def watch(self, name: str, probe: Callable[[], Awaitable[object]], seconds: float) -> None:
+        """Tell operators whether another service answers. The daemon is ready without it."""
+        self._dependencies[probe] = OptionalDependency(name, probe, seconds)
+
+    async def _check_database(self, sql: Sql) -> None:
+        await schema.require_current(sql)
+        await self.mode.require_same_mode(sql)
 
     async def _ask_database(self, work: Callable[[Sql], Awaitable[object]]) -> None:
         """For the check of another dependency. While the database is away, that goes by what it last learnt."""

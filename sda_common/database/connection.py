@@ -160,6 +160,10 @@ class Database:
     async def fetchval(self, query: str, *arguments: object) -> Any:
         return await self.run(lambda sql: sql.fetchval(query, *arguments))
 
+    async def fetch_with(self, settings: str, query: str, *arguments: object) -> list[asyncpg.Record]:
+        """`settings` are statements such as SET LOCAL."""
+        return await self.transact(lambda sql: sql.fetch(query, *arguments), settings)
+
     async def fetch_unhurried(self, query: str, *arguments: object) -> list[asyncpg.Record]:
         """For a statement that may touch every file."""
 

@@ -11,6 +11,7 @@ class Lock(IntEnum):
     DATASETS = 5  # changes to datasets share it, so that a catalog can wait for those that are under way
     ROOM = 6  # with a storage's name. The function begin_copies() takes it
     MOVES = 7
+    ORDERS = 8  # on a standalone node, each order is checked against those before it
 
     @property
     def statement(self) -> str:

@@ -123,6 +123,9 @@ COLUMNS = ", ".join(f"files.{name}" for name in _FIELDS)
 IS_PRESERVED = "accession_id IS NOT NULL AND body_sha256 IS NOT NULL"
 """As File.is_preserved."""
 
+IS_PROTECTED = "(erased_at IS NULL AND (accession_id IS NOT NULL OR may_have_accession))"
+"""As File.is_protected."""
+
 IS_UNPROVEN = f"{IS_PRESERVED} AND body_seal IS NULL"
 IS_PROVEN = f"{IS_PRESERVED} AND body_seal IS NOT NULL"
 ERASED_IDS = f"""
@@ -136,6 +139,19 @@ IS_IN_THE_INBOX = """EXISTS (
 IS_SUPERSEDED = f"""NOT {IS_IN_THE_INBOX} AND EXISTS (
     SELECT FROM files AS newer WHERE newer.inbox_path = files.inbox_path AND newer.created_at > files.created_at
 )"""
+_NEEDS_ITS_UPLOAD = f"(state IN ('submitted', 'archived', 'verified', 'failed') OR {IS_PROTECTED})"
+FILE_OF_UPLOAD = f"""
+    (
+        SELECT id, state, error_code, reason, accession_id, inbox_cleared, {_NEEDS_ITS_UPLOAD} AS needs_it FROM files
+        WHERE inbox_path = upload.inbox_path AND (
+            inbox_version = upload.version OR coalesce(encrypted_sha256, announced_sha256) <> upload.sha256 IS NOT TRUE
+        ) ORDER BY needs_it DESC, created_at DESC LIMIT 1
+    ) UNION ALL (
+        SELECT id, state, error_code, reason, accession_id, inbox_cleared, true FROM files
+        WHERE username = upload.username AND encrypted_sha256 = upload.sha256 AND {_NEEDS_ITS_UPLOAD}
+    ) LIMIT 1
+"""
+"""The file whose bytes a row `upload` may have. If its path has none, it may have been renamed since its trigger."""
 
 
 async def get(sql: Sql, file_id: UUID, *, lock: bool = False) -> File | None:

@@ -57,7 +57,7 @@ class Account(BaseModel):
 
 class Directory:
     def __init__(self, settings: DirectorySettings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._known: TTLCache[str, Account | None] = TTLCache(10_000, settings.cache_seconds)
         self._asking = asyncio.Semaphore(4)
 
@@ -68,8 +68,12 @@ class Directory:
             self._known[name] = account = await self._ask(name)
         return account
 
+    async def check(self) -> None:
+        """Raises Outage unless the directory takes the node's login, and can say that a user is unknown."""
+        await self._ask("no-such-user")
+
     async def _ask(self, name: str) -> Account | None:
-        settings = self._settings
+        settings = self.settings
         login = aiohttp.encode_basic_auth(settings.user, settings.password.get_secret_value())
         try:
             async with (

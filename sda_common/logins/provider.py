@@ -45,6 +45,10 @@ class Provider:
             },
         )
 
+    async def check(self) -> None:
+        with _asking():
+            await self._keys(0)
+
     async def login_page(self, flow: CodeFlow) -> str:
         with _asking():
             return str((await self._client.create_authorization_url(**vars(flow)))["url"])

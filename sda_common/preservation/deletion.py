@@ -15,9 +15,9 @@ from typing import ClassVar
 from sda_common import pipeline, tasks
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, Sql
-from sda_common.errors import SdaError
+from sda_common.errors import SdaError, is_storable
 from sda_common.files import records
-from sda_common.files.records import File
+from sda_common.files.records import IS_PROTECTED, File
 from sda_common.preservation import copies, receipts
 from sda_common.preservation.copies import Copy
 from sda_common.preservation.storages import Storages
@@ -34,7 +34,6 @@ _IS_SPARE = """(
         SELECT FROM tasks WHERE tasks.lock = copies.file_id::text AND tasks.lease = copies.lease
     )
 )"""
-_IS_PROTECTED = "(erased_at IS NULL AND (accession_id IS NOT NULL OR may_have_accession))"
 _HAS_A_SUCCESSOR = """EXISTS (
     SELECT FROM copies AS other
     WHERE other.file_id = copies.file_id AND other.condition = 'good' AND NOT other.unwanted
@@ -42,13 +41,13 @@ _HAS_A_SUCCESSOR = """EXISTS (
 )"""
 _WITH_FILES = "FROM copies JOIN files ON files.id = file_id"
 _JUDGE = f"""
-    SELECT key, storage, {_IS_SPARE} AS is_spare, {_IS_PROTECTED} AS is_protected, erased_at IS NOT NULL AS is_erased
+    SELECT key, storage, {_IS_SPARE} AS is_spare, {IS_PROTECTED} AS is_protected, erased_at IS NOT NULL AS is_erased
     {_WITH_FILES} WHERE key = ANY($1)
 """
 _SPARE = f"""
     SELECT {copies.COLUMNS} {_WITH_FILES}
     WHERE storage = $1 AND (unwanted OR condition = 'pending') AND {_IS_SPARE}
-    AND {_IS_PROTECTED} = $2 AND (NOT $2 OR {_HAS_A_SUCCESSOR}) ORDER BY random() LIMIT 1000
+    AND {IS_PROTECTED} = $2 AND (NOT $2 OR {_HAS_A_SUCCESSOR}) ORDER BY random() LIMIT 1000
 """
 _FORGET_COPIES = """
     DELETE FROM copies WHERE key = ANY($2) AND (storage, key) IN (SELECT * FROM unnest($1::text[], $2::text[]))
@@ -62,6 +61,15 @@ _CATALOGUED_MAPPING = """
 _NOTE_AS_CLEARED = """
     INSERT INTO inbox_entries (inbox_path, sha256, version, cleared) VALUES ($1, $2, $3, true)
     ON CONFLICT (inbox_path) DO UPDATE SET cleared = true, version = $3 WHERE inbox_entries.sha256 = $2
+"""
+
+_IS_NEEDED = f"""
+    SELECT EXISTS (SELECT FROM tasks WHERE status = 'open' AND kind = 'trigger' AND inbox_path = $1) OR EXISTS (
+        SELECT FROM (SELECT $1 AS inbox_path, $2::text AS version) AS given
+        LEFT JOIN inbox_entries USING (inbox_path, version),
+        LATERAL (SELECT inbox_path, version, username, sha256) AS upload,
+        LATERAL ({records.FILE_OF_UPLOAD}) AS file WHERE needs_it
+    )
 """
 
 _NEWEST_CATALOG = """
@@ -107,6 +115,15 @@ class UnpackedBundle:
 
 
 @dataclass(frozen=True)
+class UnwantedUpload:
+    """One version of anything in the inbox, which an operator has chosen for removal."""
+
+    storage: ClassVar[str] = "inbox"
+    key: str
+    version: str
+
+
+@dataclass(frozen=True)
 class Catalog:
     storage: ClassVar[str] = "catalog"
     key: str
@@ -132,7 +149,7 @@ class Replaced:
         return self.copy.storage
 
 
-Target = Copy | Replaced | Upload | ErasedUpload | UnpackedBundle | Catalog | CatalogVersions
+Target = Copy | Replaced | Upload | ErasedUpload | UnpackedBundle | UnwantedUpload | Catalog | CatalogVersions
 
 
 async def delete(storages: Storages, target: Target, meter: Meter = iter) -> None:
@@ -156,6 +173,9 @@ async def delete(storages: Storages, target: Target, meter: Meter = iter) -> Non
             await in_thread(storage.delete, entry.key, entry.version)
         case UnpackedBundle(entry):
             await in_thread(storage.delete, entry.key, entry.version)
+        case UnwantedUpload(key, version):
+            await database.transact(lambda sql: _require_not_needed(sql, key, version))
+            await in_thread(storage.delete, key, version)
         case Catalog(key):
             await _require_newer_catalog(database, storage, key)
             await in_thread(storage.delete, key)
@@ -257,6 +277,15 @@ async def _require_not_submitted_again(sql: Sql, file: File, entry: Entry) -> No
         if other.state not in _DONE_WITH_THE_INBOX and not other.encrypted.contradicts(file.encrypted):
             raise StillNeeded("it has been submitted again, as a file that is not ready yet")
     await sql.execute(_NOTE_AS_CLEARED, file.inbox_path, file.encrypted_sha256, entry.version)
+
+
+async def _require_not_needed(sql: Sql, key: str, version: str) -> None:
+    """The upload of a file that has an accession ID goes only after its mapping, as an Upload, or by its erasure."""
+    if not is_storable(key):  # no file can have that path
+        return
+    await records.lock_path(sql, key)
+    if await sql.fetchval(_IS_NEEDED, key, version):
+        raise StillNeeded("its file has been submitted, and needs it")
 
 
 async def _require_newer_catalog(database: Database, storage: Storage, key: str) -> None:

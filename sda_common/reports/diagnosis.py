@@ -21,7 +21,7 @@ from sda_common.preservation.receipts import Receipt
 from sda_common.reports import lookup, status, workers
 from sda_common.reports.causes import Cause
 from sda_common.reports.lookup import ListedFile, Moment
-from sda_common.reports.survey import Survey, with_waiting_tasks
+from sda_common.reports.survey import Survey, with_the_database
 from sda_common.reports.workers import Worker
 from sda_common.settings import Settings
 from sda_common.states import State
@@ -170,7 +170,7 @@ class _Circumstances:
 
     @classmethod
     async def of(cls, database: Database, broker: Survey, patience: timedelta) -> "_Circumstances":
-        return cls(await with_waiting_tasks(database, broker), await workers.live(database), patience)
+        return cls(await with_the_database(database, broker), await workers.live(database), patience)
 
     async def look(self, database: Database, scope: dict[str, str], *keys: object, **page: object) -> list[Record]:
         """Run stuck.sql for a scope, whose own parameters are the `keys`."""
@@ -184,7 +184,8 @@ class _Circumstances:
             "hindered": [kind.name for kind in _KINDS if self._hindrance(kind.daemon)],
             "orders_wait": self._waiting_in(pipeline.FROM_CENTRAL) > 0,
             "answers_wait": self._waiting_in(pipeline.TO_CENTRAL) > 0,
-            "broker_down": self.broker.broker_error is not None,
+            "standalone": self.broker.standalone,
+            "broker_down": self.broker.broker_error is not None and not self.broker.standalone,
             "cannot_send": self.broker.link.outbound is False,
             "cannot_hear": self.broker.link.inbound is False,
             "causes": [cause.code for cause in Cause],  # the most telling first
@@ -196,6 +197,8 @@ class _Circumstances:
     def explain(self, row: Record) -> StuckFile:
         cause, kind = Cause[row["cause"].upper()], pipeline.KINDS.get(row["kind"])
         daemon, queue = (kind.daemon, kind.queue) if kind else ("", None)
+        if kind and kind.is_outbound and self.broker.standalone:
+            daemon = "interceptor"
         details = {
             Cause.BROKER_DOWN: self.broker.broker_error,
             Cause.OUTAGE: self._hindrance(daemon) or row["reason"],

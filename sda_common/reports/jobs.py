@@ -13,8 +13,10 @@ from sda_common.database.connection import Database
 from sda_common.errors import is_storable
 from sda_common.findings import Finding, findings_in
 from sda_common.reports import statuses
-from sda_common.reports.lookup import NotFound, hiding_node_problems, holding
+from sda_common.reports.lookup import NotFound, hiding_node_problems
+from sda_common.reports.search import holding
 from sda_common.reports.statuses import Status, Turn
+from sda_common.standalone import IS_STANDALONE
 from sda_common.submissions import Submission, Submitted
 
 _STAGE = """coalesce(
@@ -41,8 +43,8 @@ _IS_UNCHECKED = f"""CASE
 END"""
 _OF_JOB = "FROM job_entries AS entries LEFT JOIN files ON files.id = file_id WHERE job_id = $1"
 
-_SELECT = """
-    SELECT id, created_at, username AS user, actor, inspectors, size, fanned_out, (
+_SELECT = f"""
+    SELECT id, created_at, username AS user, actor, inspectors, size, fanned_out, {IS_STANDALONE} AS is_standalone, (
         SELECT to_jsonb(runs)
             || jsonb_build_object('manifest_pages', (SELECT count(*) FROM run_manifests WHERE job_id = id))
         FROM runs WHERE job_id = id
@@ -58,10 +60,10 @@ _COUNTS = f"""
 """
 _ENTRIES = f"""
     SELECT entries.filepath, {_STAGE} AS stage, {_STATUS} AS status, file_id, accession_id, findings,
-        {statuses.NEWER} AS newer_upload, {statuses.MISMATCH} AS mismatch,
+        {statuses.NEWER} AS newer_upload, {statuses.MISMATCH} AS mismatch, {IS_STANDALONE} AS is_standalone,
         coalesce(entries.error_code, files.error_code) AS error_code, coalesce(entries.reason, files.reason) AS reason,
         {_HEADER_OPENS} AS header_opens
-    {_OF_JOB} AND ({_HAS_FAILED} OR NOT $2) AND ($3::text IS NULL OR entries.filepath ILIKE $3)
+    {_OF_JOB} AND ({_HAS_FAILED} OR NOT $2) AND ($3::text IS NULL OR entries.filepath ~* $3)
     ORDER BY entries.id LIMIT $4 OFFSET $5
 """
 # A file that arrived as it was meant to, and failed later, has to be made again. So its checksums are left out.
@@ -203,16 +205,18 @@ async def _with_counts(database: Database, job: Record) -> Job:
         unchecked=sum(row["unchecked"] for row in counts) + sum(pending.values()),
         done=done,
         finished_at=finished_at,
-        summary=_summary(finished_at, by_status, failures),
+        summary=_summary(finished_at, by_status, failures, job["is_standalone"]),
     )
 
 
-def _summary(finished_at: datetime | None, by_status: Counter[str], failures: int) -> str:
+def _summary(finished_at: datetime | None, by_status: Counter[str], failures: int, is_standalone: bool) -> str:
     if finished_at:
         return f"Finished at {finished_at:%Y-%m-%d %H:%M:%S} UTC: {by_status['ready']:,} ready, {failures:,} failed."
     waiting = {
         "for the node": sum(by_status[each.word] for each in Status if each.turn == Turn.NODE),
-        "to be submitted at Central EGA": by_status["uploaded"],
+        "for an operator to have them ingested" if is_standalone else "to be submitted at Central EGA": by_status[
+            "uploaded"
+        ],
         "for their accession IDs": by_status["verified"],
     }
     return "Not finished." + "".join(f" Files that wait {why}: {count:,}." for why, count in waiting.items() if count)

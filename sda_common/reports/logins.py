@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from sda_common.database.connection import Database
+from sda_common.reports import search
 
 Method = Literal["password", "key", "web password", "openid"]
 """The first two are SFTP's. The others are those of the dashboard and `sda login`."""
@@ -13,7 +14,7 @@ Method = Literal["password", "key", "web password", "openid"]
 KEPT_FOR = timedelta(days=90)
 
 _LIST = """
-    SELECT at, username AS user, address, method, accepted FROM logins WHERE $1::text IS NULL OR username = $1
+    SELECT at, username AS user, address, method, accepted FROM logins WHERE $1::text[] IS NULL OR username = ANY($1)
     ORDER BY at DESC LIMIT $2 OFFSET $3
 """
 
@@ -28,4 +29,5 @@ class Login(BaseModel):
 
 
 async def list_logins(database: Database, user: str | None, limit: int | None, offset: int) -> list[Login]:
-    return [Login(**row) for row in await database.fetch(_LIST, user, limit, offset)]
+    users = None if user is None else await search.users_meant_by(database, user)
+    return [Login(**row) for row in await database.fetch(_LIST, users, limit, offset)]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
@@ -16,8 +16,9 @@ from sda_common.errors import ERROR_CODES, NOT_THE_UPLOADERS_FAULT, SdaError, Up
 from sda_common.files.records import COLUMNS, File
 from sda_common.findings import Finding, findings_in
 from sda_common.json_limits import StrictModel
-from sda_common.reports import statuses
+from sda_common.reports import search, statuses
 from sda_common.reports.statuses import Turn
+from sda_common.standalone import IS_STANDALONE
 from sda_common.states import Condition, State
 from sda_common.storage.layout import InboxLayout
 
@@ -43,12 +44,13 @@ _TIMELINE = f"""
             SELECT tasks.id FROM journal JOIN tasks ON journal_id = journal.id
             WHERE journal.inbox_path = $2 AND file_id IS NULL AND received_at > $3
         ))
-        AND ({tasks.IS_FOR_CENTRAL} OR added_by <> ($5::text[])[array_position($4, kind)] OR reason IS NOT NULL)
+        AND CASE WHEN {tasks.IS_FOR_CENTRAL} THEN NOT {IS_STANDALONE}
+        ELSE added_by <> ($5::text[])[array_position($4, kind)] OR reason IS NOT NULL END
     )
     SELECT at, 'event' AS kind, event AS what, detail, actor, correlation_id, NULL::bytea AS body
     FROM events WHERE file_id = $1
     UNION ALL
-    SELECT received_at, 'received', type, NULL, 'Central EGA', correlation_id, body FROM journal
+    SELECT received_at, 'received', type, NULL, coalesce(sender, 'Central EGA'), correlation_id, body FROM journal
     WHERE id IN (SELECT journal_id FROM own)
     UNION ALL
     SELECT created_at, 'sent', kind,
@@ -71,8 +73,9 @@ class Filter(StrictModel):
     state: State | None = None
     status: str | None = None
     user: str | None = None
+    """A name or a part of one, in any letter case."""
     path: str | None = None
-    """Text that the inbox path holds."""
+    """Text that the inbox path holds, in any letter case. That path starts with the user's name."""
     error_code: str | None = None
 
 
@@ -220,32 +223,48 @@ def _are_ambiguous(found: list[File], only_one: bool, *, by_accession: bool) -> 
     return len({file.id if only_one else file.inbox_path for file in found}) > 1
 
 
-async def list_files(database: Database, wanted: Filter, limit: int | None = None, offset: int = 0) -> list[File]:
-    """Newest first. Within one state, that is those that came into it last."""
+async def list_files(
+    database: Database,
+    wanted: Filter,
+    limit: int | None = None,
+    offset: int = 0,
+    *,
+    users: Sequence[str] | None = None,
+    states: Collection[State] | None = None,
+) -> list[File]:
+    """Newest first. Within one state, that is those that came into it last.
+
+    `users` are whole names, which take the place of the filter's search. `states` narrows the filter down.
+    """
     if wanted.error_code not in (None, *ERROR_CODES):
         raise SdaError(f"The error code must be one of {', '.join(ERROR_CODES)}.")
     if wanted.status not in (None, *statuses.OF_FILES):
         raise SdaError(f"The status must be one of {', '.join(statuses.OF_FILES)}.")
     if wanted.status == statuses.Status.UNFINISHED.word:  # those are no files yet
         return []
-    tests = {"state = {}": wanted.state, "username = {}": wanted.user, "inbox_path LIKE {}": holding(wanted.path)}
-    tests |= {"error_code = {}": wanted.error_code}
-    if wanted.status:
-        states = ", ".join(f"'{state}'" for state in statuses.states_behind(wanted.status))
-        tests[f"state IN ({states}) AND {statuses.STATUS} = {{}}"] = wanted.status
-    given = {test: value for test, value in tests.items() if value is not None}
-    if not all(map(is_storable, given.values())):
+    if users is None and wanted.user is not None:
+        users = await search.users_meant_by(database, wanted.user)
+    if users == [] or not is_storable("".join([wanted.path or "", *(users or ())])):
         return []
+    tests: dict[str, object] = {
+        "state = {}": wanted.state,
+        "state = ANY({})": states,
+        "error_code = {}": wanted.error_code,
+        "inbox_path ~* {}": search.holding(wanted.path),
+    }
+    if users:  # an index has one user's files in their order
+        tests |= {"username = {}": users[0]} if len(users) == 1 else {"username = ANY({})": users}
+    if wanted.status:
+        behind = ", ".join(f"'{state}'" for state in statuses.states_behind(wanted.status))
+        tests[f"state IN ({behind}) AND {statuses.STATUS} = {{}}"] = wanted.status
+    given = {test: value for test, value in tests.items() if value is not None}
     where = " AND ".join(test.format(f"${number}") for number, test in enumerate(given, 3)) or "true"
     newest = f"ORDER BY {'state_since' if wanted.state or wanted.status else 'created_at'} DESC, id DESC"
     page = f"SELECT id FROM files WHERE {where} {newest} LIMIT $1 OFFSET $2"
     query = f"SELECT {COLUMNS} FROM files WHERE id = ANY (ARRAY({page})) {newest}"
-    return [File.of(row) for row in await database.fetch(query, limit, offset, *given.values())]
-
-
-def holding(text: str | None) -> str | None:
-    """A pattern for LIKE."""
-    return "%{}%".format(re.sub(r"[\\%_]", r"\\\g<0>", text)) if text else None
+    return [
+        File.of(row) for row in await database.fetch_with(search.PLANNED_ANEW, query, limit, offset, *given.values())
+    ]
 
 
 async def timeline(database: Database, file: File) -> list[Moment]:

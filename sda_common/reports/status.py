@@ -9,7 +9,7 @@ from sda_common import pipeline
 from sda_common.database.connection import Database
 from sda_common.reports import broker_data, workers
 from sda_common.reports.health import Health, health
-from sda_common.reports.survey import Survey, with_waiting_tasks
+from sda_common.reports.survey import Survey, with_the_database
 from sda_common.reports.workers import Absence, Worker
 from sda_common.states import State
 
@@ -101,11 +101,11 @@ async def status(database: Database, broker: Survey) -> Status:
     [messages] = await database.fetch(_MESSAGES, pipeline.kinds_in(pipeline.TO_CENTRAL))
     live = await workers.live(database)
     return Status(
-        **dict(await with_waiting_tasks(database, broker)),
+        **dict(await with_the_database(database, broker)),
         **messages,
         states=[StateCount(**row) for row in await database.fetch(_STATES)],
         workers=live,
-        absent=workers.absent(live),
+        absent=await workers.absent(database, live),
         unnotified=await unnotified(database),
         jobs=await running_tasks(database),
         archive=await health(database),

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from enum import Enum, StrEnum
 from typing import Any
 
+from sda_common.standalone import IS_STANDALONE
+
 
 class Turn(StrEnum):
     UPLOADER = "uploader"
@@ -68,9 +70,13 @@ STATUS = f"""CASE
 END"""
 """SQL for the word of a file's status."""
 
-COLUMNS = f"{STATUS} AS status, {NEWER} AS newer_upload, {MISMATCH} AS mismatch"
+COLUMNS = f"{STATUS} AS status, {NEWER} AS newer_upload, {MISMATCH} AS mismatch, {IS_STANDALONE} AS is_standalone"
 """What `described` needs."""
 
+_WITHOUT_CENTRAL_EGA = {
+    Status.UPLOADED: (Turn.OPERATOR, "It waits for an operator to have it ingested."),
+    Status.VERIFIED: (Turn.OPERATOR, Status.VERIFIED.sentence),
+}
 _STATES_BEHIND = {"refused": ["uploaded"], "checking": ["uploaded"], "replaced": ["rejected", "cancelled"]}
 
 
@@ -82,14 +88,17 @@ def states_behind(word: str) -> list[str]:
 def described(row: Mapping[str, Any], reason: str | None) -> dict[str, Any]:
     """The fields `status`, `turn` and `summary`. A reason says more than the usual sentence, while it still holds."""
     status = Status[row["status"].upper()]
-    sentences = [status.sentence]
+    turn, sentence = status.turn, status.sentence
+    if row["is_standalone"]:
+        turn, sentence = _WITHOUT_CENTRAL_EGA.get(status, (turn, sentence))
+    sentences = [sentence]
     if status in (Status.REFUSED, Status.REJECTED, Status.FAILED, Status.CANCELLED):
         sentences = [reason or row["mismatch"] or status.sentence]
     elif status is not Status.REPLACED:
         if status is Status.READY:
             sentences = [f"Its accession ID is {row['accession_id']}."]
         if row["mismatch"]:
-            sentences.append("Central EGA has asked for it, although it differs from the checksum that a job gave.")
+            sentences.append("It has been submitted, although it differs from the checksum that a job gave.")
     if row["newer_upload"] and status is not Status.REPLACED:
         sentences.append("The path has been uploaded again since.")
-    return {"status": status.word, "turn": status.turn, "summary": " ".join(sentences)}
+    return {"status": status.word, "turn": turn, "summary": " ".join(sentences)}

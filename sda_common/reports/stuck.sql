@@ -50,6 +50,7 @@ WITH pending AS (
         END
         WHEN id IN (SELECT file_id FROM pending WHERE kind = ANY ($steps)) THEN NULL
         WHEN state IN ('submitted', 'archived') THEN 'message_lost'
+        WHEN $standalone THEN NULL  -- there it is for an operator to say when a file goes on
         WHEN $broker_down THEN 'broker_down'
         WHEN $cannot_send OR $cannot_hear THEN 'link_down'
         WHEN 'from_cega' = ANY ($unconsumed) THEN 'no_consumer'
@@ -60,7 +61,7 @@ WITH pending AS (
     FROM files WHERE $which_files AND (
         state IN ('submitted', 'archived', 'verified', 'failed')
         -- An upload may rightly wait for weeks to be submitted, as long as its trigger could arrive.
-        OR state = 'uploaded' AND (
+        OR state = 'uploaded' AND NOT $standalone AND (
             $broker_down OR $cannot_send OR $cannot_hear OR 'from_cega' = ANY ($unconsumed || $unheard_of)
         )
     )

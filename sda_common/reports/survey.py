@@ -11,7 +11,9 @@ from sda_common.broker.connection import Broker, DefinitionMissing
 from sda_common.broker.management import Management
 from sda_common.database.connection import Database
 from sda_common.errors import Misconfigured, Outage, describe
+from sda_common.standalone import is_standalone
 
+_OF_THE_LINK = (pipeline.FROM_CENTRAL, pipeline.TO_CENTRAL, pipeline.DOWNLOAD)
 _DUE = "SELECT kind, count(*) FROM tasks WHERE status = 'open' AND lease IS NULL AND due_at <= now() GROUP BY kind"
 
 
@@ -34,6 +36,8 @@ class Survey(BaseModel):
     broker_error_code: Literal["misconfigured", "definition_missing", "away"] | None = None
     queues: list[Queue] = []
     link: Link = Link()
+    standalone: bool = False
+    """Such a node has no link, nor the queues for one."""
 
 
 def without_broker(outage: Outage) -> Survey:
@@ -58,12 +62,18 @@ async def survey(broker: Broker) -> Survey:
     )
 
 
-async def with_waiting_tasks(database: Database, seen: Survey) -> Survey:
-    """The broker does not count the messages that a worker holds, so a queue's length is taken from its due tasks."""
+async def with_the_database(database: Database, seen: Survey) -> Survey:
+    """Leave out the link if the node has none, and take a queue's length from its due tasks.
+
+    The broker does not count the messages that a worker holds.
+    """
+    if await is_standalone(database):
+        own = [queue for queue in seen.queues if queue.name not in _OF_THE_LINK]
+        seen = seen.model_copy(update={"standalone": True, "link": Link(), "queues": own})
     due = dict(map(tuple, await database.fetch(_DUE)))
 
     def counted(queue: Queue) -> Queue:
-        if queue.name in (pipeline.FROM_CENTRAL, pipeline.TO_CENTRAL, pipeline.DOWNLOAD):
+        if queue.name in _OF_THE_LINK:
             return queue
         return queue.model_copy(update={"waiting": sum(due.get(kind, 0) for kind in pipeline.kinds_in(queue.name))})
 

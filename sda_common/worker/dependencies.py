@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 _SECONDS_WHILE_UP = 2
 _SECONDS_WHILE_DOWN = 0.25
+_SECONDS_WHILE_OTHERS_ARE_DOWN = 10
 _SECONDS_TO_ANSWER = 5
 
 
@@ -90,3 +91,23 @@ class Dependency:
         for listener in self.listeners if has_changed else ():
             listener()
         DEPENDENCY_UP.labels(self.name).set(trouble is None)
+
+
+class OptionalDependency(Dependency):
+    """Somebody else's service, which is asked only now and then. No work waits for it."""
+
+    def __init__(self, name: str, probe: Callable[[], Awaitable[object]], seconds: float) -> None:
+        super().__init__(name, probe)
+        self._seconds = seconds
+        self.trouble = None
+        self.may_start_away = True
+        self.checked.set()
+
+    @property
+    def stops_work(self) -> bool:
+        return False
+
+    async def watch(self) -> None:
+        while True:
+            await self.check()
+            await asyncio.sleep(min(self._seconds, _SECONDS_WHILE_OTHERS_ARE_DOWN) if self.trouble else self._seconds)

@@ -26,9 +26,10 @@ _LONGEST_PAUSE_SECONDS = 1  # a heartbeat is also how a worker learns of a cance
 
 _REPORT = """
     INSERT INTO workers (name, daemon, keys, lacks, waiting_for, troubles) VALUES ($1, $2, $3, $4, $5, $6)
-    ON CONFLICT (name) DO UPDATE SET seen_at = now(), keys = $3, lacks = $4, waiting_for = $5, troubles = $6
+    ON CONFLICT (name) DO UPDATE SET seen_at = now(), keys = $3, lacks = $4, waiting_for = $5, troubles = $6,
+        started_at = CASE WHEN workers.has_left THEN now() ELSE workers.started_at END, has_left = false
 """
-_LEAVE = "DELETE FROM workers WHERE name = $1"
+_LEAVE = "UPDATE workers SET has_left = true WHERE name = $1"
 # A row that is locked is being committed, and the heartbeat must not wait for that.
 _RENEW = """
     UPDATE tasks SET lease_expires = now() + $4, renewed_at = now(), progress = $3,

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -218,11 +218,11 @@ class ForkingNode(local.LocalNode):
 
 
 @asynccontextmanager
-async def rigged(path, kind=ForkingNode, **options):
+async def rigged(path, kind=ForkingNode, central=local.Central.NONE, **options):
     async with (
-        local.running(path, local.Options(central=local.Central.NONE, **options), kind) as node,
+        local.running(path, local.Options(central=central, **options), kind) as node,
         Session(node.env) as session,
-        Central(node.env) as central,
+        nullcontext() if node.is_standalone else Central(node.env) as central,
     ):
         database = Database(node.load(DatabaseSettings), "test", patient=True)
         session.push_async_callback(database.close)

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from sda.provisioning.database import migrate
-from sda_common.actions import file_actions
+from sda_common.actions import file_actions, selection
 from sda_common.reports.lookup import Filter
 from tests.faults.test_crashes import POISONED
 from tests.harness import poisoned_verify
@@ -134,7 +134,7 @@ async def test_the_shell_completes_commands_and_states(posix):
 async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_comes_through_a_pipe(posix, user):
     upload, listing = await posix.announced(user), ("files", "list", "--user", user, "--json")
     await upload.verified()
-    chosen, earlier = await file_actions.select(posix.database, Filter(user=user)), await posix.sda(*listing)
+    chosen, earlier = await selection.matching(posix.database, Filter(user=user)), await posix.sda(*listing)
     await upload.completed()
     [outcome] = await file_actions.cancel(posix.database, chosen, "test")
     assert outcome.result == "left alone: it has just become ready"

@@ -30,6 +30,7 @@ async def test_every_metric_and_label_that_is_queried_is_exported(posix, user, t
 
     for query in QUERIES:
         grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
+        grouped = [] if "label_replace" in query else grouped  # promtool has a test of that one
         for metric, matchers in re.findall(r"(sda_\w+)({.*?})?", query):
             samples = "".join(re.findall(rf"^{metric}[{{ ].*", exported, re.MULTILINE))
             assert samples, metric

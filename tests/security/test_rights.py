@@ -34,6 +34,8 @@ MAY = {
     "INSERT INTO events (at) SELECT now() WHERE false": set(),
     "DELETE FROM files WHERE false": set(),
     "CREATE TABLE mine ()": set(),
+    "INSERT INTO journal (body) SELECT '' WHERE false": {"interceptor"},
+    "UPDATE node SET is_standalone = true WHERE false": set(),
     "UPDATE journal SET body = '' WHERE false": set(),
     "UPDATE tasks SET body = '' WHERE false": set(),
     "UPDATE tasks SET kind = '' WHERE false": set(),

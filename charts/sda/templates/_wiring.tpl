@@ -6,7 +6,7 @@ The templates below add to these, which they get as `out`.
 {{- define "sda.wiring" }}
 {{- $out := dict "env" dict "files" dict "claims" dict "egress" list }}
 {{- $with := dict "root" .root "Values" .root.Values "needs" .needs "out" $out "login" (empty .needs.commands | ternary .name "owner") }}
-{{- range list "database" "broker" "storage" "keys" "sftp" "s3Inbox" "directory" "oidc" "proxies" "provisioning" }}
+{{- range list "database" "broker" "standalone" "storage" "keys" "sftp" "s3Inbox" "directory" "oidc" "proxies" "provisioning" }}
   {{- include (print "sda.wiring." .) $with }}
 {{- end }}
 {{- range $name, $claim := .values.claims }}
@@ -71,6 +71,16 @@ The templates below add to these, which they get as `out`.
   {{- $ports = append $ports $broker.managementPort }}
 {{- end }}
 {{- include "sda.server" (list . "broker" $broker $ports) }}
+{{- end }}
+
+{{- define "sda.wiring.standalone" }}
+{{- $standalone := .Values.standalone }}
+{{- $_ := set .out.env "SDA_STANDALONE" (toString $standalone.enabled) }}
+{{- if $standalone.enabled }}
+  {{- $_ := merge .out.env (dict "SDA_STANDALONE_AUTOMATIC" (toString $standalone.automatic) "SDA_STANDALONE_ID_PREFIX" $standalone.idPrefix) }}
+{{- else if $standalone.automatic }}
+  {{- fail "standalone.automatic needs standalone.enabled" }}
+{{- end }}
 {{- end }}
 
 {{- define "sda.wiring.storage" }}
@@ -174,8 +184,12 @@ The templates below add to these, which they get as `out`.
   {{- if .Values.logins.download }}
     {{- include "sda.file" (list $.out "" $.Values.logins.secret "download-database" "logins/download-database") }}
   {{- end }}
-  {{- $central := .Values.central }}
-  {{- include "sda.file" (list .out "SDA_LINK_URL_FILE" $central.secret "url" "central-url") }}
-  {{- $_ := merge .out.env (dict "SDA_LOGINS_DIR" "/run/secrets/sda/logins" "SDA_LINK_QUEUE" $central.queue "SDA_LINK_EXCHANGE" $central.exchange) }}
+  {{- $_ := set .out.env "SDA_LOGINS_DIR" "/run/secrets/sda/logins" }}
+  {{- if not .Values.standalone.enabled }}
+    {{- $central := .Values.central }}
+    {{- $secret := $central.secret | required "central.secret is required, unless standalone.enabled" }}
+    {{- include "sda.file" (list .out "SDA_LINK_URL_FILE" $secret "url" "central-url") }}
+    {{- $_ := merge .out.env (dict "SDA_LINK_QUEUE" $central.queue "SDA_LINK_EXCHANGE" $central.exchange) }}
+  {{- end }}
 {{- end }}
 {{- end }}

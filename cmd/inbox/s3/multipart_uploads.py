@@ -6,7 +6,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import structlog
 from asyncpg import Record
@@ -195,6 +195,12 @@ class Uploads:
 
         await self._database.transact(write)
         await in_thread(self.store.drop, as_stored(upload))
+
+    async def abort_unless_added_to(self, upload_id: str, since: datetime) -> None:
+        for upload in await self._database.fetch(f"{_SELECT} WHERE id = $1", upload_id):
+            if upload["modified_at"] > since:
+                raise Changed
+            await self.abort(upload, S3Error("NoSuchUpload", "An operator has removed this unfinished upload."))
 
     async def _version_at(self, inbox_path: str) -> str | None:
         with suppress(Missing):

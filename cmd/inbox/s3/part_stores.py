@@ -1,6 +1,5 @@
 """Where the parts of an upload lie until they are joined. Every method blocks."""
 
-from typing import BinaryIO
 import os
 import secrets
 import shutil
@@ -9,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from sda_common.storage import direct_io
-from sda_common.storage.base import OWN_FOLDER, Chunks, Entry, Missing, exactly
+from sda_common.storage.base import OWN_FOLDER, Chunks, Entry, Missing, Storage, exactly
 from sda_common.storage.inbox import Inbox
 from sda_common.storage.posix import PosixStorage, entry_of
 
@@ -61,7 +60,8 @@ class PartStore(Protocol):
         """Remove what was being written when a daemon was killed, as far as it is certainly ours."""
 
 
-def part_store_of(inbox: Inbox) -> PartStore:
+def part_store_of(inbox: Storage) -> PartStore:
+    assert isinstance(inbox, Inbox)
     if isinstance(inbox.storage, PosixStorage):
         return FolderParts(inbox, inbox.storage)
     from inbox.s3.bucket_parts import BucketParts  # the SDK costs time and memory that a POSIX node can spare
@@ -127,10 +127,10 @@ class FolderParts:
             shutil.rmtree(name, ignore_errors=True, dir_fd=folder)  # the next sweep finds what stays
 
     def upload_ids(self) -> list[str]:
+        # The folder of an upload that is just beginning is there a moment before its record.
         with suppress(Missing), self._storage.volume.folder_of(f"{_PARTS}/any") as (folder, _):
-            # The folder of an upload that is just beginning is there a moment before its record.
-            with os.scandir(folder) as children:
-                return [each.name for each in children if each.stat().st_mtime < time.time() - _SECONDS_TO_BEGIN]
+            begun_by = time.time() - _SECONDS_TO_BEGIN
+            return [name for name in os.listdir(folder) if os.stat(name, dir_fd=folder).st_mtime < begun_by]
         return []
 
     def drop_cut_off_writes(self, age: timedelta) -> None:

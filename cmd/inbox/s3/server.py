@@ -20,12 +20,10 @@ from inbox.s3.intake import Intake
 from inbox.s3.multipart_requests import Multipart
 from inbox.s3.multipart_uploads import Uploads
 from inbox.s3.objects import Objects
-from inbox.s3.part_stores import part_store_of
 from inbox.s3.payload import READ_SIZE
 from inbox.s3.settings import S3InboxSettings
 from sda_common.daemon.sockets import listen
 from sda_common.errors import SettingError
-from sda_common.storage.inbox import Inbox
 
 REQUESTS = Counter("sda_s3_requests", "Requests to the S3 inbox, by S3's error code or `ok`.", ["outcome"])
 
@@ -52,13 +50,13 @@ class S3Server:
         self,
         settings: S3InboxSettings,
         announcer: Announcer,
+        in_parts: Uploads,
         quotas: Quotas,
         memory_mib: int,
         environment: Mapping[str, str],
     ) -> None:
         """`memory_mib` is what the bodies that are on their way may take together."""
         inbox = announcer.inbox
-        assert isinstance(inbox, Inbox)
         if announcer.layout.style == "sda":  # in which two users can have one folder
             raise SettingError(settings.variable("url"), "the S3 inbox needs the layout localega or sda-sftp")
         self._settings, self._layout = settings, announcer.layout
@@ -68,10 +66,9 @@ class S3Server:
         self._is_draining = False
 
         intake = Intake(quotas, max(memory_mib, _LEAST_MIB))
-        self.uploads = Uploads(announcer, part_store_of(inbox), settings.abandoned_after)
         self.descriptions = Descriptions(announcer.database)
         buckets, objects = Buckets(inbox, self.descriptions), Objects(announcer, intake, self.descriptions)
-        multipart = Multipart(self.uploads, intake)
+        multipart = Multipart(in_parts, intake)
         self._announcements = objects.announcements
         self._handlers: dict[str, Handler] = {
             "GET /": buckets.list_all,

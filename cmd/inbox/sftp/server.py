@@ -69,8 +69,8 @@ class Server:
         self.address = settings.address or bound
         self.fingerprint = self._host_key.get_fingerprint()
         self.record = LoginRecord(announcer.database)
-        directory = Directory(DirectorySettings.load(environment=environment))
-        self.passwords = Passwords(directory, announcer.layout, self.record, "password")
+        self.directory = Directory(DirectorySettings.load(environment=environment))
+        self.passwords = Passwords(self.directory, announcer.layout, self.record, "password")
 
     async def run(self) -> None:
         async with asyncssh.listen(

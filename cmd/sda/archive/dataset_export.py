@@ -28,6 +28,7 @@ from sda_common.storage.digests import Digests, drain
 from sda_common.storage.posix import PosixStorage
 from sda_common.storage.settings import StorageSettings
 from sda_common.storage.volume import LOST_AND_FOUND
+from sda_common.tables import as_text
 
 MANIFEST = "manifest.csv"
 _HEADINGS = ["accession_id", "path", "size", "sha256", "decrypted_size", "decrypted_sha256", "decrypted_md5"]
@@ -147,7 +148,7 @@ class DatasetExport:
             sha256 = await self._write(file, path, header)
             self._result.written += 1
         checksums = [sha256, file.decrypted_size, file.decrypted_sha256, file.decrypted_md5]
-        self._rows[file.id] = [_as_text(file.accession_id or ""), f"./{path}", size, *checksums]
+        self._rows[file.id] = [as_text(file.accession_id or ""), f"./{path}", size, *checksums]
 
     async def _write(self, file: File, path: str, header: bytes) -> str:
         attempts: list[Digests] = []
@@ -180,8 +181,3 @@ class DatasetExport:
         csv.writer(text).writerows([_HEADINGS, *(self._rows[member.id] for member in members)])
         data = text.getvalue().encode()
         self._output.write(MANIFEST, len(data), iter([memoryview(data)]))
-
-
-def _as_text(cell: str) -> str:
-    """An imported ID could be anything, and a spreadsheet must not take it for a formula."""
-    return cell if cell[:1].isalnum() else f"'{cell}"

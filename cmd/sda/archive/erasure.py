@@ -96,7 +96,7 @@ async def named(database: Database, layout: InboxLayout, references: Iterable[st
     chosen: dict[UUID, File] = {}
     for reference in references:
         first = await lookup.find(database, layout, reference)
-        if (first.accession_id or "").upper() == reference.upper():
+        if first.accession_id in (reference, reference.upper()):
             chosen |= {row["id"]: File.of(row) for row in await database.fetch(_WITH_THE_ID, first.accession_id)}
         else:
             file = await lookup.find(database, layout, reference, only_one=True)

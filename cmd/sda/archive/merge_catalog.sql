@@ -6,7 +6,7 @@ ANALYZE catalog_files, catalog_headers, catalog_copies, catalog_members;
 -- The triggers let a file begin only at the beginning. Turning them off also locks the table until the commit.
 LOCK TABLE datasets IN EXCLUSIVE MODE;
 ALTER TABLE files DISABLE TRIGGER guard_new, DISABLE TRIGGER guard_state, DISABLE TRIGGER guard_datasets,
-    DISABLE TRIGGER log_new, DISABLE TRIGGER log_moved;
+    DISABLE TRIGGER log_new, DISABLE TRIGGER log_moved, DISABLE TRIGGER note_times;
 
 -- Which files to take ------------------------------------------------------------------------------------------------
 
@@ -143,7 +143,7 @@ $archive ON CONFLICT DO NOTHING;
 $verify ON CONFLICT DO NOTHING;
 
 ALTER TABLE files ENABLE TRIGGER guard_new, ENABLE TRIGGER guard_state, ENABLE TRIGGER guard_datasets,
-    ENABLE TRIGGER log_new, ENABLE TRIGGER log_moved;
+    ENABLE TRIGGER log_new, ENABLE TRIGGER log_moved, ENABLE TRIGGER note_times;
 
 -- An upload that was announced or triggered anew has a second row. Its trigger is applied again, to the restored one.
 WITH twins AS (

@@ -40,7 +40,8 @@ def submit(
     """On a local node, submit uploaded files, as their uploader would at Central EGA."""
     from sda import output, session
     from sda.local import central
-    from sda_common.actions import file_actions
+    from sda_common import standalone
+    from sda_common.actions import selection
     from sda_common.central.messages import Ingest
     from sda_common.reports import lookup
     from sda_common.states import State
@@ -49,11 +50,11 @@ def submit(
         raise typer.BadParameter("give either files or --user")
 
     async def send(node: session.Session) -> list[Ingest]:
-        database = await node.database()
+        await standalone.require_central(database := await node.database())
         if references:
-            files = await file_actions.named(database, node.layout, references)
+            files = await selection.named(database, node.layout, references)
         else:
-            files = await lookup.list_files(database, lookup.Filter(state=State.UPLOADED, user=user))
+            files = await selection.matching(database, lookup.Filter(state=State.UPLOADED, user=user))
         orders = [
             Ingest(user=file.username, filepath=file.filepath, encrypted_checksums=file.encrypted) for file in files
         ]
@@ -92,7 +93,8 @@ def _send(
 
     from sda import output, session
     from sda.local import central
-    from sda_common.central.messages import DatasetOrder
+    from sda_common import standalone
+    from sda_common.central.messages import CentralDatasetOrder, DatasetOrder
     from sda_common.errors import SdaError, complaint
     from sda_common.reports import lookup
 
@@ -105,9 +107,10 @@ def _send(
         return file.accession_id
 
     async def send(node: session.Session) -> DatasetOrder:
+        await standalone.require_central(await node.database())
         listed = references and [await accession_id(node, reference) for reference in references]
         try:
-            order = DatasetOrder(type=kind, dataset_id=dataset.upper(), accession_ids=listed)
+            order = CentralDatasetOrder(type=kind, dataset_id=dataset.upper(), accession_ids=listed)
         except ValidationError as error:
             raise SdaError(complaint(error)) from None
         await central.send(order)

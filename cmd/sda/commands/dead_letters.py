@@ -13,6 +13,9 @@ Letters = Annotated[list[UUID], typer.Argument(metavar="ID...", help="As `sda de
 @app.command("list")
 def list_letters(
     queue: Annotated[str | None, typer.Option(help="Only those from this queue.")] = None,
+    settled: Annotated[
+        bool, typer.Option("--settled", help="Those that have been replayed or closed instead.")
+    ] = False,
     limit: Limit = None,
     offset: Offset = 0,
     json: Json = False,
@@ -23,19 +26,21 @@ def list_letters(
     from sda_common.reports import dead_letters
 
     limit = page_size(limit, json)
-    found = session.with_database(lambda database: dead_letters.list_letters(database, queue, limit, offset))
+    found = session.with_database(
+        lambda database: dead_letters.list_letters(database, queue, limit, offset, settled=settled)
+    )
     output.report(found, json, pipeline_views.print_letters, page=(limit, offset))
 
 
 @app.command()
 def show(letter: Annotated[UUID, typer.Argument(metavar="ID")], json: Json = False) -> None:
-    """Show a dead letter with its reason, remedy and body."""
+    """Show a dead letter with its reason, remedy and whole body, and who has replayed or discarded it."""
     from sda import output, session
     from sda.views import pipeline_views
     from sda_common.reports import dead_letters
 
     output.report(
-        session.with_database(lambda database: dead_letters.get(database, letter)), json, pipeline_views.print_fields
+        session.with_database(lambda database: dead_letters.get(database, letter)), json, pipeline_views.print_letter
     )
 
 
@@ -59,8 +64,8 @@ def _settle(action: str, letters: list[UUID], json: bool) -> None:
 
     settle = letter_actions.replay if action == "replay" else letter_actions.discard
 
-    async def settle_all(database: Database) -> list[dead_letters.DeadLetter]:
-        found = [await dead_letters.get(database, letter) for letter in dict.fromkeys(letters)]
+    async def settle_all(database: Database) -> list[dead_letters.LetterReport]:
+        found = [await letter_actions.unsettled(database, letter) for letter in dict.fromkeys(letters)]
         return [await settle(database, letter.id, session.actor()) for letter in found]
 
     output.report(session.with_database(settle_all), json, lambda done: output.say(f"{action.title()}ed {len(done)}."))

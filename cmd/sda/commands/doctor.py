@@ -4,7 +4,7 @@ from sda.commands.options import Json
 
 
 def doctor(json: Json = False) -> None:
-    """Check settings, schema, rights, topology, keys, storage, workers and the link. Exits with 1 on any fault."""
+    """Check how the node is set up, and show all that `sda status` calls unwell. Exits with 1 on any fault."""
     from sda import output, session
     from sda.doctor import examine, print_findings
 

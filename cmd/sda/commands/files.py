@@ -1,30 +1,26 @@
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from sda.commands.options import DryRun, Json, Limit, Offset, Reference, Yes, page_size
-from sda_common.errors import ERROR_CODES
-from sda_common.states import State
-
-if TYPE_CHECKING:
-    from sda_common.reports.lookup import Filter
+from sda.commands import file_actions
+from sda.commands.options import (
+    InPath,
+    InState,
+    Json,
+    Limit,
+    Offset,
+    OfUser,
+    Reference,
+    WithError,
+    Yes,
+    page_size,
+)
 
 app = typer.Typer(name="files", help="Files and their history.")
 
 Listed = tuple[list[dict[str, Any]], list[dict[str, Any]]]
 """Files, and unfinished uploads."""
-
-InState = Annotated[State | None, typer.Option("--state", case_sensitive=False, help="Only files in this state.")]
-OfUser = Annotated[str | None, typer.Option("--user", help="Only this user's files.")]
-InPath = Annotated[str | None, typer.Option("--path", help="Only files whose inbox path holds this text.")]
-WithError = Annotated[
-    str | None, typer.Option("--error", autocompletion=lambda: ERROR_CODES, help="Only files with this error code.")
-]
-References = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[REF]...", help="Files. Or - to read the JSON of `sda files list` or `sda stuck`."),
-]
 
 
 @app.command("list")
@@ -105,39 +101,8 @@ def show(reference: Reference, json: Json = False) -> None:
     output.report(session.run(lambda node: node.report(reference)), json, pipeline_views.print_file)
 
 
-@app.command()
-def retry(
-    references: References = None,
-    state: InState = None,
-    user: OfUser = None,
-    path: InPath = None,
-    error: WithError = None,
-    dry_run: DryRun = False,
-    json: Json = False,
-) -> None:
-    """Resume failed files, look at rejected ones again, and prompt the next step of those that wait.
-
-    Exits with 1 if it is refused for any file.
-    """
-    _act("retry", references, _filter(state, user, path, error), dry_run, json)
-
-
-@app.command()
-def cancel(
-    references: References = None,
-    state: InState = None,
-    user: OfUser = None,
-    path: InPath = None,
-    error: WithError = None,
-    dry_run: DryRun = False,
-    json: Json = False,
-) -> None:
-    """Cancel files. Central EGA is not told. Exits with 1 if it is refused for any file.
-
-    A ready file is cancelled only by its name or with --state ready, never from a pipe. It keeps its body, and a later
-    mapping brings it back. The bodies of other files are removed.
-    """
-    _act("cancel", references, _filter(state, user, path, error), dry_run, json)
+for action in (file_actions.retry, file_actions.cancel, file_actions.ingest, file_actions.accession):
+    app.command()(action)
 
 
 @app.command()
@@ -208,51 +173,3 @@ def receipt(reference: Reference, json: Json = False) -> None:
         raise SdaError(f"{reference} has not been erased.")
     output.report(found, json, erasure_views.print_receipts)
     raise typer.Exit(1 if any(each.pending for each in found) else 0)
-
-
-def _filter(state: State | None, user: str | None, path: str | None, error: str | None) -> "Filter":
-    from sda_common.reports.lookup import Filter
-
-    return Filter(state=state, user=user, path=path, error_code=error)
-
-
-def _act(action: str, references: list[str] | None, wanted: "Filter", dry_run: bool, json: bool) -> None:
-    from sda import output, session
-    from sda.views import pipeline_views
-    from sda_common.actions import file_actions
-    from sda_common.reports import lookup
-
-    filtered = wanted != lookup.Filter()
-    if references and filtered:
-        raise typer.BadParameter("give either files or a filter, not both")
-    if piped := references == ["-"] or not (references or filtered or sys.stdin.isatty()):
-        references = _listed_in(sys.stdin.buffer.read())
-
-    async def act(node: session.Session) -> list[file_actions.ActionResult]:
-        database = await node.database()
-        if references is None:
-            chosen = await file_actions.select(database, wanted)
-        else:
-            chosen = await file_actions.named(database, node.layout, references)
-        if action == "retry":
-            by_name = not (piped or filtered)
-            return await file_actions.retry(database, chosen, session.actor(), dry_run=dry_run, by_name=by_name)
-        return await file_actions.cancel(database, chosen, session.actor(), dry_run=dry_run, spare_ready=piped)
-
-    outcomes = session.run(act)
-    output.report(outcomes, json, pipeline_views.print_outcomes)
-    if action == "cancel" and filtered and not (wanted.state or json):
-        output.say("Ready files are left out. They take --state ready.", "dim")
-    raise typer.Exit(1 if any(outcome.refused for outcome in outcomes) else 0)
-
-
-def _listed_in(data: bytes) -> list[str]:
-    import json
-
-    try:
-        listed = json.loads(data)
-        return [str(file["id"]) for file in (listed if isinstance(listed, list) else [listed]) if file["id"]]
-    except (ValueError, TypeError, KeyError):
-        raise typer.BadParameter(
-            "name files, give a filter, or pipe in the output of `sda files list --json`"
-        ) from None

@@ -15,12 +15,13 @@ def up(
     inbox: Annotated[StorageKind | None, typer.Option(help="For the inbox, if it is to differ.")] = None,
     backup: Annotated[bool, typer.Option("--backup", help="Keep a second copy in DIR/backup, from now on.")] = False,
     central: Annotated[
-        Central,
+        Central | None,
         typer.Option(
-            help="The stand-in submits every upload. With waiting, only those that `sda central submit` "
-            "names. With none, you play Central EGA at SDA_CENTRAL_URL."
+            help="The stand-in, which a new node has, submits every upload. With waiting, only those that "
+            "`sda central submit` names. With none, you play Central EGA at SDA_CENTRAL_URL. A standalone node has no "
+            "Central EGA, and stays that way."
         ),
-    ] = Central.STAND_IN,
+    ] = None,
     without: Annotated[list[str] | None, typer.Option(metavar="DAEMON", help="Leave a daemon out. Repeatable.")] = None,
     replicas: Annotated[int, typer.Option(min=1, max=4, help="Processes of each daemon.")] = 1,
     tls: Annotated[bool, typer.Option("--tls", help="Use TLS, with client certificates.")] = False,
@@ -46,6 +47,8 @@ def up(
             print(f"ready: the node is running in {local.path}. Stop it with Ctrl-C. In another shell:")
             print(f"  set -a; . {shlex.quote(str(local.path / 'env'))}; set +a")
             print("  sda inbox put FILE --user NAME")
+            if local.is_standalone:
+                print("  sda files ingest --state uploaded")
             print("  sda status")
             if "api" not in options.without:
                 print(

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from sda_common.errors import ERROR_CODES
+from sda_common.states import State
+
 
 class StorageKind(StrEnum):
     POSIX = "posix"
@@ -17,6 +20,7 @@ class Central(StrEnum):
     STAND_IN = "stand-in"
     WAITING = "waiting"
     NONE = "none"
+    STANDALONE = "standalone"
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -24,6 +28,17 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="A UUID, an accession ID, a correlation ID or USER/PATH.")
+]
+InState = Annotated[State | None, typer.Option("--state", case_sensitive=False, help="Only files in this state.")]
+OfUser = Annotated[
+    str | None,
+    typer.Option("--user", help="Only this user's, in any letter case. To list things, a part of the name will do."),
+]
+InPath = Annotated[
+    str | None, typer.Option("--path", help="Only those whose USER/PATH holds this text, in any letter case.")
+]
+WithError = Annotated[
+    str | None, typer.Option("--error", autocompletion=lambda: ERROR_CODES, help="Only files with this error code.")
 ]
 DatasetId = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's accession ID.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="At most this many.")]

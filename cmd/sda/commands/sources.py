@@ -58,7 +58,7 @@ def run(
     from sda import output, session
     from sda.views import job_views
     from sda_common.actions import source_runs
-    from sda_common.reports import jobs, units
+    from sda_common.reports import jobs, units, workers
 
     async def wait(node: session.Session) -> jobs.JobReport:
         database = await _up_to_date(node)
@@ -67,7 +67,7 @@ def run(
             while job.run and not job.run.finished_at:
                 show_progress(job.run.tried, job.run.wanted, f"{name}: {units.size(job.run.bytes)}")
                 await asyncio.sleep(0.2 + job.run.tried / 20_000)
-                await source_runs.require_a_collector(database)
+                await workers.require_running(database, "collector")
                 job = await jobs.get(database, job.id, None)
         return await jobs.report(database, job.id, None, None if json else PAGE_SIZE, 0)
 

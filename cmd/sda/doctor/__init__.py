@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from sda.doctor import broker, database, node, preservation
+from sda.doctor import broker, database, judged, node, preservation
 from sda.doctor.findings import Check, Finding, run_check
 from sda.output import say
 from sda.session import Session
@@ -22,16 +22,11 @@ _CHECKS: dict[str, tuple[Check, str]] = {
     "queues": (broker.queues_exist, _RABBITMQ),
     "topology": (broker.topology_is_whole, _RABBITMQ),
     "broker rights": (broker.rights, _RABBITMQ),
-    "link": (broker.link, _RABBITMQ),
-    "broker's data": (broker.has_its_data, _POSTGRES),
     "keys": (node.keys, _POSTGRES),
 }
 _LATER_CHECKS: dict[str, tuple[Check, str]] = {
-    "room": (preservation.room, _POSTGRES),
-    "database age": (preservation.database_age, _POSTGRES),
     "mapped uploads": (preservation.mapped_uploads, _POSTGRES),
-    "workers": (node.daemons, _POSTGRES),
-    "notifications": (node.notifications, _POSTGRES),
+    **{name: (judged.check_of(name), _POSTGRES) for name in judged.NAMES},
 }
 _COLOURS = {"ok": "green", "note": "yellow", "fault": "red", "skipped": "dim"}
 

@@ -1,26 +1,19 @@
 from typing import Any
 
-from sda.doctor.findings import Flaw, Skipped, database_or_skip
+from sda.doctor.findings import Flaw, Skipped
 from sda.provisioning import topology
 from sda.session import Session
 from sda_common import pipeline
 from sda_common.broker.connection import BrokerSettings
 from sda_common.broker.management import Management
 from sda_common.errors import Outage
-from sda_common.reports import broker_data
-
-_APPLY = "Run `sda broker apply`."
-_FIXES = {
-    "misconfigured": "Correct the setting that it names.",
-    "definition_missing": _APPLY,
-    "away": "Start RabbitMQ, or correct SDA_BROKER_URL.",
-}
+from sda_common.reports.alerts import APPLY, BROKER_FIXES
 
 
 async def queues_exist(session: Session) -> list[Flaw]:
     seen = await session.survey()
     return (
-        [Flaw(seen.broker_error, _FIXES[seen.broker_error_code])]
+        [Flaw(seen.broker_error, BROKER_FIXES[seen.broker_error_code])]
         if seen.broker_error and seen.broker_error_code
         else []
     )
@@ -31,16 +24,16 @@ async def topology_is_whole(session: Session) -> list[Flaw]:
     arguments = {queue["name"]: queue["arguments"] for queue in await _ask(session, "queues/{vhost}")}
     for queue in wanted["queues"]:
         if (name := queue["name"]) not in arguments:
-            flaws.append(Flaw(f"The queue {name} is missing.", _APPLY))
+            flaws.append(Flaw(f"The queue {name} is missing.", APPLY))
         elif not queue["arguments"].items() <= arguments[name].items():
-            fix = f"Let it run empty and delete it. {_APPLY}"
+            fix = f"Let it run empty and delete it. {APPLY}"
             flaws.append(Flaw(f"The queue {name} has other arguments than {queue['arguments']}.", fix))
 
     def route(binding: dict[str, Any]) -> str:
         return f"{binding['routing_key']} from {binding['source']} to {binding['destination']}"
 
     missing = set(map(route, wanted["bindings"])) - set(map(route, await _ask(session, "bindings/{vhost}")))
-    return flaws + [Flaw(f"Nothing routes {each}.", _APPLY) for each in sorted(missing)]
+    return flaws + [Flaw(f"Nothing routes {each}.", APPLY) for each in sorted(missing)]
 
 
 async def rights(session: Session) -> list[Flaw]:
@@ -52,32 +45,8 @@ async def rights(session: Session) -> list[Flaw]:
         for daemon in pipeline.DAEMONS:
             [wanted] = topology.permissions(daemon)[kind]
             if (user := wanted["user"]) in given and wanted != given[user] | {"vhost": wanted["vhost"]}:
-                flaws.append(Flaw(f"The {kind.replace('_', ' ')} of {user} are not the shipped ones.", _APPLY))
+                flaws.append(Flaw(f"The {kind.replace('_', ' ')} of {user} are not the shipped ones.", APPLY))
     return flaws
-
-
-async def link(session: Session) -> list[Flaw]:
-    seen = await session.survey()
-    if seen.broker_error:
-        raise Skipped("the broker cannot be used")
-    if seen.link.inbound is None and seen.link.outbound:
-        raise Skipped("the shovel runs, but federation cannot be seen without the management API")
-    fix = "Check Central EGA's address, login and certificates; RabbitMQ's log has the reason. " + _APPLY
-    parts = {
-        f"The shovel is not taking messages from {pipeline.TO_CENTRAL}.": seen.link.outbound,
-        f"The federation link into {pipeline.FROM_CENTRAL} is not running.": seen.link.inbound,
-    }
-    return [Flaw(detail, fix) for detail, is_up in parts.items() if is_up is False]
-
-
-async def has_its_data(session: Session) -> list[Flaw]:
-    if since := await broker_data.lost_since(await database_or_skip(session)):
-        return [
-            Flaw(
-                "The broker has lost its data, and with it may be messages from Central EGA.", broker_data.advice(since)
-            )
-        ]
-    return []
 
 
 async def _ask(session: Session, path: str) -> Any:

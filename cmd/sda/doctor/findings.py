@@ -19,6 +19,10 @@ class Skipped(Exception):
     """The check cannot be made with these settings."""
 
 
+class DoesNotApply(Exception):
+    """This kind of node has no such thing, so the check is not shown."""
+
+
 Check = Callable[[Session], Awaitable[list[Flaw]]]
 
 
@@ -32,6 +36,8 @@ class Finding(BaseModel):
 async def run_check(name: str, check: Check, if_away: str, session: Session) -> list[Finding]:
     try:
         flaws = await check(session)
+    except DoesNotApply:
+        return []
     except Skipped as why:
         return [Finding(check=name, result="skipped", detail=str(why))]
     except SettingError as error:

@@ -1,4 +1,4 @@
-"""Checks of what keeps the last copies safe: the storages' identities, the database's age, and the catalogs."""
+"""Checks of what keeps the last copies safe: the storages' identities and the catalogs."""
 
 from contextlib import suppress
 
@@ -8,9 +8,7 @@ from sda.doctor.findings import Flaw, Skipped, database_or_skip
 from sda.doctor.node import OLDEST_AND_NEWEST
 from sda.session import Session
 from sda_common.concurrency import in_thread
-from sda_common.reports.causes import Cause
-from sda_common.reports.storages import list_storages
-from sda_common.storage.names import WITH_COPIES, names_in, prefix_of, role_of
+from sda_common.storage.names import names_in, prefix_of, role_of
 
 _SOME_BODIES = f"""
     SELECT file_id, key FROM copies
@@ -39,27 +37,6 @@ async def storage(name: str, session: Session) -> list[Flaw]:
         for file_id, key in await database.fetch(_SOME_BODIES, name) if role_of(name) == "archive" else ():
             if not await in_thread(found.exists, key):
                 return [Flaw(f"The body of the ready file {file_id} is missing.", f"Run `sda fixity check {file_id}`.")]
-    return []
-
-
-async def room(session: Session) -> list[Flaw]:
-    stored, flaws = await list_storages(await database_or_skip(session)), []
-    fix = "Add a storage, raise a maximum, or stop a move with `sda storage reopen`. See `sda storage list`."
-    for role in WITH_COPIES:
-        of_the_role = [each for each in stored if each.role == role]
-        if role == "backup" and of_the_role and all(each.read_only for each in of_the_role):
-            detail = "Every backup is read-only, so new files get no second copy."
-            flaws.append(Flaw(detail, "Add a backup that the node can write to.", "note"))
-        elif of_the_role and not any(each.takes_new_copies for each in of_the_role):
-            flaws.append(Flaw(f"No {role} takes new copies, so new files wait.", fix))
-    return flaws
-
-
-async def database_age(session: Session) -> list[Flaw]:
-    database = await database_or_skip(session)
-    await session.compare_stamps()
-    if await database.fetchval("SELECT database_is_older()"):
-        return [Flaw(Cause.DATABASE_OLDER.sentence, Cause.DATABASE_OLDER.remedy)]
     return []
 
 

@@ -31,6 +31,7 @@ class Credentials(NamedTuple):
 
 class Memory(BaseModel):
     storage: dict[str, str] = {}
+    is_standalone: bool | None = None
     ports: dict[str, int] = {}
     passwords: dict[str, str] = {}
 

@@ -32,6 +32,7 @@ from sda_common.errors import Outage, SdaError, describe
 from sda_common.pipeline import DAEMONS
 from sda_common.reports.lookup import NotFound
 from sda_common.settings import S, refuse_unknown_settings
+from sda_common.standalone import StandaloneSettings
 from sda_common.states import Role
 from sda_common.storage.layout import InboxLayout
 from sda_common.storage.names import names_in
@@ -42,7 +43,7 @@ STORAGES = ("inbox", "archive", "catalog")
 
 _HOLDERS_OF_THE_KEY = ("ingest", "verify")
 _CHOSEN_BY_THE_NODE = re.compile(
-    "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|CATALOG|DIRECTORY|DEMO|HTTP|KEY|PRIVATE|PUBLIC)_"
+    "SDA_(API|DATABASE|BROKER|CENTRAL|INBOX|CATALOG|DIRECTORY|DEMO|HTTP|KEY|PRIVATE|PUBLIC)_|SDA_STANDALONE$"
     "|SDA_(ARCHIVE|BACKUP)_(LOCATION|S3_|TLS_)"
     "|SDA_SFTP_(HOST|PORT|ADDRESS)|SDA_S3_INBOX_(HOST|PORT|URL|TLS_)"
 )
@@ -57,7 +58,8 @@ class Options:
 
     By default as at the last start, or else `posix`.
     """
-    central: Central = Central.STAND_IN
+    central: Central | None = None
+    """By default the stand-in, unless the node is standalone."""
     without: Collection[str] = ()
     replicas: int = 1
     tls: bool = False
@@ -113,14 +115,16 @@ class LocalNode:
 
     async def start(self) -> None:
         refuse_unknown_settings()
+        self.is_standalone = self._is_standalone()
         kinds = self._storage_kinds()
         await self._start_servers(with_s3="s3" in kinds.values())
         self.env = self._settings(kinds)
         write_private(self.path / "env", "".join(f"{name}={_quoted(value)}\n" for name, value in self.env.items()))
         has_its_storages = await self._prepare_servers(kinds)
 
-        if self.options.central != Central.NONE:
-            await self.supervisor.start("central", _python("sda.local.central", self.env, self.options.central))
+        if self.options.central != Central.NONE and not self.is_standalone:
+            central = self.options.central or Central.STAND_IN
+            await self.supervisor.start("central", _python("sda.local.central", self.env, central))
         users = str(self.path / "users"), str(self.home.port("directory"))
         await self.supervisor.start("directory", _python("sda.local.directory", self.env, *users))
         suffixes = ["", *(f"-{number}" for number in range(2, self.options.replicas + 1))]
@@ -134,6 +138,19 @@ class LocalNode:
         clients = [name for name in self.supervisor.running if name not in SERVERS]
         for names in (clients, SERVERS[:-1], SERVERS[-1:]):
             await asyncio.gather(*(self.supervisor.stop(name) for name in names if name in self.supervisor.running))
+
+    def _is_standalone(self) -> bool:
+        """A folder stays what it was, or a stand-in would give its own IDs to a standalone node's files."""
+        memory, central = self.home.memory, self.options.central
+        given = {name: value for name, value in os.environ.items() if name == "SDA_STANDALONE"}
+        by_the_settings = StandaloneSettings.load(environment=given).standalone
+        wanted = central == Central.STANDALONE if central else by_the_settings
+        if memory.is_standalone is None:
+            memory.is_standalone = bool(wanted) and not memory.storage  # one from an earlier release is federated
+        if wanted not in (None, memory.is_standalone):
+            mode = "standalone" if memory.is_standalone else "federated"
+            raise SdaError(f"The node in {self.path} is {mode}. Use another folder.")
+        return memory.is_standalone
 
     def _storage_kinds(self) -> dict[str, str]:
         kinds = self.home.memory.storage
@@ -164,8 +181,9 @@ class LocalNode:
         groups = {
             "DATABASE": {"URL": self.postgres.url()},
             "BROKER": {"URL": self.rabbitmq.url(), "MANAGEMENT_URL": self.rabbitmq.management_url},
-            "CENTRAL": {"URL": self.rabbitmq.central_url},
         }
+        if not self.is_standalone:
+            groups["CENTRAL"] = {"URL": self.rabbitmq.central_url}
         groups |= {name.upper(): self.minio.settings(name) for name in kinds if kinds[name] == "s3"}
         if self._authority:
             for part, pem in self._authority.issue("client")._asdict().items():
@@ -180,6 +198,7 @@ class LocalNode:
             "SDA_SOURCES_FILE": str(sources),
             **{k: v for k, v in os.environ.items() if k.startswith("SDA_") and not _CHOSEN_BY_THE_NODE.match(k)},
             **{f"SDA_{name}_{key}": value for name, group in groups.items() for key, value in group.items()},
+            **({"SDA_STANDALONE": "true"} if self.is_standalone else {}),
             "SDA_PUBLIC_KEY": str(public_key),
             "SDA_PRIVATE_KEYS": ",".join(map(str, dict.fromkeys([private_key, *sorted(self.path.glob("*.key"))]))),
             "SDA_KEY_PASSPHRASE": "\n".join(dict.fromkeys(passphrases)),

@@ -51,7 +51,7 @@ class Postgres:
 
     async def prepare(self, database: Database, daemons: Iterable[str]) -> None:
         """Bring the schema up to date, and let each daemon's role log in."""
-        await migrate(database)
+        await migrate(database, self._home.memory.is_standalone)
         await allow_logins(database, {daemon: self._home.password(f"postgres sda_{daemon}") for daemon in daemons})
 
     async def _create_cluster(self, log: Path) -> None:

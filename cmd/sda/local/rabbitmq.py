@@ -101,7 +101,7 @@ class RabbitMq:
         return topology.merged(
             self.surroundings(),
             topology.shipped(),
-            topology.link(self.link_url, TO_FEGA, CENTRAL_EXCHANGE),
+            {} if self._home.memory.is_standalone else topology.link(self.link_url, TO_FEGA, CENTRAL_EXCHANGE),
             *(topology.daemon_user(daemon, self.password(f"sda_{daemon}")) for daemon in pipeline.DAEMONS),
             *map(topology.permissions, pipeline.DAEMONS),
             {"permissions": [{"user": OWNER, "vhost": topology.VHOST, **_EVERYTHING}]},

@@ -11,6 +11,7 @@ from sda_common.broker.connection import BrokerSettings
 from sda_common.broker.management import Management
 from sda_common.errors import SettingError
 from sda_common.settings import Settings
+from sda_common.standalone import StandaloneSettings
 
 
 class LinkSettings(Settings):
@@ -40,6 +41,8 @@ async def apply_to_broker(environment: Mapping[str, str]) -> dict[str, int]:
         Management(BrokerSettings.load(environment=environment)),
         LinkSettings.load(environment=environment),
     )
+    if link.url and StandaloneSettings.load(environment=environment).standalone:
+        raise SettingError(link.variable("url"), "is set, but a standalone node has no link")
     passwords = LoginSettings.load(environment=environment).passwords("broker")
     users = {user["name"] for user in await management.request("users")}
     daemons = [daemon for daemon in pipeline.DAEMONS if daemon in passwords or f"sda_{daemon}" in users]

@@ -27,8 +27,11 @@ _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::
 _SCRAM_ROUNDS = 4096
 
 
-async def migrate(database: Database) -> list[int]:
-    """Apply the missing migrations, all or none, and return their numbers. Safe to run twice, or twice at once."""
+async def migrate(database: Database, standalone: bool | None = None) -> list[int]:
+    """Apply the missing migrations, all or none, and return their numbers. Safe to run twice, or twice at once.
+
+    If `standalone` is None, the node stays what it is. A new one is then federated.
+    """
 
     async def apply(sql: Sql) -> list[int]:
         await lift_time_limits(sql)
@@ -42,6 +45,7 @@ async def migrate(database: Database) -> list[int]:
             if version == scrub.VERSION:
                 await scrub.scrub_messages(sql)
             await sql.execute("INSERT INTO schema_versions (version) VALUES ($1)", version)
+        await sql.execute("UPDATE node SET is_standalone = $1 WHERE is_standalone <> $1", standalone)
         await grant(sql)
         if not await sql.fetchval(_HAS_NEICS_TABLES):
             await sql.execute((resources.files("migrations") / "download.sql").read_text())

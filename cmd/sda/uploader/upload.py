@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sda.uploader import proof
 from sda.uploader.client import Client, patiently
@@ -36,6 +37,8 @@ class Result:
     failures: list[Failure] = field(default_factory=list)
     jobs: list[str] = field(default_factory=list)
     """They follow the files from here on."""
+    standalone: bool = False
+    """Whether the node has no Central EGA to submit them at."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,13 @@ def upload(client: Client, access: S3Access, files: Sequence[LocalFile], options
     s3 = S3Client(access, client.settings.tls_context(), options.parallel)
     with closing(History(f"{client.settings.address}/{access.bucket}")) as history:
         unfinished = {sha256_of(upload_id): upload_id for upload_id in patiently(PATIENCE_SECONDS)(s3.unfinished)}
-        return _Run(client, Destination(s3, history, _recipient_of(client), unfinished), options, files).run()
+        info = client.call("/info")
+        result = _Run(client, Destination(s3, history, _recipient_in(info), unfinished), options, files).run()
+    return replace(result, standalone=info["standalone"])
 
 
-def _recipient_of(client: Client) -> bytes:
-    lines = base64.b64decode(client.call("/info")["public_key"]).split(b"\n")
+def _recipient_in(info: dict[str, Any]) -> bytes:
+    lines = base64.b64decode(info["public_key"]).split(b"\n")
     if len(lines) < 3:
         raise SdaError("The node has not published a key yet. Ask its helpdesk.")
     return base64.b64decode(lines[1])

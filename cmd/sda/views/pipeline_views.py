@@ -11,12 +11,13 @@ from sda.output import console, facts, print_table, say, table
 from sda.views.erasure_views import print_receipts
 from sda.views.uploader_views import head_of
 from sda_common.actions.file_actions import ActionResult
-from sda_common.reports.broker_data import advice
-from sda_common.reports.dead_letters import DeadLetter
+from sda_common.reports.alerts import JudgedStatus
+from sda_common.reports.dead_letters import DeadLetter, LetterReport
 from sda_common.reports.diagnosis import FileReport, StuckGroup
 from sda_common.reports.lookup import FileView
-from sda_common.reports.status import RunningTask, Status
+from sda_common.reports.status import RunningTask
 from sda_common.reports.units import duration, size, up_or_down
+from sda_common.reports.workers import Worker
 
 _ARROWS = {"event": "", "received": "<- ", "sent": "-> "}
 
@@ -62,6 +63,13 @@ def print_letters(letters: Sequence[DeadLetter]) -> None:
     print_table(["ID", "Died", "Queue", "Kind", "Reason"], rows, "No dead letters.")
 
 
+def print_letter(letter: LetterReport) -> None:
+    left_out = ("story", "remedy") if letter.is_settled else ("story",)
+    console.print(facts({_heading(name): value for name, value in letter if name not in left_out}))
+    console.print()
+    console.print(table(["When", "Who", "What", "Detail"], ((s.at, s.actor, s.what, s.detail) for s in letter.story)))
+
+
 def print_file(file: FileReport) -> None:
     head = head_of(file.model_dump(mode="json")) | {"State": None if file.state == file.status else file.state}
     diagnosis = {
@@ -77,16 +85,22 @@ def print_file(file: FileReport) -> None:
     print_receipts([file.receipt] if file.receipt else [])
 
 
-def print_status(status: Status) -> None:
+def print_status(status: JudgedStatus) -> None:
+    for alert in status.alerts:
+        say(f"{alert.level.title()}: {alert.detail}", "bold red" if alert.level == "fault" else "bold yellow")
+        say(f"  {alert.fix}", "cyan")
+    if not status.alerts:
+        say("The node is well.", "green")
+    console.print()
+
     heard, archive = status.last_heard_from_central, status.archive
-    summary = {
-        "Broker": status.broker_error,
-        "Broker's data": status.broker_lost_since and Text(f"lost. {advice(status.broker_lost_since)}", "red"),
-        "Database": Text("older than the archive: run `sda doctor`", "red") if archive.database_is_older else None,
+    link: dict[str, object] = {
         "To Central EGA": up_or_down(status.link.outbound),
         "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {_age(heard)} ago" if heard else ""),
-        "Dead letters": status.dead_letters,
         "Oldest unsent message": duration(status.outbox_lag_seconds),
+    }
+    summary = ({"Mode": "standalone"} if status.standalone else link) | {
+        "Dead letters": status.dead_letters,
         "Damaged files": f"{archive.damaged:,}"
         + f", {archive.unreadable:,} of them unreadable" * bool(archive.damaged),
         "Failed checks": archive.unchecked or None,
@@ -95,15 +109,15 @@ def print_status(status: Status) -> None:
         "Oldest fixity check": archive.oldest_check and f"{_age(archive.oldest_check)} ago",
         "Last catalog": f"{_age(archive.last_catalog)} ago" if archive.last_catalog else "none",
     }
-    summary |= {f"Cannot notify {n.subscriber}": f"{n.trouble} ({n.waiting:,} waiting)" for n in status.unnotified}
     console.print(facts(summary))
     states = [(each.state, each.files, duration(each.oldest_seconds)) for each in status.states]
     queues = [(queue.name, queue.waiting, queue.consumers, queue.daemon) for queue in status.queues]
     workers: list[Sequence[object]] = [
-        (worker.name, _age(worker.started_at), worker.waiting_for or "ready") for worker in status.workers
+        (worker.name, _age(worker.started_at), worker.waiting_for or _lacking(worker) or "ready")
+        for worker in status.workers
     ]
     workers += [
-        (each.daemon, "", Text(f"not running: {each.consequence}", "dim" if each.optional else "red"))
+        (each.daemon, "", Text(f"not running: {each.consequence}", "red" if each.is_missed else "dim"))
         for each in status.absent
     ]
     jobs = [(f"{job.user}/{job.filepath}", job.worker, _progress(job)) for job in status.jobs]
@@ -115,6 +129,10 @@ def print_status(status: Status) -> None:
     ):
         console.print()
         print_table(headings, rows, if_empty)
+
+
+def _lacking(worker: Worker) -> str:
+    return "; ".join(f"goes on without the {name}" for name in worker.troubles)
 
 
 def print_stuck(groups: Sequence[StuckGroup], offset: int, only_cause: str | None) -> None:

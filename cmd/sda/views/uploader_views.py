@@ -75,7 +75,8 @@ def print_upload(result: "Result") -> None:
         say(f"Of those that were sent, {result.replaced:,} replace an earlier upload of the same name.", "yellow")
     if result.proven:
         say(f"Proven: {result.proven:,}. The node has the same checksum for each, and can open its header.", "green")
-        say("Next, add them to a submission at Central EGA. To follow them to their accession IDs:")
+        next_step = "the node ingests them" if result.standalone else "add them to a submission at Central EGA"
+        say(f"Next, {next_step}. To follow them to their accession IDs:")
         for job in result.jobs:
             say(f"  sda jobs show {job} --watch")
     if result.failures:

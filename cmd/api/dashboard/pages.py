@@ -2,14 +2,30 @@
 
 import re
 import shlex
+from collections.abc import Sized
 from datetime import UTC, datetime
+from typing import Annotated
+from urllib.parse import quote, urlencode
 
 import jinja2
+from fastapi import Depends
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from markupsafe import Markup, escape
 
+from api import access
 from sda_common.errors import printable
 from sda_common.reports import units
+
+PAGE_SIZE = 50
+
+Anybody = Annotated[access.Visit, Depends(access.visitor)]
+Visitor = Annotated[access.Visit, Depends(access.viewing_visitor)]
+Operator = Annotated[access.Visit, Depends(access.operating_visitor)]
+
+
+def more(found: Sized, offset: int, **query: object) -> str | None:
+    """The next page's query, if one more than a page has been found."""
+    return urlencode(query | {"offset": offset + PAGE_SIZE}) if len(found) > PAGE_SIZE else None
 
 
 def _shown(value: object) -> object:
@@ -20,8 +36,13 @@ def _shown(value: object) -> object:
     return "" if value is None else value
 
 
+def in_address(name: str) -> str:
+    """A user's name or a dataset's ID may hold any character, a slash too."""
+    return quote(name, safe="")
+
+
 def _with_code(remedy: str) -> Markup:
-    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(remedy))))
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(printable(remedy)))))
 
 
 _templates = jinja2.Environment(
@@ -40,6 +61,7 @@ _templates.filters.update(
     age=lambda since: units.duration((datetime.now(UTC) - since).total_seconds()),
     with_code=_with_code,
     shell=shlex.quote,
+    in_address=in_address,
 )
 
 
@@ -47,8 +69,10 @@ def see(address: str) -> RedirectResponse:
     return RedirectResponse(address, 303)
 
 
-def download(name: str, text: str) -> PlainTextResponse:
-    return PlainTextResponse(text, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+def download(name: str, text: str, media_type: str | None = None) -> PlainTextResponse:
+    return PlainTextResponse(
+        text, media_type=media_type, headers={"Content-Disposition": f'attachment; filename="{name}"'}
+    )
 
 
 def page(name: str, status_code: int = 200, /, **values: object) -> HTMLResponse:

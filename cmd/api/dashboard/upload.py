@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 
 from api import access
+from api.dashboard.pages import download, page, see
 from api.node import Node, TheNode
-from api.pages import download, page, see
 from sda_common.actions import s3_credentials, tokens
 from sda_common.errors import Outage, SdaError, describe
 from sda_common.reports import inboxes

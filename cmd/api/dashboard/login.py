@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 
 from api import access
+from api.dashboard.pages import page, see
 from api.logins import explaining
 from api.node import Node, TheNode
-from api.pages import page, see
 from sda_common.actions import tokens
 from sda_common.logins.openid import CodeFlow
 
