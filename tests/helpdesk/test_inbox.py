@@ -3,6 +3,7 @@ import os
 import pytest
 
 from sda_common.preservation import deletion
+from sda_common.storage.base import Changed
 from tests.harness.account import Account
 from tests.harness.bundles import tarred
 from tests.harness.journey import Upload
@@ -93,6 +94,6 @@ async def test_the_rule_for_deleting_holds_whatever_was_chosen_earlier(workbench
     await workbench.database.execute(move, renamed.key, moved.key, moved.version)
 
     for key, version in (chosen | {moved.key: moved.version}).items():
-        with pytest.raises(deletion.StillNeeded if key != replaced.key else Exception, match="needs it|replaced"):
+        with pytest.raises(Changed if key == replaced.key else deletion.StillNeeded):
             await deletion.delete(workbench.storages, deletion.UnwantedUpload(key, version))
     assert len(workbench.inbox.scan(user).entries) == 4

@@ -23,11 +23,9 @@ async def sizes(workbench, dataset):
         await bad.send(kind)
         await workbench.work()
     assert (await bad.rows())[0]["state"] == "cancelled"
-    assert all(
-        0 < (row["answered_at"] - row["triggered_at"]).total_seconds() < 60
-        for each in ready
-        for row in await each.rows()
-    )
+    for each in ready:
+        [row] = await each.rows()
+        assert 0 < (row["answered_at"] - row["triggered_at"]).total_seconds() < 60
     for upload, seconds in [(first, 10), (second, 30)]:
         await workbench.database.execute(BACKDATE, upload.key, "2020-01-31 23:59:59Z", "2020-03-01 00:00Z", seconds)
     return len(first.content), len(bad.content)

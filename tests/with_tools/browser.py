@@ -28,6 +28,16 @@ async def browsing(base, *other_sites):
     assert trouble == []
 
 
+@asynccontextmanager
+async def as_an_operator(rig):
+    async with browsing(rig.node.env["SDA_API_URL"]) as page:
+        await page.goto("/")
+        await page.get_by_label("Token").fill((rig.node.path / "token").read_text())
+        await page.get_by_role("button", name="Log in", exact=True).click()
+        await expect(page.locator(".pipeline")).to_be_visible()
+        yield page
+
+
 async def photograph(page, name):
     if folder := os.environ.get("SCREENSHOTS"):
         for scheme in ("dark", "light"):

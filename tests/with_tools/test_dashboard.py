@@ -1,25 +1,14 @@
 """The operators' pages, in a browser."""
 
-import pytest
 from playwright.async_api import expect
 
 from tests.collector.sources import arrives_at_ready, configured, delivery
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums, encrypt, key_pair
-from tests.with_tools.browser import browsing, photograph
+from tests.with_tools.browser import photograph
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'\x1b[31m\u202e.c4gh"
 SHOWN = r"""<img src=x onerror=alert(1)><script>alert(2)</script>"'\x1b[31m\u202e.c4gh"""
-
-
-@pytest.fixture
-async def page(posix):
-    """Logged in as an operator."""
-    async with browsing(posix.node.env["SDA_API_URL"]) as page:
-        await page.goto("/")
-        await page.get_by_label("Token").fill((posix.node.path / "token").read_text())
-        await page.get_by_role("button", name="Log in", exact=True).click()
-        yield page
 
 
 async def test_the_overview_follows_the_node_without_a_reload(posix, page):
@@ -105,7 +94,8 @@ async def test_a_page_says_that_it_is_stale_while_the_api_hangs(posix, page):
 async def test_the_pages_fit_a_phone(posix, page, user):
     file_id = (await (await posix.upload(user, "cohort-a/sample-01.cram.c4gh")).ready())["id"]
     await page.set_viewport_size({"width": 375, "height": 700})
-    for name, path in {"overview": "/", "stuck": "/stuck", "files": "/files", "file": f"/files/{file_id}"}.items():
+    paths = {name: f"/{name}" for name in ("stuck", "files", "inbox", "users", "actions", "report")}
+    for name, path in (paths | {"overview": "/", "file": f"/files/{file_id}", "user": f"/users/{user}"}).items():
         await page.goto(path)
         await photograph(page, f"phone-{name}")
         overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import bcrypt
-from aiohttp import encode_basic_auth, web
+from aiohttp import ClientSession, encode_basic_auth, web
 
 from sda.local.home import HOST, Home, write_private
 
@@ -25,6 +25,11 @@ def prepare(home: Home) -> dict[str, str]:
         "SDA_DEMO_USER": DEMO_USER,
         "SDA_DEMO_PASSWORD": home.password("demo"),
     }
+
+
+async def require_listening(home: Home) -> None:
+    async with ClientSession() as http, http.get(f"http://{HOST}:{home.port('directory')}/"):
+        pass
 
 
 def add_user(folder: Path, name: str, password: str, public_keys: list[str] | None = None) -> None:

@@ -120,13 +120,14 @@ class LocalNode:
         await self._start_servers(with_s3="s3" in kinds.values())
         self.env = self._settings(kinds)
         write_private(self.path / "env", "".join(f"{name}={_quoted(value)}\n" for name, value in self.env.items()))
+        users = str(self.path / "users"), str(self.home.port("directory"))
+        await self.supervisor.start("directory", _python("sda.local.directory", self.env, *users))
         has_its_storages = await self._prepare_servers(kinds)
 
         if self.options.central != Central.NONE and not self.is_standalone:
             central = self.options.central or Central.STAND_IN
             await self.supervisor.start("central", _python("sda.local.central", self.env, central))
-        users = str(self.path / "users"), str(self.home.port("directory"))
-        await self.supervisor.start("directory", _python("sda.local.directory", self.env, *users))
+        await self._wait_for("directory", partial(directory.require_listening, self.home))
         suffixes = ["", *(f"-{number}" for number in range(2, self.options.replicas + 1))]
         names = [daemon + suffix for daemon in DAEMONS if daemon not in self.options.without for suffix in suffixes]
         for name in names:

@@ -132,6 +132,15 @@ def test_the_shell_can_be_given_a_place_for_exports_and_a_way_to_another_databas
     assert ("sda-logins", "download-database") in secrets(release.pods["install"])
 
 
+def test_a_standalone_node_needs_no_address_of_central_ega(helm):
+    values = {"standalone": {"enabled": True, "automatic": True}, "central": {"secret": None}}
+    release = helm.render("posix", values)
+    settings = [environment(each) for pod in release.pods.values() for each in containers(pod)]
+    assert {(each["SDA_STANDALONE"], each["SDA_STANDALONE_AUTOMATIC"]) for each in settings} == {("true", "true")}
+    assert not any("SDA_LINK_URL_FILE" in each for each in settings)
+    assert "central.secret is required" in helm.template("posix", {"central": {"secret": None}}).stderr
+
+
 def test_network_policies_open_only_what_is_needed(releases):
     release, common = releases["s3"], {53, 5353, 5432, 5671}
     assert release.of_kind("NetworkPolicy").keys() == release.pods.keys()
