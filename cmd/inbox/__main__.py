@@ -28,6 +28,7 @@ def build(daemon: Daemon) -> None:
     daemon.handle(pipeline.SUBMISSION, FanOut(daemon.database, layout).fan_out, small=1)
     daemon.handle(pipeline.JOB_ENTRY, taker.take, needs=[inbox], small=32, large=2)
     in_parts = Uploads(announcer, part_store_of(inbox), daemon.load(S3InboxSettings).abandoned_after)
+    daemon.handle(pipeline.JOIN, in_parts.join, needs=[inbox], small=4, large=4)
     daemon.handle(pipeline.REMOVE, Remover(daemon.storages, announcer, in_parts).remove, needs=[inbox], small=16)
     chores = _serve_uploaders(daemon, announcer, in_parts)
 
@@ -58,7 +59,6 @@ def _serve_uploaders(daemon: Daemon, announcer: Announcer, in_parts: Uploads) ->
         s3_server = S3Server(s3, announcer, in_parts, quotas, memory_mib, daemon.environment)
         daemon.keep_running(s3_server.run, s3_server.drain)
         daemon.keep_running(s3_server.descriptions.keep_saving)
-        daemon.handle(pipeline.JOIN, in_parts.join, needs=[announcer.inbox], small=4, large=4)
         chores.append(in_parts.keep_sweeping)
 
     async def publish() -> None:

@@ -142,7 +142,7 @@ async def test_to_a_submitter_nothing_of_another_user_exists(posix, http, submit
     for path, item in schema["paths"].items():
         is_theirs = path in PUBLIC or re.match("/api/(jobs|sources|log|s3-credentials|unfinished|files($|/{))", path)
         for method in () if is_theirs else item:
-            assert (await call(http, method, re.sub("{.*}", str(uuid4()), path), submitter))[0] == 403, path
+            assert (await call(http, method, re.sub("{.*?}", str(uuid4()), path), submitter))[0] == 403, path
     for path in ("/stuck", "/datasets", "/datasets/EGAD1", "/archive", "/dead-letters"):
         assert (await call(http, "GET", path))[0] == 403
 

@@ -109,7 +109,7 @@ async def test_a_refusal_is_shown_to_the_operator_and_a_users_subscriber_gets_no
         async with subscribed(posix, tmp_path, {"lab": hook}):
             [failed] = await fail(posix, user, "failed")
             assert await eventually(complaints) == ["lab cannot be notified: the webhook answered 400 (1 waiting)"]
-            assert "Cannot notify lab" in (await posix.sda("status")).out
+            assert "Fault: lab cannot be notified" in (await posix.sda("status")).out
             await (await posix.upload(user, "welcome")).ready()
             await eventually(lambda: any(each["filepath"] == "welcome" for each in got))
     assert (got[0]["outcome"], got[0]["reason"]) == ("failed", NOT_THE_UPLOADERS_FAULT)

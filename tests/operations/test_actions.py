@@ -104,7 +104,7 @@ async def test_a_parked_message_is_replayed_through_the_interceptor_or_discarded
     query = "SELECT id FROM tasks WHERE correlation_id = $1 AND status = 'dead' AND id <> $2"
     second = await eventually(lambda: posix.database.fetchval(query, user, first["id"]))
     await posix.sda("dead-letters", "discard", second)
-    assert "There is no dead letter" in (await posix.sda("dead-letters", "show", second)).err
+    assert (await posix.sda("dead-letters", "show", second, "--json")).json["story"][-1]["what"] == "discarded"
 
 
 async def test_lists_are_paged(posix, user):

@@ -1,5 +1,6 @@
 """Several archives and backups, and moving the copies of one to another."""
 
+from sda.doctor import judged
 import asyncio
 
 import pytest
@@ -192,7 +193,7 @@ async def test_a_storage_whose_settings_the_janitor_lacks_is_away_and_a_node_wit
 
     await workbench.database.execute("UPDATE storages SET moving_to = 'archive-2' WHERE NOT read_only")
     async with Session(workbench.settings) as session:
-        assert [flaw.result for flaw in await preservation.room(session)] == ["fault", "note"]
+        assert [flaw.result for flaw in await judged.check_of("room")(session)] == ["fault", "note"]
 
 
 async def test_a_move_is_refused_between_roles_into_a_read_only_storage_and_for_an_unknown_name(workbench):

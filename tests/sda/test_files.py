@@ -66,9 +66,9 @@ async def test_an_uploaders_text_is_shown_and_not_obeyed(posix, user):
 
 
 async def test_every_character_of_a_path_filter_stands_for_itself(posix, user):
-    for name in ("a_b", "a%b", "a\\b", "aXb", "AXB", "åäö"):
+    for name in ("a_b", "a%b", "a\\b", "aXb", "a.b", "åäö"):
         await (await posix.upload(user, name)).in_state("uploaded")
-    for part, name in {"a_b": "a_b", "%": "a%b", "a\\": "a\\b", "Xb": "aXb", "åäö": "åäö"}.items():
+    for part, name in {"a_b": "a_b", "%": "a%b", "a\\": "a\\b", "/AxB": "aXb", "a.b": "a.b", "ÅÄÖ": "åäö"}.items():
         listed = (await posix.sda("files", "list", "--user", user, "--path", part, "--json")).json
         assert [file["filepath"] for file in listed] == [name]
 
