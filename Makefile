@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-with-tools test-with-fuse chaos lint docs bench
+.PHONY: demo test test-slow test-with-tools test-image test-with-fuse chaos lint docs bench
 
 demo: .venv/installed
 	$(BIN)/sda demo
@@ -16,6 +16,9 @@ test-slow: .venv/installed
 
 test-with-tools: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest tests/with_tools
+
+test-image: .venv/installed
+	$(BIN)/pytest tests/with_image
 
 test-with-fuse: .venv/installed
 	$(BIN)/pytest tests/with_fuse

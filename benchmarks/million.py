@@ -28,9 +28,11 @@ SEED = """
     FROM generate_series(1, 1000000) AS n, repeat(md5(n::text), 2) AS sum,
         LATERAL (SELECT now() - (1000000 - n) * '30 seconds'::interval AS at) AS times;
     INSERT INTO accessions SELECT accession_id, decrypted_sha256 FROM files WHERE accession_id IS NOT NULL;
-    INSERT INTO datasets (id, mapped_at) SELECT 'EGAD9' || lpad(n::text, 11, '0'), now() FROM generate_series(0, 899) AS n;
+    INSERT INTO datasets (id, mapped_at)
+    SELECT 'EGAD9' || lpad(n::text, 11, '0'), now() FROM generate_series(0, 899) AS n;
     INSERT INTO dataset_files (dataset_id, accession_id)
-    SELECT 'EGAD9' || lpad((size / 1000)::text, 11, '0'), accession_id FROM files WHERE state = 'ready' AND size < 900000;
+    SELECT 'EGAD9' || lpad((size / 1000)::text, 11, '0'), accession_id
+    FROM files WHERE state = 'ready' AND size < 900000;
     INSERT INTO inbox_entries (inbox_path, version, sha256, username, size, since)
     SELECT inbox_path, 'seeded', encrypted_sha256, username, size, created_at FROM files WHERE size >= 900000;
     INSERT INTO actions (actor, action, target) SELECT 'token seeded', 'retry file', id FROM files WHERE size % 10 = 0;

@@ -22,6 +22,7 @@ _SET_BY_THE_CHART = re.compile(
 TEXT, SWITCH, ANY_MAP = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
 NAME = {"type": "string", "minLength": 1}
 HOST = {"type": "string", "pattern": r"^([A-Za-z0-9._-]+|\[[0-9a-fA-F:]+\])$"}
+PREFIX = {"type": "string", "pattern": "^[a-z][a-z0-9_]{0,39}$"}
 TEXTS = {"type": "object", "additionalProperties": TEXT}
 
 
@@ -130,7 +131,7 @@ def values():
             pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
             pullSecrets=list_of(NAME),
         ),
-        logins=fields("secret", secret=NAME, download=SWITCH),
+        logins=fields("secret", secret=NAME, prefix=PREFIX, download=SWITCH),
         keys=fields("secret", "files", secret=NAME, files=list_of(NAME, at_least=1), passphrase=TEXT),
         database=fields("host", name=NAME, **SERVER),
         broker=fields("host", managementPort=PORT, vhost=NAME, **SERVER),

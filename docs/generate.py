@@ -89,7 +89,12 @@ SETTINGS = [
     ("Sources", "collector and `sda sources`. The local node waits 3 s.", SourcesSettings, None),
     ("Notifications", "notify.", NotifySettings, None),
     ("E-mail", "notify, if a subscriber has an e-mail address.", SmtpSettings, None),
-    ("Setting up logins", "`sda db migrate` and `sda broker apply`.", LoginSettings, None),
+    (
+        "Setting up logins",
+        "`sda db migrate`, `sda broker apply`, `sda catalog restore` and `sda doctor`.",
+        LoginSettings,
+        None,
+    ),
     ("Setting up the link", "`sda broker apply`.", LinkSettings, None),
     (
         "An uploader's commands",

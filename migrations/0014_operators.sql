@@ -2,7 +2,8 @@
 
 CREATE TABLE node (
     is_the_row    boolean PRIMARY KEY DEFAULT true CHECK (is_the_row),
-    is_standalone boolean NOT NULL DEFAULT false
+    is_standalone boolean NOT NULL DEFAULT false,
+    logins_prefix text NOT NULL DEFAULT 'sda_'  -- what the names of its daemons' roles start with
 );
 
 INSERT INTO node DEFAULT VALUES;

@@ -1,4 +1,5 @@
 -- Each daemon's role, and all that it may do. `sda db migrate` runs this after the numbered files, every time.
+-- It first puts the node's own prefix in the place of the one that the roles' names have here.
 
 REVOKE CREATE ON SCHEMA public FROM PUBLIC;  -- PostgreSQL 14 lets every role create tables there
 
@@ -25,6 +26,18 @@ BEGIN
     IF to_regrole('sda_download') IS NULL THEN  -- download.sql has its rights
         CREATE ROLE sda_download;
     END IF;
+END $$;
+
+-- These run with the owner's rights. Any role on the server could otherwise attach one to a temporary table.
+DO $$
+DECLARE
+    function regprocedure;
+BEGIN
+    FOR function IN SELECT oid FROM pg_proc WHERE pronamespace = 'public'::regnamespace AND prosecdef
+        AND prorettype = 'trigger'::regtype
+    LOOP
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', function);
+    END LOOP;
 END $$;
 
 -- The two daemons that talk to outsiders can neither read Central EGA's messages nor have any sent.

@@ -54,7 +54,7 @@ tools:
     management: true
     storage: {inbox: read, archive: read, backup: read, catalog: read}
   shell:
-    commands: [sleep infinity]
+    commands: [timeout infinity sleep infinity]  # as a container's first process, sleep alone would ignore SIGTERM
     provisions: true
     scratch: true
     management: true

@@ -9,6 +9,7 @@ image:
 
 logins:
   # secret: sda-logins   # required: the keys NAME-database and NAME-broker, for `owner` and each daemon
+  prefix: sda_  # of the daemons' login names. Nodes that share a server each need their own
   download: false  # whether it also has download-database, the password for NeIC's download service
 
 keys:

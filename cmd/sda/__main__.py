@@ -26,6 +26,7 @@ from sda.commands import (
     keys,
     node,
     report,
+    secrets,
     sources,
     status,
     storage,
@@ -52,7 +53,7 @@ app.command()(report.report)
 app.command()(jobs.submit)
 app.command("import")(imports.import_)
 groups = [group.app for group in (files, dead_letters, jobs, sources, datasets, fixity, keys, catalog)]
-groups += [group.app for group in (inbox, users, node, central, db, broker, storage, tokens)]
+groups += [group.app for group in (inbox, users, node, central, db, broker, storage, secrets, tokens)]
 for group in groups:
     app.add_typer(group, no_args_is_help=True)
 for each in (each for group in (app, *groups) for each in group.registered_commands):

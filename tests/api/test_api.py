@@ -20,7 +20,9 @@ async def call(http, method, path, token=None, **options):
 
 async def test_nothing_but_health_and_the_key_answers_without_a_token_and_a_viewer_cannot_act(http, viewer):
     _, schema = await call(http, "GET", "/api/openapi.json", viewer)
-    routes = [(method, re.sub("{.*?}", str(uuid4()), path)) for path, item in schema["paths"].items() for method in item]
+    routes = [
+        (method, re.sub("{.*?}", str(uuid4()), path)) for path, item in schema["paths"].items() for method in item
+    ]
     assert len(routes) > 10
     routes.remove(("post", "/api/login"))
     for method, path in [*routes, ("get", "/api/openapi.json")]:

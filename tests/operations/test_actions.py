@@ -200,7 +200,7 @@ async def failing(rig, daemon, right):
     try:
         yield
     finally:
-        await migrate(rig.database)
+        await migrate(rig.database, {})
 
 
 async def test_a_discarded_order_never_takes_effect(posix, user):

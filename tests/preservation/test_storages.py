@@ -1,12 +1,11 @@
 """Several archives and backups, and moving the copies of one to another."""
 
-from sda.doctor import judged
 import asyncio
 
 import pytest
 
 from sda.archive.storage_move import Move
-from sda.doctor import preservation
+from sda.doctor import judged
 from sda.session import Session
 from sda_common.errors import SdaError
 from sda_common.reports.storages import list_storages

@@ -34,7 +34,9 @@ async def test_part_of_an_address_in_capitals_leads_to_a_user_and_their_inbox_ca
     await photograph(page, "search")
     await page.get_by_role("link", name=user, exact=True).click()
     await expect(page.locator(".stage.ready strong")).to_have_text("1")
-    await expect(page.locator("table").first.locator(".badge")).to_have_text(["temporary", "kept", "waiting", "rejected"])
+    await expect(page.locator("table").first.locator(".badge")).to_have_text(
+        ["temporary", "kept", "waiting", "rejected"]
+    )
     await photograph(page, "user")
 
     await page.get_by_role("link", name="All that is in their inbox").click()

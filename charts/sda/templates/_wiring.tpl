@@ -43,7 +43,7 @@ The templates below add to these, which they get as `out`.
 {{/* Takes a list: the context, the server's name, its URL's scheme, and its URL's path. */}}
 {{- define "sda.login" }}
 {{- $with := index . 0 }}{{ $name := index . 1 }}{{ $server := get $with.Values $name }}
-{{- $user := eq $with.login "owner" | ternary $server.owner (print "sda_" $with.login) | urlquery }}
+{{- $user := eq $with.login "owner" | ternary $server.owner (print $with.Values.logins.prefix $with.login) | urlquery }}
 {{- $url := printf "%s://%s@%s:%d/%s" (index . 2) $user $server.host (int $server.port) (index . 3) }}
 {{- $_ := set $with.out.env (printf "SDA_%s_URL" (upper $name)) $url }}
 {{- $key := print $with.login "-" $name }}
@@ -175,6 +175,7 @@ The templates below add to these, which they get as `out`.
 {{- end }}
 
 {{- define "sda.wiring.provisioning" }}
+{{- if .needs.commands }}{{ $_ := set .out.env "SDA_LOGINS_PREFIX" .Values.logins.prefix }}{{ end }}
 {{- if .needs.provisions }}
   {{- range $daemon, $_ := (include "sda.workloads" .root | fromJson).daemons }}
     {{- range list (print $daemon "-database") (print $daemon "-broker") }}

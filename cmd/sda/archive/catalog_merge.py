@@ -23,7 +23,6 @@ from sda_common.errors import Outage, SdaError, describe
 from sda_common.preservation import catalog, deletion
 from sda_common.preservation.catalog import DatasetLine, End, ErasureLine, FileLine, FileRow, Start, Summary
 from sda_common.preservation.storages import accept_database, protect_files_on_their_way
-from sda_common.standalone import StandaloneSettings
 from sda_common.storage import has_storage, load_storage
 from sda_common.storage.spellings import composed
 
@@ -73,7 +72,7 @@ class Restoration(Summary):
 
 async def restore(database: Database, environment: Mapping[str, str], path: Path | None, actor: str) -> Restoration:
     """Without a `path`, take the newest catalog in their storage, whatever its identity: the database may be new."""
-    await migrate(database, StandaloneSettings.load(environment=environment).standalone)
+    await migrate(database, environment)
     with tempfile.TemporaryDirectory() as folder:
         path = path or await in_thread(_fetch_newest, environment, Path(folder))
         try:

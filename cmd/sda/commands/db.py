@@ -9,17 +9,17 @@ app = typer.Typer(name="db", help="The database.")
 def migrate_schema(json: Json = False) -> None:
     """Bring the schema, and the rights of the daemons' roles, up to date. Safe to run again.
 
-    With SDA_LOGINS_DIR, it also sets the roles' passwords. With SDA_STANDALONE, it records whether the node is that.
+    With SDA_LOGINS_DIR, it also sets the roles' passwords. It records SDA_STANDALONE and SDA_LOGINS_PREFIX.
     """
     from sda import output, session
-    from sda.provisioning.database import allow_logins, migrate
+    from sda.provisioning.database import migrate
     from sda.provisioning.logins import LoginSettings
+    from sda.provisioning.roles import allow_logins
     from sda_common.database.schema import MIGRATIONS
-    from sda_common.standalone import StandaloneSettings
 
     async def set_up(node: session.Session) -> list[int]:
         passwords = LoginSettings.load().passwords("database")
-        applied = await migrate(node.any_database, StandaloneSettings.load().standalone)
+        applied = await migrate(node.any_database, node.environment)
         await allow_logins(node.any_database, passwords)
         return applied
 

@@ -2,6 +2,7 @@ from typing import Any
 
 from sda.doctor.findings import Flaw, Skipped
 from sda.provisioning import topology
+from sda.provisioning.logins import LoginSettings
 from sda.session import Session
 from sda_common import pipeline
 from sda_common.broker.connection import BrokerSettings
@@ -39,11 +40,11 @@ async def topology_is_whole(session: Session) -> list[Flaw]:
 async def rights(session: Session) -> list[Flaw]:
     if "administrator" not in (await _ask(session, "whoami"))["tags"]:
         raise Skipped("only an administrator of the broker may look at its users' permissions")
-    flaws = []
+    logins, flaws = LoginSettings.load(environment=session.environment), []
     for kind in ("permissions", "topic_permissions"):
         given = {each["user"]: each for each in await _ask(session, f"vhosts/{{vhost}}/{kind.replace('_', '-')}")}
         for daemon in pipeline.DAEMONS:
-            [wanted] = topology.permissions(daemon)[kind]
+            [wanted] = topology.permissions(daemon, logins.broker_user(daemon))[kind]
             if (user := wanted["user"]) in given and wanted != given[user] | {"vhost": wanted["vhost"]}:
                 flaws.append(Flaw(f"The {kind.replace('_', ' ')} of {user} are not the shipped ones.", APPLY))
     return flaws

@@ -1,20 +1,20 @@
 import asyncpg
 
 from sda.doctor.findings import Flaw, Skipped, database_or_skip
-from sda.provisioning.database import grant
+from sda.provisioning import roles
 from sda.session import Session
 from sda_common.database.connection import Sql
 
 _OWNS = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'files'::regclass"
-_GRANTED = r"""
+_GRANTED = """
     SELECT grantee::regrole::text, privilege_type || ' on ' || relname FROM (
         SELECT relname::text, relacl AS acl FROM pg_class WHERE relnamespace = 'public'::regnamespace
         UNION ALL
         SELECT relname || '.' || attname, attacl FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
         WHERE relnamespace = 'public'::regnamespace
-    ) AS acls, aclexplode(acl) WHERE grantee::regrole::text LIKE 'sda\_%'
+    ) AS acls, aclexplode(acl) WHERE grantee::regrole::text = ANY ($1)
 """
-_UNSAFE_ROLES = r"SELECT rolname FROM pg_roles WHERE rolname = ANY ($1) AND (rolsuper OR rolcreaterole OR rolbypassrls)"
+_UNSAFE_ROLES = "SELECT rolname FROM pg_roles WHERE rolname = ANY ($1) AND (rolsuper OR rolcreaterole OR rolbypassrls)"
 _DURABILITY = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
 
 
@@ -31,10 +31,11 @@ async def rights(session: Session) -> list[Flaw]:
     async def compare(sql: Sql) -> list[Flaw]:
         if not await sql.fetchval(_OWNS):
             raise Skipped("only the database's owner can check them")
+        names = list((await roles.names(sql)).values())
         await sql.execute("BEGIN")
-        found = set(map(tuple, await sql.fetch(_GRANTED)))
-        await grant(sql)
-        wanted = set(map(tuple, await sql.fetch(_GRANTED)))
+        found = set(map(tuple, await sql.fetch(_GRANTED, names)))
+        await roles.run_script(sql, "grants.sql")
+        wanted = set(map(tuple, await sql.fetch(_GRANTED, names)))
         await sql.execute("ROLLBACK")
         fix = "Run `sda db migrate`."
         return [

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
-from sda.provisioning.database import allow_logins, migrate
+from sda.provisioning.database import migrate
+from sda.provisioning.roles import allow_logins
 from sda_common.database.connection import Database
 from sda_common.errors import SdaError
 
@@ -51,7 +52,7 @@ class Postgres:
 
     async def prepare(self, database: Database, daemons: Iterable[str]) -> None:
         """Bring the schema up to date, and let each daemon's role log in."""
-        await migrate(database, self._home.memory.is_standalone)
+        await migrate(database, {"SDA_STANDALONE": "true"} if self._home.memory.is_standalone else {})
         await allow_logins(database, {daemon: self._home.password(f"postgres sda_{daemon}") for daemon in daemons})
 
     async def _create_cluster(self, log: Path) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from sda.local.home import HOST, Credentials, Home
 from sda.local.supervisor import Supervisor
 from sda.provisioning import topology
+from sda.provisioning.logins import DEFAULT_PREFIX
 from sda.provisioning.topology import Definitions
 from sda_common import pipeline
 
@@ -15,6 +16,7 @@ LINK_USER = "fega"
 TO_FEGA, FROM_FEGA, CENTRAL_EXCHANGE = "to_fega", "from_fega", "localega"
 OWNER = "sda"
 
+_USERS = {daemon: DEFAULT_PREFIX + daemon for daemon in pipeline.DAEMONS}
 _EVERYTHING = {"configure": ".*", "write": ".*", "read": ".*"}
 _PLUGINS = "rabbitmq_federation, rabbitmq_federation_management, rabbitmq_management, rabbitmq_shovel"
 # When a shovel loses its connection, RabbitMQ logs its whole state, which holds its URI with the password.
@@ -37,7 +39,7 @@ class RabbitMq:
             self._tls_options = {"cacertfile": ca, "certfile": cert, "keyfile": key, "verify": "verify_peer"}
 
     def url(self, daemon: str | None = None) -> str:
-        return self._url(f"sda_{daemon}" if daemon else OWNER, topology.VHOST)
+        return self._url(_USERS[daemon] if daemon else OWNER, topology.VHOST)
 
     @property
     def central_url(self) -> str:
@@ -102,8 +104,8 @@ class RabbitMq:
             self.surroundings(),
             topology.shipped(),
             {} if self._home.memory.is_standalone else topology.link(self.link_url, TO_FEGA, CENTRAL_EXCHANGE),
-            *(topology.daemon_user(daemon, self.password(f"sda_{daemon}")) for daemon in pipeline.DAEMONS),
-            *map(topology.permissions, pipeline.DAEMONS),
+            *(topology.daemon_user(daemon, name, self.password(name)) for daemon, name in _USERS.items()),
+            *(topology.permissions(daemon, name) for daemon, name in _USERS.items()),
             {"permissions": [{"user": OWNER, "vhost": topology.VHOST, **_EVERYTHING}]},
         )
 

@@ -1,19 +1,16 @@
-"""Bringing the schema up to date, and letting the daemons log in."""
+"""Bringing the schema up to date."""
 
-import base64
-import hashlib
-import hmac
-import os
 from collections.abc import Mapping
-from importlib import resources
 
 import asyncpg
 
-from sda.provisioning import scrub
+from sda.provisioning import roles, scrub
+from sda.provisioning.logins import LoginSettings
 from sda_common.database.connection import NO_TIME_LIMIT, Database, Sql, lift_time_limits
 from sda_common.database.locks import Lock
 from sda_common.database.schema import MIGRATIONS
 from sda_common.errors import SdaError
+from sda_common.standalone import StandaloneSettings
 
 _BEGIN = f"""
     {Lock.SCHEMA.statement};
@@ -23,15 +20,15 @@ _BEGIN = f"""
     )
 """
 _HAS_NEICS_TABLES = "SELECT true FROM pg_tables WHERE (schemaname, tablename) = ('sda', 'files')"
-_SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
-_SCRAM_ROUNDS = 4096
 
 
-async def migrate(database: Database, standalone: bool | None = None) -> list[int]:
+async def migrate(database: Database, environment: Mapping[str, str]) -> list[int]:
     """Apply the missing migrations, all or none, and return their numbers. Safe to run twice, or twice at once.
 
-    If `standalone` is None, the node stays what it is. A new one is then federated.
+    The database remembers whether its node is standalone, and its roles' prefix. Each changes only if it is set.
     """
+    standalone = StandaloneSettings.load(environment=environment).standalone
+    logins = LoginSettings.load(environment=environment)
 
     async def apply(sql: Sql) -> list[int]:
         await lift_time_limits(sql)
@@ -46,9 +43,11 @@ async def migrate(database: Database, standalone: bool | None = None) -> list[in
                 await scrub.scrub_messages(sql)
             await sql.execute("INSERT INTO schema_versions (version) VALUES ($1)", version)
         await sql.execute("UPDATE node SET is_standalone = $1 WHERE is_standalone <> $1", standalone)
-        await grant(sql)
+        if await roles.change_prefix(sql, logins.logins_prefix) or not applied:
+            await roles.refuse_those_of_another_node(sql, logins)
+        await roles.run_script(sql, "grants.sql")
         if not await sql.fetchval(_HAS_NEICS_TABLES):
-            await sql.execute((resources.files("migrations") / "download.sql").read_text())
+            await roles.run_script(sql, "download.sql")
         return missing
 
     try:
@@ -57,23 +56,3 @@ async def migrate(database: Database, standalone: bool | None = None) -> list[in
         raise SdaError(f"Migrating needs the database's owner, with CREATEROLE: {error.args[0]}") from error
     except asyncpg.FeatureNotSupportedError as error:
         raise SdaError(f"PostgreSQL lacks something that the schema needs: {error.args[0]}") from error
-
-
-async def grant(sql: Sql) -> None:
-    await sql.execute((resources.files("migrations") / "grants.sql").read_text())
-
-
-async def allow_logins(database: Database, passwords: Mapping[str, str]) -> None:
-    async def write(sql: Sql) -> None:
-        for daemon, password in passwords.items():
-            await sql.execute(await sql.fetchval(_SET_PASSWORD, f"sda_{daemon}", _scram_verifier(password)))
-
-    await database.transact(write, Lock.SCHEMA.statement)
-
-
-def _scram_verifier(password: str) -> str:
-    """What PostgreSQL stores. The password itself would show in the server's log if the statement were logged."""
-    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt := os.urandom(16), _SCRAM_ROUNDS)
-    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
-    parts = (salt, stored_key, hmac.digest(salted, b"Server Key", "sha256"))
-    return "SCRAM-SHA-256${}:{}${}:{}".format(_SCRAM_ROUNDS, *(base64.b64encode(part).decode() for part in parts))

@@ -1,3 +1,5 @@
+"""The names and passwords with which the daemons log in to PostgreSQL and RabbitMQ."""
+
 from pydantic import DirectoryPath, Field
 
 from sda_common import pipeline
@@ -6,6 +8,7 @@ from sda_common.settings import Settings, read_secret
 
 DOWNLOAD = "download"
 """The login of NeIC's download service, which is no daemon of the node."""
+DEFAULT_PREFIX = "sda_"
 _SHORTEST_PASSWORD = 12
 
 
@@ -15,6 +18,15 @@ class LoginSettings(Settings):
         description="A folder with the daemons' passwords, in files such as `ingest-database` and `ingest-broker`. "
         "A daemon without a file keeps the login that it has. `download-database` is for NeIC's download service.",
     )
+    logins_prefix: str | None = Field(
+        None,
+        pattern="^[a-z][a-z0-9_]{0,39}$",
+        description="What the daemons' login names start with: `sda_`, unless it is set. Nodes that share a server "
+        "each need their own. The database remembers it.",
+    )
+
+    def broker_user(self, daemon: str) -> str:
+        return (self.logins_prefix or DEFAULT_PREFIX) + daemon
 
     def passwords(self, server: str) -> dict[str, str]:
         """By daemon."""

@@ -32,12 +32,12 @@ def user(name: str, password: str, *tags: str) -> Definitions:
     return {"users": [{"name": name, "password_hash": hashed, "hashing_algorithm": _HASHING, "tags": tags}]}
 
 
-def daemon_user(daemon: str, password: str) -> Definitions:
-    return user(f"sda_{daemon}", password, *["monitoring"] * (daemon in OBSERVERS))
+def daemon_user(daemon: str, name: str, password: str) -> Definitions:
+    return user(name, password, *["monitoring"] * (daemon in OBSERVERS))
 
 
-def permissions(daemon: str) -> Definitions:
-    who = {"user": f"sda_{daemon}", "vhost": VHOST}
+def permissions(daemon: str, name: str) -> Definitions:
+    who = {"user": name, "vhost": VHOST}
     own = [queue for queue, consumer in pipeline.CONSUMER_OF.items() if consumer == daemon]
     # Counting the messages in a queue takes a right to it.
     counted = pipeline.QUEUES if daemon in OBSERVERS else []

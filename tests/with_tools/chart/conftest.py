@@ -1,11 +1,15 @@
 import pytest
 
-from sda.local.installer import installed
+from tests.with_tools.chart.cluster import api_server
 from tests.with_tools.chart.helm import Helm
 
-KUBERNETES = ("kubernetes-helm=4", "kubernetes-client=1.34", "kubernetes-server=1.34", "etcd")
 
-
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 async def helm(tmp_path_factory):
-    return Helm(await installed(KUBERNETES) / "bin", tmp_path_factory.mktemp("helm"))
+    return await Helm.installed(tmp_path_factory.mktemp("helm"))
+
+
+@pytest.fixture(scope="package")
+async def kubectl(helm, tmp_path_factory):
+    async with api_server(helm, tmp_path_factory.mktemp("cluster")) as run:
+        yield run

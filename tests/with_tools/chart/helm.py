@@ -5,14 +5,20 @@ from pathlib import Path
 import yaml
 
 from charts.schema import CHART
+from sda.local.installer import installed
 
 EXAMPLES = sorted(path.stem for path in (CHART / "examples").iterdir())
+KUBERNETES = ("kubernetes-helm=4", "kubernetes-client=1.34", "kubernetes-server=1.34", "etcd")
 
 
 @dataclass
 class Helm:
     tools: Path
     home: Path
+
+    @classmethod
+    async def installed(cls, home):
+        return cls(await installed(KUBERNETES) / "bin", home)
 
     def run(self, program, *arguments, stdin=""):
         command, environment = [self.tools / program, *map(str, arguments)], {"HOME": str(self.home)}

@@ -133,12 +133,13 @@ def test_the_shell_can_be_given_a_place_for_exports_and_a_way_to_another_databas
 
 
 def test_a_standalone_node_needs_no_address_of_central_ega(helm):
-    values = {"standalone": {"enabled": True, "automatic": True}, "central": {"secret": None}}
-    release = helm.render("posix", values)
+    values = yaml.safe_load((CHART / "examples/posix.yaml").read_text())
+    del values["central"]
+    release = helm.render(None, values | {"standalone": {"enabled": True, "automatic": True}})
     settings = [environment(each) for pod in release.pods.values() for each in containers(pod)]
     assert {(each["SDA_STANDALONE"], each["SDA_STANDALONE_AUTOMATIC"]) for each in settings} == {("true", "true")}
     assert not any("SDA_LINK_URL_FILE" in each for each in settings)
-    assert "central.secret is required" in helm.template("posix", {"central": {"secret": None}}).stderr
+    assert "central.secret is required" in helm.template(None, values).stderr
 
 
 def test_network_policies_open_only_what_is_needed(releases):
