@@ -193,7 +193,7 @@ def errors_page():
 
 def pages():
     made = {"settings.md": settings_page(), "commands.md": commands_page(), "errors.md": errors_page()}
-    return {FOLDER / name: "\n\n".join([GENERATED, *parts]) + "\n" for name, parts in made.items()} | {
+    return {FOLDER / "reference" / name: "\n\n".join([GENERATED, *parts]) + "\n" for name, parts in made.items()} | {
         FOLDER.parent / "sda_common/settings.txt": "\n".join(sorted(variables())) + "\n",
         schema.CHART / "values.schema.json": schema.schema(sorted(variables())),
     }

@@ -1,4 +1,4 @@
-"""What an inspector has to say of a file's content. docs/inspectors.md tells how to write one."""
+"""What an inspector has to say of a file's content. docs/developer/inspectors.md tells how to write one."""
 
 import json
 from collections.abc import Iterable

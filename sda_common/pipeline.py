@@ -1,6 +1,6 @@
 """Every kind of task, in the order in which a file meets them.
 
-docs/architecture.md has the steps for adding one.
+docs/developer/tasks.md has the steps for adding one.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The sources file: partners whose files the collector fetches. docs/sources.md describes it."""
+"""The sources file: partners whose files the collector fetches. docs/reference/sources.md describes it."""
 
 import base64
 import os

@@ -1,4 +1,4 @@
-# What is commented out and marked "required" has no default. docs/deployment.md says what each Secret holds.
+# What is commented out and marked "required" has no default. docs/reference/chart.md says what each Secret holds.
 
 image:
   # repository: registry.example.org/fega-sda   # required
@@ -38,7 +38,7 @@ broker:
     enabled: true
   peers: []
 
-standalone:  # a node without Central EGA: see docs/standalone.md
+standalone:  # a node without Central EGA: see docs/operator/standalone.md
   enabled: false
   automatic: false  # whether every upload is ingested and gets an ID by itself
   idPrefix: File-  # of the IDs that the node makes up
@@ -110,7 +110,7 @@ defaults:
     enabled: false
     maxReplicas: 8
     messagesPerReplica: 4
-  settings: {}  # any of docs/settings.md that the chart does not set itself
+  settings: {}  # any of docs/reference/settings.md that the chart does not set itself
   secret: ""  # a further Secret, whose keys appear as files in /run/secrets/extra
   claims: {}  # further claims by name, each read-only at /mnt/NAME, such as for a source's file:// URL
   egress: []  # further NetworkPolicy rules, such as for a mail server or a partner
@@ -136,8 +136,8 @@ shell:  # a Deployment with no replicas, to run `sda` in with the owner's logins
   exportClaim: ""  # a claim for `sda export` to write to, at /mnt/export
   egress: []  # further NetworkPolicy rules, such as to the database that `sda import` reads
 
-sources: {}  # what the collector fetches: see docs/sources.md
-subscribers: {}  # whom notify tells: see docs/monitoring.md
+sources: {}  # what the collector fetches: see docs/operator/partners.md
+subscribers: {}  # whom notify tells: see docs/operator/notifications.md
 
 podSecurityContext:  # this user, or one of its groups, must be able to use the claims
   runAsUser: 10001

@@ -1,4 +1,4 @@
-"""Every message that the node sends or accepts. docs/messages.md describes them."""
+"""Every message that the node sends or accepts. docs/reference/messages.md describes them."""
 
 import re
 from typing import Annotated, ClassVar, Literal, Self

@@ -1,4 +1,4 @@
-"""The catalog: all that it takes to read the archive, as JSON Lines. docs/preservation.md has the format."""
+"""The catalog: all that it takes to read the archive, as JSON Lines. docs/reference/catalog.md has the format."""
 
 import base64
 import hashlib

@@ -1,14 +1,12 @@
 """The sources file, and manifests in CSV."""
 
-import re
-
 import pytest
 
 from collector.manifests import Pages
 from collector.partners import connect
 from sda_common.errors import SdaError
 from sda_common.sources import Source, SourcesSettings, matches
-from tests.harness.commands import ROOT
+from tests.harness.manual import blocks
 
 SHA256, MD5 = "ab" * 32, "cd" * 16
 
@@ -67,7 +65,7 @@ def read(folder, text):
 
 
 def test_the_guides_examples_are_valid_as_windows_saves_them(tmp_path):
-    examples = re.findall("```yaml\n(sources:.*?)```", (ROOT / "docs/sources.md").read_text(), re.DOTALL)
+    examples = [*blocks("operator/partners.md", "yaml"), *blocks("reference/sources.md", "yaml")]
     found = [each for text in examples for each in read(tmp_path, "\ufeff" + text.replace("\n", "\r\n")).values()]
     assert len(found) == 4
     assert [each for each in found if isinstance(each, str)] == []

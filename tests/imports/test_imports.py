@@ -9,6 +9,7 @@ from sda_common.errors import Outage
 from sda_common.reports import health
 from tests.harness.exports import exported_plaintext
 from tests.harness.folders import contents_of, unmounted
+from tests.harness.manual import following
 from tests.harness.uploads import flip, key_pair
 from tests.imports.old_systems import LocalEga, Neic
 from tests.mapper.test_datasets import state_of
@@ -39,6 +40,13 @@ async def prove(bench):
 
 def counts(result, *names):
     return [result.json[name] for name in names]
+
+
+async def test_the_manuals_commands_rehearse_and_import(workbench, neic, tmp_path):
+    file, names = await neic.add("a.c4gh"), {"postgresql://reader@old-db.example.org/sda": f"'{neic.url}'"}
+    with following("installer/switching.md", tmp_path, workbench.settings, names) as reader:
+        await reader.run("Rehearse")
+    assert (await row_of(workbench, file))["state"] == "ready"
 
 
 async def test_an_archive_is_taken_over_in_place_exported_at_once_and_proven_later(workbench, neic, dataset):

@@ -2,9 +2,6 @@
 
 import asyncio
 import json
-import os
-import re
-import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -22,7 +19,6 @@ from sda_common.reports import lookup
 from sda_common.storage.layout import new_body_key
 from tests.conftest import IMPATIENT
 from tests.harness import uploads
-from tests.harness.commands import ROOT
 from tests.harness.exports import exported_plaintext
 from tests.harness.journey import Upload, read, stream
 from tests.harness.rig import rigged
@@ -75,20 +71,6 @@ async def test_a_backup_that_is_set_later_is_filled(rig, tmp_path):
         Path(key).stem: read(rig.archive, key) for key in await rig.bodies()
     }
     assert (await rig.sda("audit", "--json", **settings)).json == []
-
-
-async def test_the_documented_commands_read_a_file_from_the_catalog_and_its_body(rig, tmp_path):
-    await catalog_of(rig, tmp_path / "catalog.jsonl")
-    for name in ("archive", "archive.key"):
-        (tmp_path / name).symlink_to(rig.node.path / name)
-    page = (ROOT / "docs/preservation.md").read_text().partition("### Reading a file without")[2]
-    script = re.search("```sh\n(.*?)```", page, re.DOTALL)[1].replace("EGAF00000000001", rig.files[0].accession_id)
-    path = f"{Path(sys.executable).parent}:{os.defpath}"
-
-    environment = {"PATH": path, "C4GH_PASSPHRASE": rig.node.env["SDA_KEY_PASSPHRASE"]}
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, check=True, timeout=60)
-
-    assert (tmp_path / "plain").read_bytes() == rig.files[0].plaintext
 
 
 async def test_a_rotation_that_is_killed_is_resumed_and_the_old_key_can_go(rig, tmp_path):

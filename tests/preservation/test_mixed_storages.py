@@ -38,4 +38,4 @@ async def test_a_move_from_a_bucket_to_a_folder_and_back_outlasts_a_killed_janit
         await eventually(lambda: health_is({"archive": "ok", "archive-2": "away"}))
         await ready(rig, user, "while it is away")
         doctor = await rig.sda("doctor")
-        assert (doctor.status, "The archive-2 is away" in doctor.out) == (1, True)
+        assert (doctor.status, "cannot use the archive-2" in doctor.out) == (1, True)

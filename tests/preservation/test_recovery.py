@@ -1,6 +1,5 @@
 """An older database is restored, and a storage is lost. These tests share a node, and each leaves it sound."""
 
-import re
 import shlex
 import shutil
 from functools import partial
@@ -10,8 +9,8 @@ import pytest
 from sda_common.pipeline import DAEMONS
 from tests.conftest import IMPATIENT
 from tests.harness import dumps
-from tests.harness.commands import ROOT
 from tests.harness.exports import exported_plaintext
+from tests.harness.manual import commands_of
 from tests.harness.rig import rigged
 from tests.harness.waiting import eventually
 from tests.inbox.test_watching import caught_up
@@ -35,9 +34,8 @@ async def rig(request, tmp_path_factory):
 
 
 async def follow_the_runbook(rig, heading):
-    """Run the commands of a section's first block, and return their results."""
-    section = (ROOT / "docs/runbook.md").read_text().partition(f"## {heading}\n")[2]
-    lines = re.search("```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()
+    """Run the commands of a section, and return their results."""
+    lines = commands_of("runbook.md")[heading].splitlines()
     return [await rig.sda(*shlex.split(line, comments=True)[1:], stdin=b"yes\n") for line in lines]
 
 

@@ -11,6 +11,7 @@ from sda_common.broker.connection import BrokerSettings
 from sda_common.broker.management import Management
 from sda_common.pipeline import DAEMONS
 from tests.harness.commands import sda
+from tests.harness.manual import following
 
 PASSWORD = secrets.token_hex(12)
 
@@ -95,3 +96,16 @@ async def test_with_a_new_prefix_the_old_roles_lose_their_rights(second):
     assert await count_files(logged_in(url, f"{old}new_ingest")) == 0
     with pytest.raises(asyncpg.InsufficientPrivilegeError):
         await count_files(logged_in(url, f"{old}ingest"))
+
+
+async def test_the_manuals_commands_set_a_node_up_without_helm(second, tmp_path):
+    settings = second | {"SDA_LOGINS_DIR": "logins"}
+    for name in ("inbox", "archive"):
+        (tmp_path / name).mkdir()
+        settings[f"SDA_{name.upper()}_LOCATION"] = str(tmp_path / name)
+    with following("installer/without-helm.md", tmp_path, settings) as reader:
+        await reader.run("Make the daemons' passwords")
+        await reader.run("Set up the servers")
+    assert {path.name for path in (tmp_path / "logins").glob("*-broker")} == {f"{name}-broker" for name in DAEMONS}
+    login = URL(second["SDA_DATABASE_URL"]).with_user(f"{second['SDA_LOGINS_PREFIX']}ingest")
+    assert await count_files(str(login.with_password((tmp_path / "logins/ingest-database").read_text().strip()))) == 0

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from tests.harness.commands import forked
 from tests.harness.dashboard import visiting
 from tests.harness.journey import Upload
+from tests.harness.manual import following
 from tests.harness.uploads import decrypt, key_pair
 from tests.harness.waiting import eventually
 
@@ -151,6 +152,17 @@ async def test_a_portal_does_the_same_through_the_api(standalone, user):
         assert (status, made["status"], made["file_count"]) == (201, "registered", 1)
         assert (await portal.api("POST", f"datasets/{dataset}/release"))[1]["status"] == "released"
         assert (await portal.api("POST", "datasets", {"id": dataset, "accession_ids": []}))[0] == 400
+
+
+async def test_the_manuals_commands_make_and_release_a_dataset(standalone, user, tmp_path):
+    uploads = await uploaded(standalone, user, "a.bam.c4gh", "b.bam.c4gh", "c.bam.c4gh")
+    with following("operator/standalone.md", tmp_path, standalone.node.env, {"alice@example.org": user}) as reader:
+        await reader.run("Ingest uploads")
+        await reader.run("Give them accession IDs")
+        assert "released" in await reader.run("Make a dataset and release it")
+        assert "deprecated" in await reader.run("Withdraw a dataset")
+    ids = [(await upload.in_state("ready"))["accession_id"] for upload in uploads]
+    assert (ids[:2], ids[2][:5]) == (["aa-File-v5y9hk", "aa-File-x2k8pq"], "File-")
 
 
 async def test_an_automatic_node_takes_an_upload_to_ready_by_itself(standalone, user):

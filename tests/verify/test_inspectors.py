@@ -187,7 +187,7 @@ class Prying(LineEnds):
 
 @pytest.mark.slow
 async def test_a_plug_in_runs_for_the_submission_that_asks_and_a_crash_or_hang_fails_nothing(posix, user, tmp_path):
-    guide = (ROOT / "docs/inspectors.md").read_text()
+    guide = (ROOT / "docs/developer/inspectors.md").read_text()
     (tmp_path / "my_inspectors.py").write_text(re.search("```python\n(.*?)```", guide, re.DOTALL)[1] + BAD_PLUG_INS)
     (installed := tmp_path / "my_inspectors-1.dist-info").mkdir()
     (installed / "METADATA").write_text("Name: my-inspectors\nVersion: 1\n")
