@@ -11,8 +11,9 @@ import asyncssh
 from benchmarks.bench import node
 from benchmarks.figures import Figure
 from sda.local.directory import add_user
-from sda.local.home import HOST, write_private
+from sda.local.home import HOST
 from sda.local.supervisor import Program
+from sda.output_file import write_private
 from tests.harness.sftp import OpenSsh, openssh
 from tests.harness.waiting import eventually
 

@@ -133,8 +133,6 @@ CREATE TRIGGER guard_header BEFORE DELETE ON headers FOR EACH ROW EXECUTE FUNCTI
 -- A cancelled file that keeps its body is checked like a ready one.
 DROP INDEX files_by_check, files_with_damage, files_unchecked, files_without_backup, files_with_spare_backup;
 
-CREATE INDEX files_by_check ON files (coalesce(checked_at, state_since))
-    WHERE accession_id IS NOT NULL AND body_sha256 IS NOT NULL;
 CREATE INDEX files_without_backup ON files (state_since)
     WHERE accession_id IS NOT NULL AND body_sha256 IS NOT NULL AND backup_copy IS NULL;
 CREATE INDEX files_with_damage ON files (checked_at)

@@ -151,7 +151,7 @@ END $$;
 
 -- Up to when the link's two queues are known to have passed their messages on.
 CREATE TABLE broker_watch (
-    only_row         boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    is_the_row         boolean PRIMARY KEY DEFAULT true CHECK (is_the_row),
     delivered_until  timestamptz NOT NULL,  -- to Central EGA
     journalled_until timestamptz,           -- from Central EGA. NULL until the janitor has seen the canary
     lost_since       timestamptz            -- if the broker has lost its data, until an operator has seen to that

@@ -115,7 +115,6 @@ END $$;
 
 CREATE TRIGGER log_new AFTER INSERT ON files REFERENCING NEW TABLE AS after EXECUTE FUNCTION log_new();
 
-DROP INDEX files_by_check;
 CREATE INDEX files_by_check ON files (coalesce(checked_at, state_since))
     WHERE accession_id IS NOT NULL AND body_sha256 IS NOT NULL AND body_seal IS NOT NULL;
 CREATE INDEX files_unproven ON files (checked_at NULLS FIRST)

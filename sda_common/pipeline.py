@@ -32,10 +32,10 @@ class Kind:
     locks_file: bool = False
     """Whether it needs its file to itself, because it reads or writes the file's copies.
 
-    Such a task has its file's size, and so may be a large one. All others are small.
+    Such a task has its file's size, and so may be a large one. So may a join and a job's entry.
     """
     after: tuple[str, ...] = ()
-    """The kinds whose earlier tasks for the same inbox path have to end first. Only messages have a path."""
+    """The kinds whose earlier tasks for the same inbox path have to end first."""
     is_outbound: bool = False
     """Whether the task is to publish its body, under its name. Every daemon that adds such a task also does that."""
 

@@ -99,12 +99,18 @@ def add_for_files(kind: Kind, condition: str, **columns: str) -> str:
     return f"INSERT INTO tasks ({', '.join(values)}) SELECT {', '.join(values.values())} FROM files WHERE {condition}"
 
 
+END_IF_A_HOLD = f"""
+    status = CASE kind WHEN '{HOLD.name}' THEN 'done' ELSE status END,
+    ended_at = CASE kind WHEN '{HOLD.name}' THEN now() END
+"""
+"""The assignments for a task that loses its lease. Nobody claims a hold, so that ends."""
+
+
 def revoke_leases(condition: str) -> str:
     """SQL that stops the running tasks which meet the condition from committing. They then start afresh."""
     return f"""
         UPDATE tasks SET lease = NULL, starts = starts - 1,
-            status = CASE kind WHEN '{HOLD.name}' THEN 'done' ELSE status END,
-            ended_at = CASE kind WHEN '{HOLD.name}' THEN now() END
+            {END_IF_A_HOLD}
         WHERE lease IS NOT NULL AND lock IS NOT NULL AND {condition}
     """
 

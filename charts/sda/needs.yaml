@@ -44,7 +44,8 @@ daemons:
 tools:
   install:
     when: pre-install,pre-upgrade
-    commands: [sda db migrate, sda broker apply, sda storage prepare]
+    # The broker comes first. If it refuses the node's prefix or vhost, the running pods still have their database.
+    commands: [sda broker apply, sda db migrate, sda storage prepare]
     provisions: true
     management: true
     storage: {inbox: write, archive: write, backup: write, catalog: write}

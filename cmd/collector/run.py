@@ -34,7 +34,7 @@ class Run:
     settle_seconds: float
     _unreachable: Counter[str] = field(default_factory=Counter)
     """By host, how many files in a row could not be reached."""
-    _unsafe: set[str] = field(default_factory=set)
+    _not_fetched: set[str] = field(default_factory=set)
     """The paths that this run has not brought into the inbox."""
 
     async def collect(self) -> bool:
@@ -74,7 +74,7 @@ class Run:
         try:
             while events := await in_thread(queue.receive):
                 await self._take(manifests.once_each(offer for event in events for offer in event.offers))
-                done = [event for event in events if self._unsafe.isdisjoint(offer.path for offer in event.offers)]
+                done = [event for event in events if self._not_fetched.isdisjoint(offer.path for offer in event.offers)]
                 await in_thread(queue.delete, done)
         finally:
             await in_thread(queue.close)
@@ -135,11 +135,11 @@ class Run:
         except Exception as error:
             self._unreachable[host] = self._unreachable[host] + 1 if isinstance(error, Unreachable) else 0
             await self._fail(offer.path, error)
-        self._unsafe.add(offer.path)
+        self._not_fetched.add(offer.path)
         return None
 
     async def _fail(self, path: str, error: Exception) -> None:
-        self._unsafe.add(path)
+        self._not_fetched.add(path)
         await self.ledger.failed(self._filepath(path), error)
 
     async def _report_progress(self) -> None:

@@ -21,7 +21,7 @@ from sda_common.worker.pool import Pool
 
 log = structlog.get_logger()
 
-_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _SECONDS_TO_SAVE_AGAIN = 30  # a replica with an older sources file may have saved that
 _SECONDS_AFTER_FAILURE = 10
 _MOST_STARTS = 3
@@ -45,7 +45,7 @@ class Scheduler:
                 for name in await runs.sources_with_work(self.database):
                     if name not in running or running[name].done():
                         running[name] = tasks.create_task(self._serve(name))
-                await asyncio.sleep(_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def _read_sources(self) -> None:
         found: dict[str, Source | str]
@@ -104,4 +104,4 @@ class Scheduler:
     async def _until_withdrawn(self, name: str) -> None:
         """A mistake in the file, as while it is being edited, does not stop a run."""
         while (source := self._sources.get(name)) and (isinstance(source, str) or source.enabled):
-            await asyncio.sleep(_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)

@@ -4,7 +4,7 @@ from inbox.announcer import Announcer
 from inbox.job_entries import EntryTaker
 from inbox.quota import Quotas
 from inbox.removal import Remover
-from inbox.s3.multipart_uploads import Uploads
+from inbox.s3.multipart_uploads import MultipartUploads
 from inbox.s3.part_stores import part_store_of
 from inbox.s3.settings import S3InboxSettings
 from inbox.sftp.settings import SftpSettings
@@ -27,7 +27,7 @@ def build(daemon: Daemon) -> None:
 
     daemon.handle(pipeline.SUBMISSION, FanOut(daemon.database, layout).fan_out, small=1)
     daemon.handle(pipeline.JOB_ENTRY, taker.take, needs=[inbox], small=32, large=2)
-    in_parts = Uploads(announcer, part_store_of(inbox), daemon.load(S3InboxSettings).abandoned_after)
+    in_parts = MultipartUploads(announcer, part_store_of(inbox), daemon.load(S3InboxSettings).abandoned_after)
     daemon.handle(pipeline.JOIN, in_parts.join, needs=[inbox], small=4, large=4)
     daemon.handle(pipeline.REMOVE, Remover(daemon.storages, announcer, in_parts).remove, needs=[inbox], small=16)
     chores = _serve_uploaders(daemon, announcer, in_parts)
@@ -40,7 +40,7 @@ def build(daemon: Daemon) -> None:
     daemon.lead(lead)
 
 
-def _serve_uploaders(daemon: Daemon, announcer: Announcer, in_parts: Uploads) -> list[Work]:
+def _serve_uploaders(daemon: Daemon, announcer: Announcer, in_parts: MultipartUploads) -> list[Work]:
     """Returns the work that goes with it, for one replica to do. A node imports only the servers that it runs."""
     sftp, s3 = daemon.load(SftpSettings), daemon.load(S3InboxSettings)
     quotas, chores = Quotas(announcer, sftp.quota_bytes), list[Work]()

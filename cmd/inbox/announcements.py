@@ -20,7 +20,7 @@ _SECONDS_TO_GATHER = 0.2  # small files that follow each other then share their 
 _SECONDS_TO_ANNOUNCE = 5
 
 
-class Announcements:
+class BackgroundAnnouncer:
     """Whatever is not announced here is found by the watcher."""
 
     def __init__(self, announcer: Announcer) -> None:

@@ -28,9 +28,13 @@ def starts_as_bundle(start: bytes) -> bool:
     return start.startswith(ZIP_MAGIC) or start.startswith(TAR_MAGIC, TAR_MAGIC_AT)
 
 
+def is_named_as_bundle(name: str) -> bool:
+    return name.lower().endswith((".zip", ".tar"))
+
+
 def is_bundle(upload: Reader) -> bool:
     """By both name and content, so that nothing else goes unannounced."""
-    return upload.entry.key.lower().endswith((".zip", ".tar")) and starts_as_bundle(_Seekable(upload).read(512))
+    return is_named_as_bundle(upload.entry.key) and starts_as_bundle(_Seekable(upload).read(512))
 
 
 def is_clutter(name: str) -> bool:

@@ -65,7 +65,7 @@ class Inventory:
         if known := self.unreadable_files:
             self.unreadable_files = {entry.key: known[entry.key] for entry in listing.entries if entry.key in known}
         found = listing.unreadable | self.unreadable_files
-        return [(printable(path)[:_LONGEST_PATH], reason) for path, reason in found.items()]
+        return [(_shown(path), reason) for path, reason in found.items()]
 
     def _usage_in(self, listing: Listing) -> Rows:
         by_folder = Counter[str]()

@@ -56,7 +56,7 @@ _TAKE_UP_MEMBERS = with_tasks("UPDATE job_entries SET is_pending = true WHERE bu
 
 
 @dataclass(frozen=True)
-class Entry:
+class JobEntry:
     id: int
     job_id: UUID
     inbox_path: str | None
@@ -87,10 +87,9 @@ class EntryTaker:
         found = await self._database.look_up(_PENDING, int(task.subject or 0))
         if not found:
             return Outcome()
-        entry = Entry(**found[0])
-        if (
-            deaths_left(task, self.settings) <= 1 and task.starts > 2
-        ):  # as a dead letter, it would leave its job pending
+        entry = JobEntry(**found[0])
+        # One more death would make the task a dead letter, which would leave its job pending for ever.
+        if deaths_left(task, self.settings) <= 1 and task.starts > 2:
             return Outcome(entry.refuse(BadUpload(UploadProblem.UNREADABLE)))
         try:
             return await self._look_at(task, entry)
@@ -110,13 +109,13 @@ class EntryTaker:
             log.exception("cannot take a submitted file", job_id=entry.job_id, path=entry.inbox_path)
             return Outcome(entry.refuse(BadUpload(UploadProblem.UNREADABLE)))
 
-    async def _settle_missing(self, entry: Entry) -> Changes:
+    async def _settle_missing(self, entry: JobEntry) -> Changes:
         if file_id := await self._database.fetchval(_READY, entry.inbox_path, entry.sha256, entry.md5):
             return entry.link(file_id)  # it is gone because it has been mapped
         await self.storages.require_current_database("inbox")
         return entry.refuse(BadUpload(UploadProblem.NOT_FOUND))
 
-    async def _look_at(self, task: Task, entry: Entry) -> Outcome:
+    async def _look_at(self, task: Task, entry: JobEntry) -> Outcome:
         name = self.announcer.name_of(entry.inbox_path or "")
         if not (entry.inbox_path and name) or is_temporary(entry.inbox_path):
             raise BadUpload(UploadProblem.BAD_REQUEST, "the path leaves your folder, or is a temporary name")
@@ -143,7 +142,7 @@ class EntryTaker:
             return digests
         raise Postponed("the upload has yet to be announced", 600, at_least_seconds=60)  # which wakes this task
 
-    async def _unpack(self, task: Task, entry: Entry, bundle: Reader) -> None:
+    async def _unpack(self, task: Task, entry: JobEntry, bundle: Reader) -> None:
         """Members are listed before they appear, so that the job's inspectors apply however soon they are triggered."""
         if entry.sha256 or entry.md5:
             await in_thread(_read_and_compare, entry, bundle)
@@ -162,11 +161,11 @@ class EntryTaker:
             )
 
 
-def _read_and_compare(entry: Entry, upload: Reader) -> None:
+def _read_and_compare(entry: JobEntry, upload: Reader) -> None:
     _compare(entry, Digests(with_md5=bool(entry.md5)).of(upload.chunks()))
 
 
-def _compare(entry: Entry, found: dict[str, str]) -> None:
+def _compare(entry: JobEntry, found: dict[str, str]) -> None:
     for kind, value in found.items():
         if getattr(entry, kind) not in (None, value):
             raise BadUpload(UploadProblem.CHECKSUM_MISMATCH, f"its {kind} is {value}")

@@ -14,7 +14,7 @@ _SECONDS_TO_TRUST = 30  # other replicas write to the folder too
 _SECONDS_TO_ASK = 2
 _IN_PARTS = """
     SELECT coalesce(sum(wasted_bytes + (SELECT coalesce(sum(size), 0) FROM parts WHERE upload_id = id)), 0)::bigint
-    FROM multipart_uploads WHERE username = $1
+    FROM multipart_uploads WHERE username = $1 AND etag IS NULL AND NOT is_aborted
 """
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from inbox.announcer import Announcer
 from inbox.inventory import forget
 from inbox.s3.errors import S3Error
-from inbox.s3.multipart_uploads import Uploads
+from inbox.s3.multipart_uploads import MultipartUploads
 from sda_common.database.statements import change
 from sda_common.errors import is_storable
 from sda_common.preservation import deletion
@@ -24,14 +24,14 @@ _NOTE = """
 class Remover:
     storages: Storages
     announcer: Announcer
-    in_parts: Uploads
+    in_parts: MultipartUploads
 
     async def remove(self, task: Task) -> Outcome:
-        """The task's owner is the operator. Its body is the key and its subject the version, or an upload's ID."""
+        """The task's owner is the operator. Its subject is the version, and its body the key if there is one."""
         version = task.subject or ""
         try:
             if task.body is None:
-                await self.in_parts.abort_unless_added_to(version, task.created_at)
+                await self.in_parts.abort_unless_added_to(version)
                 return Outcome()
             await deletion.delete(self.storages, deletion.UnwantedUpload(key := os.fsdecode(task.body), version))
         except Changed:

@@ -56,13 +56,13 @@ class Unpacker:
         folders = {key[:at] for key in planned for at, char in enumerate(key) if char == "/"}
         if both := folders & planned.keys():
             raise _bad(f"{planned[min(both)].name} is both a file and a folder")
-        for key in [key for key, member in planned.items() if not self._is_out(key, member)]:
+        for key in [key for key, member in planned.items() if not self._is_unpacked(key, member)]:
             try:
                 self.inbox.write(key, planned[key].size, _chunks(planned[key]), exclusive=True)
             except Taken:
                 raise _in_the_way(planned[key]) from None
 
-    def _is_out(self, key: str, member: Member) -> bool:
+    def _is_unpacked(self, key: str, member: Member) -> bool:
         try:
             with self.inbox.open(key) as there:
                 if there.entry.size == member.size and sha256_of(there.chunks()) == sha256_of(_chunks(member)):

@@ -117,6 +117,8 @@ class Watcher:
             known = self._announced.get(entry.key)
             if (known and known.version == entry.version) or entry.key in busy or is_temporary(entry.key):
                 continue
+            if self._inventory.bundles.get(entry.key) == entry.version:
+                continue
             if name := self._announcer.name_of(entry.key):
                 new[entry.key] = entry, name
             else:

@@ -17,7 +17,7 @@ from sda_common.storage.base import Entry, Storage
 from sda_common.worker.task import Decision, LockedPath, Outcome, Task
 
 # Rejections that say nothing of the upload's bytes, so a repeated trigger deserves another look.
-_MAY_HAVE_PASSED = [each.code for each in (UploadProblem.CHANGED, UploadProblem.NOT_FOUND, UploadProblem.WRONG_KEY)]
+_WORTH_ANOTHER_LOOK = [each.code for each in (UploadProblem.CHANGED, UploadProblem.NOT_FOUND, UploadProblem.WRONG_KEY)]
 _AWAITING_AN_ANSWER = (State.SUBMITTED, State.ARCHIVED)
 
 
@@ -35,7 +35,7 @@ class Orders:
                     await journal.after_mappings(path.sql, task.journal_id, earlier.accession_id)
             context = Context(upload.version if upload else None, task.created_at)
             file = next(iter(files_meant_by(order, path.files, context)), None)
-            if file and file.state != State.UPLOADED and not (upload and file.error_code in _MAY_HAVE_PASSED):
+            if file and file.state != State.UPLOADED and not (upload and file.error_code in _WORTH_ANOTHER_LOOK):
                 return Outcome(_triggered_again(task, order, file), file_id=file.id)
             if (
                 task.reason

@@ -9,7 +9,7 @@ from sda_common.storage.layout import InboxLayout
 def build(daemon: Daemon) -> None:
     if daemon.mode.standalone:
         for name in pipeline.kinds_in(pipeline.TO_CENTRAL):
-            daemon.handle(pipeline.KINDS[name], Answerer(daemon.mode).answer)
+            daemon.handle(pipeline.KINDS[name], Answerer(daemon.database, daemon.mode).answer)
         return
     router = Router(daemon.database.for_tasks, daemon.pool.tell_due)
     consumer = Consumer(daemon.broker, router, daemon.load(InboxLayout), daemon.settings.max_attempts)

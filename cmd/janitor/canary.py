@@ -46,9 +46,8 @@ class Canary:
         its queue has been seen empty, by a broker that still has the canary.
         """
         before = await self.database.fetchval("SELECT now() - $1::interval", self.margin)
-        found = await self.broker.look_at(
-            [pipeline.TO_CENTRAL, pipeline.FROM_CENTRAL, pipeline.CANARY]
-        )  # the canary last
+        # The canary is looked at last, so that a queue that a loss has emptied is never taken for delivered.
+        found = await self.broker.look_at([pipeline.TO_CENTRAL, pipeline.FROM_CENTRAL, pipeline.CANARY])
         if not found[pipeline.CANARY].waiting:
             return await self._recover()
         emptied = [not found[queue].waiting for queue in (pipeline.TO_CENTRAL, pipeline.FROM_CENTRAL)]

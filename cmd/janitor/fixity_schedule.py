@@ -26,7 +26,7 @@ _MOST_AWAITING_VERIFY = 128
 _PAGE = "LIMIT 50"
 
 # $1 is the interval, $3 the storages that are away, and $2 and $4 whether a backup and an archive take new copies.
-_FREE = f"""
+_CAN_BE_CHECKED = f"""
     {IS_PRESERVED} AND (check_failed_at > now() - '1 day'::interval) IS NOT TRUE
     AND (SELECT true FROM tasks WHERE lease IS NOT NULL AND lock = files.id::text) IS NULL
     AND (cardinality($3::text[]) = 0 OR (
@@ -34,21 +34,22 @@ _FREE = f"""
     ) IS NULL)
 """
 _DUE = f"""
-    SELECT id FROM files WHERE {_FREE} AND {IS_PROVEN} AND coalesce(checked_at, state_since) < now() - $1::interval
+    SELECT id FROM files WHERE {_CAN_BE_CHECKED} AND {IS_PROVEN}
+    AND coalesce(checked_at, state_since) < now() - $1::interval
     ORDER BY coalesce(checked_at, state_since) {_PAGE}
 """
 _WITHOUT_BACKUP = f"""
-    SELECT id FROM files WHERE $2 AND {_FREE} AND backup_copy IS NULL AND archive_copy = 'good'
+    SELECT id FROM files WHERE $2 AND {_CAN_BE_CHECKED} AND backup_copy IS NULL AND archive_copy = 'good'
     ORDER BY state_since {_PAGE}
 """
 # One copy is known to be bad and the other is not, as when a storage has been replaced.
 _REPAIRABLE = f"""
-    SELECT id FROM files WHERE {_FREE} AND {HAS_DAMAGE} AND (archive_copy = 'good') <> (backup_copy = 'good')
+    SELECT id FROM files WHERE {_CAN_BE_CHECKED} AND {HAS_DAMAGE} AND (archive_copy = 'good') <> (backup_copy = 'good')
     AND CASE archive_copy WHEN 'good' THEN $2 ELSE $4 END ORDER BY checked_at {_PAGE}
 """
 # Verify reads outside the budget, so it must not be left with a backlog to go through at full speed.
 _UNPROVEN = f"""
-    SELECT id FROM files WHERE {_FREE} AND {IS_UNPROVEN} AND (
+    SELECT id FROM files WHERE {_CAN_BE_CHECKED} AND {IS_UNPROVEN} AND (
         checked_at IS NULL OR checked_at < now() - CASE WHEN {HAS_DAMAGE} THEN $1 ELSE least($1, '1 day') END
     ) AND (SELECT count(*) FROM tasks WHERE status = 'open' AND kind = 'deep_check') < {_MOST_AWAITING_VERIFY}
     ORDER BY checked_at NULLS FIRST {_PAGE}
@@ -64,7 +65,12 @@ _FAILED = "UPDATE files SET check_failed_at = now() WHERE id = $1"
 class FixitySettings(Settings):
     model_config = SettingsConfigDict(env_prefix="SDA_FIXITY_")
 
-    interval_days: float = Field(90, gt=0, le=36500, description="How long after its last check a file is due again.")
+    interval_days: float = Field(
+        90,
+        gt=0,
+        le=36500,
+        description="How long after its last check a file is due again. After 180 days it raises an alert.",
+    )
     mb_per_second: float = Field(
         100, gt=0, description="The most that scheduled checks, repairs and the filling of a new backup may read."
     )

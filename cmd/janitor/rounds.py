@@ -35,7 +35,12 @@ class JanitorSettings(Settings):
     retention_days: float = Field(
         90, gt=0, le=36500, description="How long finished tasks and journal entries are kept."
     )
-    catalog_hours: float = Field(24, gt=0, le=10**5, description="How often a catalog is written, if it has a place.")
+    catalog_hours: float = Field(
+        24,
+        gt=0,
+        le=10**5,
+        description="How often a catalog is written, if it has a place. Three days without one raise an alert.",
+    )
     catalog_pause_seconds: float = Field(
         30, ge=0, description="A change to a dataset brings the next catalog forward, but to no sooner than this."
     )

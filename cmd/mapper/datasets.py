@@ -16,7 +16,7 @@ from sda_common.states import DatasetStatus
 from sda_common.worker.task import Outcome, Task
 
 _STATUS_AFTER = {"release": DatasetStatus.RELEASED, "deprecate": DatasetStatus.DEPRECATED}
-_NAMED = 5
+_MOST_IDS_SHOWN = 5
 
 _REGISTER = "INSERT INTO datasets (id) VALUES ($1) ON CONFLICT DO NOTHING"
 _SET_STATUS = """
@@ -29,7 +29,7 @@ _TAKE_TURN = """
     RETURNING true
 """
 _PRESERVED = f"SELECT accession_id FROM files WHERE accession_id = ANY($1) AND {IS_PRESERVED}"
-_FIRST_AWAITED = f"SELECT unnest($1::text[]) EXCEPT {_PRESERVED} ORDER BY 1 LIMIT {_NAMED}"
+_FIRST_AWAITED = f"SELECT unnest($1::text[]) EXCEPT {_PRESERVED} ORDER BY 1 LIMIT {_MOST_IDS_SHOWN}"
 _REPLACE = """
     WITH removed AS (
         DELETE FROM dataset_files WHERE dataset_id = $1 AND accession_id IN (
@@ -85,5 +85,5 @@ async def _require_ready(sql: Sql, query: str, wanted: set[str]) -> None:
     count = f"SELECT count(DISTINCT accession_id) FROM ({query}) AS ready"
     if awaited := len(wanted) - await sql.fetchval(count, wanted, timeout=NO_TIME_LIMIT):
         first = await sql.fetch(_FIRST_AWAITED, wanted, timeout=NO_TIME_LIMIT)
-        named = ", ".join(accession_id for (accession_id,) in first) + ", ..." * (awaited > _NAMED)
+        named = ", ".join(accession_id for (accession_id,) in first) + ", ..." * (awaited > _MOST_IDS_SHOWN)
         raise Postponed(f"{awaited:,} of its {len(wanted):,} files are not ready: {named}", code="mapping_waits")

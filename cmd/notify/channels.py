@@ -21,8 +21,8 @@ from sda_common.errors import Outage, SdaError, printable
 
 _TIMEOUT = 20
 _LINES_PER_OUTCOME = 100
-_OF_THE_CONTENT = (400, 409, 413, 422)
-_PLAIN = (errno.ECONNREFUSED, errno.ECONNRESET, errno.EHOSTUNREACH, errno.ENETUNREACH)
+_REFUSAL_STATUSES = (400, 409, 413, 422)
+_ERRNOS_SAFE_TO_SHOW = (errno.ECONNREFUSED, errno.ECONNRESET, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
 class Refused(SdaError):
@@ -53,11 +53,15 @@ async def post(http: aiohttp.ClientSession, subscriber: Subscriber, notification
     try:
         async with http.post(url, data=body, headers=headers, allow_redirects=False, timeout=timeout) as response:
             if response.status // 100 != 2:
-                raise (Refused if response.status in _OF_THE_CONTENT else Outage)(
+                raise (Refused if response.status in _REFUSAL_STATUSES else Outage)(
                     f"the webhook answered {response.status}"
                 )
     except (aiohttp.ClientError, TimeoutError) as error:  # their text can show the URL, which may hold a secret
-        why = os.strerror(error.errno) if isinstance(error, aiohttp.ClientOSError) and error.errno in _PLAIN else None
+        why = (
+            os.strerror(error.errno)
+            if isinstance(error, aiohttp.ClientOSError) and error.errno in _ERRNOS_SAFE_TO_SHOW
+            else None
+        )
         raise Outage(f"cannot reach the webhook: {why or type(error).__name__}") from None
 
 

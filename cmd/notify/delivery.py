@@ -94,10 +94,10 @@ class _Courier:
         while True:
             gathering = by_mail and not await self.database.fetchval(_GATHERED, self.name, pause)
             if not gathering and (rows := await self.database.fetch(_DUE, self.name, _MOST_PER_MAIL if by_mail else 1)):
-                return [self._for_its_eyes(Notification(**row)) for row in rows]
+                return [self._without_node_errors(Notification(**row)) for row in rows]
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _for_its_eyes(self, notification: Notification) -> Notification:
+    def _without_node_errors(self, notification: Notification) -> Notification:
         """A subscriber to one user's files is told what that user would be."""
         if self.subscriber.user and notification.outcome == State.FAILED:
             notification.reason = NOT_THE_UPLOADERS_FAULT

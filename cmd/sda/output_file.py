@@ -25,3 +25,12 @@ def whole_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
         if not overwrite:
             path.touch(exist_ok=False)  # the name may have been taken meanwhile
         partial.replace(path)
+
+
+def write_private(path: Path, text: str) -> None:
+    """The file appears whole, and only its owner can read it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, fresh = tempfile.mkstemp(dir=path.parent, prefix=".")
+    with open(descriptor, "w") as file:
+        file.write(text)
+    os.replace(fresh, path)

@@ -13,14 +13,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import asyncpg
 
-from sda_common.broker.connection import Broker, BrokerSettings
 from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, printable
 from sda_common.preservation.storages import Storages
-from sda_common.reports import alerts, diagnosis, lookup
-from sda_common.reports.diagnosis import DiagnosisSettings, FileReport
-from sda_common.reports.survey import Survey, survey, without_broker
 from sda_common.settings import has_variable
 from sda_common.standalone import StandaloneSettings, require_standalone
 from sda_common.storage.base import Storage
@@ -28,8 +24,13 @@ from sda_common.storage.layout import InboxLayout
 from sda_common.storage.names import names_in
 from sda_common.tasks import Due
 
+# These take a quarter of a command's time to import, so they are loaded only by the commands that use them.
 if TYPE_CHECKING:
     from sda_common.actions.own_orders import Orders
+    from sda_common.broker.connection import Broker
+    from sda_common.reports.alerts import JudgedStatus
+    from sda_common.reports.diagnosis import FileReport
+    from sda_common.reports.survey import Survey
 
 T = TypeVar("T")
 
@@ -56,27 +57,38 @@ class Session(AsyncExitStack):
 
     @cached_property
     def patience(self) -> timedelta:
+        from sda_common.reports.diagnosis import DiagnosisSettings
+
         return DiagnosisSettings.load(environment=self.environment).patience
 
-    async def survey(self) -> Survey:
-        broker = Broker(BrokerSettings.load(environment=self.environment), "sda")
+    def _broker(self) -> "Broker":
+        from sda_common.broker.connection import Broker, BrokerSettings
+
+        return Broker(BrokerSettings.load(environment=self.environment), "sda")
+
+    async def survey(self) -> "Survey":
+        from sda_common.reports.survey import survey, without_broker
+
+        broker = self._broker()
         try:
             async with broker.connected():
                 return await survey(broker)
         except Outage as outage:
             return without_broker(outage)
 
-    async def database_and_survey(self) -> tuple[Database, Survey]:
+    async def database_and_survey(self) -> "tuple[Database, Survey]":
         return await asyncio.gather(self.database(), self.survey())
 
-    async def status(self) -> alerts.JudgedStatus:
+    async def status(self) -> "JudgedStatus":
+        from sda_common.reports import alerts
+
         return (await alerts.judge(*await self.database_and_survey(), self.patience)).status
 
     @cached_property
-    def examination(self) -> asyncio.Task[alerts.JudgedStatus]:
+    def examination(self) -> "asyncio.Task[JudgedStatus]":
         """The status after a look at the storages' stamps. All who wait for it share the one look."""
 
-        async def examine() -> alerts.JudgedStatus:
+        async def examine() -> "JudgedStatus":
             await self.compare_stamps()
             return await self.status()
 
@@ -88,7 +100,7 @@ class Session(AsyncExitStack):
 
         async def publish(due: Sequence[Due]) -> None:
             if due and has_variable("SDA_BROKER_URL", self.environment):
-                broker = Broker(BrokerSettings.load(environment=self.environment), "sda")
+                broker = self._broker()
                 with suppress(Outage):  # the daemons also find their tasks by themselves
                     async with broker.connected():
                         await publish_due(broker, due)
@@ -96,7 +108,9 @@ class Session(AsyncExitStack):
         await require_standalone(database := await self.database())
         return Orders(database, self.layout, StandaloneSettings.load(environment=self.environment), actor(), publish)
 
-    async def report(self, reference: str) -> FileReport:
+    async def report(self, reference: str) -> "FileReport":
+        from sda_common.reports import diagnosis, lookup
+
         database, broker = await self.database_and_survey()
         return await diagnosis.report(
             database, broker, self.patience, await lookup.find(database, self.layout, reference)

@@ -24,7 +24,7 @@ class Plaintext:
     """Of the body that it came from."""
 
 
-def checksum(body: Chunks, header: OpenHeader, inspect: Callable[[memoryview], object] = len) -> Plaintext:
+def checksum(body: Chunks, header: OpenHeader, inspect: Callable[[memoryview], object]) -> Plaintext:
     """Raises BadSegment unless every segment is authentic."""
     segmenter, sha256, md5 = Segmenter(), hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     size = 0

@@ -20,20 +20,23 @@ from sda_common.reports.lookup import NotFound
 from sda_common.standalone import require_standalone
 from sda_common.states import DatasetStatus
 
-_PENDING = f"SELECT inbox_path, accession_id FROM ({PENDING_ACCESSIONS}) AS pending"
 _PRESERVED = f"SELECT DISTINCT accession_id FROM files WHERE accession_id = ANY($1) AND {IS_PRESERVED}"
-_IS_A_FILES = (
-    f"SELECT true FROM accessions WHERE id = $1 UNION ALL SELECT true FROM ({_PENDING}) AS p WHERE accession_id = $1"
-)
+_IS_THE_ID_OF_A_FILE = f"""
+    SELECT true FROM accessions WHERE id = $1
+    UNION ALL SELECT true FROM ({PENDING_ACCESSIONS}) AS pending WHERE accession_id = $1
+"""
 _LAST_MAPPING = """
-    SELECT body FROM tasks WHERE status = 'open' AND kind = 'mapping' AND subject = $1 ORDER BY journal_id DESC LIMIT 1
+    SELECT body FROM tasks WHERE status = 'open' AND kind = 'mapping' AND subject = $1
+    AND journal_id > coalesce((SELECT mapping_order FROM datasets WHERE id = $1), 0) ORDER BY journal_id DESC LIMIT 1
 """
 _MEMBERS = "SELECT ARRAY(SELECT accession_id FROM dataset_files WHERE dataset_id = $1) FROM datasets WHERE id = $1"
 _EXISTS = f"SELECT EXISTS ({_LAST_MAPPING}) OR EXISTS (SELECT FROM datasets WHERE id = $1)"
 _OUTCOME = """
     SELECT (SELECT status FROM datasets WHERE id = $1), (SELECT count(*) FROM dataset_files WHERE dataset_id = $1), (
         SELECT coalesce(reason, 'sda-mapper has yet to take it up') FROM tasks
-        WHERE subject = $1 AND journal_id IS NOT NULL AND status <> 'done' ORDER BY journal_id LIMIT 1
+        WHERE subject = $1 AND status <> 'done' AND journal_id > coalesce((
+            SELECT CASE kind WHEN 'mapping' THEN mapping_order ELSE status_order END FROM datasets WHERE id = $1
+        ), 0) ORDER BY journal_id LIMIT 1
     )
 """
 
@@ -70,7 +73,7 @@ async def create(
         raise SdaError("The dataset's list of IDs is larger than the limit of 16 MiB. Split it in two.")
 
     async def write(sql: Sql) -> Changes:
-        if await sql.fetchval(_IS_A_FILES, dataset_id):
+        if await sql.fetchval(_IS_THE_ID_OF_A_FILE, dataset_id):
             raise DatasetTaken(f"{dataset_id} is the ID of a file. Choose another for the dataset.")
         members = await _members_of(sql, dataset_id)
         if members == set(order.accession_ids or ()):
@@ -97,7 +100,8 @@ async def set_status(orders: Orders, dataset_id: str, action: Literal["release",
 
 async def _ids_of(orders: Orders, references: Sequence[str]) -> list[str]:
     """A file whose ID has only just been given counts too. The mapper waits for it to be ready."""
-    database, pending = orders.database, dict(map(tuple, await orders.database.fetch(_PENDING)))
+    database = orders.database
+    pending = {(path, sha256): given for path, given, sha256 in await database.fetch(PENDING_ACCESSIONS)}
     known = {
         accession_id for (accession_id,) in await database.fetch(_PRESERVED, list(filter(is_storable, references)))
     }
@@ -105,10 +109,10 @@ async def _ids_of(orders: Orders, references: Sequence[str]) -> list[str]:
 
     async def id_of(reference: str) -> str:
         file = await lookup.find(database, orders.layout, reference)
-        if file.erased_at or not (accession_id := file.accession_id or pending.get(file.inbox_path)):
-            raise SdaError(
-                f"{reference} is {'erased' if file.erased_at else f'{file.state}, and has no accession ID'}."
-            )
+        if file.erased_at:
+            raise SdaError(f"{reference} is erased.")
+        if not (accession_id := file.accession_id or pending.get((file.inbox_path, file.decrypted_sha256))):
+            raise SdaError(f"{reference} is {file.state}, and has no accession ID.")
         return accession_id
 
     return list(dict.fromkeys([each if each in known else await id_of(each) for each in references]))

@@ -41,6 +41,7 @@ _PENDING = f"SELECT * FROM ({PENDING_ACCESSIONS}) AS pending WHERE inbox_path = 
 _TAKEN = """
     SELECT id, decrypted_sha256 FROM accessions WHERE id = ANY($1)
     UNION ALL SELECT id, NULL FROM datasets WHERE id = ANY($1)
+    UNION ALL SELECT subject, NULL FROM tasks WHERE status = 'open' AND kind = 'mapping' AND subject = ANY($1)
 """
 
 
@@ -77,7 +78,10 @@ def _to_ingest(row: Record, triggered: set[str], by_name: bool) -> _Verdict:
 async def until_verified(
     orders: Orders, chosen: Sequence[File], ids: Mapping[UUID, str], tell: Callable[[int], None]
 ) -> None:
-    """Wait while any of the files is on its way there. If that takes long, `tell` gets their number once."""
+    """Wait until none of the files is being archived or verified. If that takes long, `tell` gets their number once.
+
+    The `ids` are checked first, so that nobody waits only to hear of a mistyped one.
+    """
     for accession_id in ids.values():
         require_valid_id(accession_id)
     for look in count():

@@ -30,14 +30,14 @@ class Removal(InboxItem):
     """It was to be removed, and has had to stay. What the node keeps on purpose is neither removed nor refused."""
 
 
-async def select(database: Database, wanted: InboxFilter, limit: int | None = None) -> list[InboxItem]:
+async def select(database: Database, wanted: InboxFilter) -> list[InboxItem]:
     """A user has to be named in full, and a path in its own letter case, so that no more goes than was meant."""
     if not any(dict(wanted).values()) or "" in dict(wanted).values():
         raise SdaError("Say what to remove: give a user, a path, a kind or an age.")
     users = None if wanted.user is None else await search.users_meant_by(database, wanted.user, whole_name=True)
     if users is not None and len(users) != 1:
         raise SdaError(f"{wanted.user} is not the whole name of one user. `sda users list` shows their names.")
-    found = await inbox_items.list_items(database, wanted, limit, users=users)
+    found = await inbox_items.list_items(database, wanted, None, users=users)
     return [item for item in found if (wanted.path or "") in item.inbox_path]
 
 
@@ -51,20 +51,21 @@ async def remove(
         await _wait(database, list(task_ids.values()), seconds)
     endings = {row["id"]: row for row in await database.fetch(_ENDINGS, task_ids.values())}
 
-    def outcome(number: int, item: InboxItem) -> tuple[bool, str, bool]:
-        if number not in task_ids:
-            return False, f"left alone: {item.why_it_stays}", False
-        if not (task := endings.get(task_ids[number])):
-            return False, "would remove", False
-        if task["status"] == "open":
-            return False, f"will remove, after: {task['reason']}" if task["reason"] else "will remove", False
-        return (False, f"left alone: {task['reason']}", True) if task["error_code"] else (True, "removed", False)
+    def removal_of(item: InboxItem, task_id: UUID | None) -> Removal:
+        removed = refused = False
+        if task_id is None:
+            result = f"left alone: {item.why_it_stays}"
+        elif not (task := endings.get(task_id)):
+            result = "would remove"
+        elif task["status"] == "open":
+            result = f"will remove, after: {task['reason']}" if task["reason"] else "will remove"
+        elif task["error_code"]:  # a remark of the daemon's, or a dead letter
+            result, refused = f"left alone: {task['reason']}", True
+        else:
+            result, removed = "removed", True
+        return Removal(**vars(item), removed=removed, result=result, refused=refused)
 
-    fields = ("removed", "result", "refused")
-    return [
-        Removal(**dict(item), **dict(zip(fields, outcome(number, item), strict=True)))
-        for number, item in enumerate(items)
-    ]
+    return [removal_of(item, task_ids.get(number)) for number, item in enumerate(items)]
 
 
 async def _add_tasks(database: Database, chosen: dict[UUID, InboxItem], actor: str) -> None:

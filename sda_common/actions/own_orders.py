@@ -47,9 +47,7 @@ class Orders:
 
 
 def require_valid_id(text: str) -> None:
-    """One that is all dots could not be a part of an address."""
-    has_a_space = any(character.isspace() for character in text)
-    if not (2 <= len(text) <= MAX_ID_LENGTH and text.isprintable() and text.strip(".")) or has_a_space:
-        raise SdaError(
-            f"'{text[:MAX_ID_LENGTH]}' cannot be an ID, which has 2 to {MAX_ID_LENGTH} characters and no spaces."
-        )
+    """An ID is a part of the dashboard's addresses, where `..` would mean the page above."""
+    if not (2 <= len(text) <= MAX_ID_LENGTH and text.isprintable() and text.strip(".")) or " " in text:
+        rule = f"has 2 to {MAX_ID_LENGTH} characters, has no spaces and is not all dots"
+        raise SdaError(f"'{text[:MAX_ID_LENGTH]}' cannot be an ID, which {rule}.")

@@ -186,10 +186,6 @@ class Broker:
             with suppress(*_ERRORS):
                 await asyncio.wait_for(connection.close(), 3)
 
-    @property
-    def is_up(self) -> bool:
-        return isinstance(self._session, _Session) and not self._session.lost.is_set()
-
     async def wait_until_up(self) -> None:
         await self._up.wait()
 

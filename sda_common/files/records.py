@@ -144,14 +144,19 @@ FILE_OF_UPLOAD = f"""
     (
         SELECT id, state, error_code, reason, accession_id, inbox_cleared, {_NEEDS_ITS_UPLOAD} AS needs_it FROM files
         WHERE inbox_path = upload.inbox_path AND (
-            inbox_version = upload.version OR coalesce(encrypted_sha256, announced_sha256) <> upload.sha256 IS NOT TRUE
+            inbox_version = upload.version
+            OR (coalesce(encrypted_sha256, announced_sha256) <> upload.sha256) IS NOT TRUE
         ) ORDER BY needs_it DESC, created_at DESC LIMIT 1
     ) UNION ALL (
         SELECT id, state, error_code, reason, accession_id, inbox_cleared, true FROM files
         WHERE username = upload.username AND encrypted_sha256 = upload.sha256 AND {_NEEDS_ITS_UPLOAD}
     ) LIMIT 1
 """
-"""The file whose bytes a row `upload` may have. If its path has none, it may have been renamed since its trigger."""
+"""SQL for the file that a row named `upload` belongs to, and whether that file still needs it.
+
+An unknown checksum counts as a match. If no file at the path matches, the upload may have been renamed since its
+trigger, so its user's other files are searched by checksum.
+"""
 
 
 async def get(sql: Sql, file_id: UUID, *, lock: bool = False) -> File | None:

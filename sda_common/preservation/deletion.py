@@ -175,6 +175,7 @@ async def delete(storages: Storages, target: Target, meter: Meter = iter) -> Non
             await in_thread(storage.delete, entry.key, entry.version)
         case UnwantedUpload(key, version):
             await database.transact(lambda sql: _require_not_needed(sql, key, version))
+            await in_thread(storage.recover, key)  # an earlier try may have died with the file moved aside
             await in_thread(storage.delete, key, version)
         case Catalog(key):
             await _require_newer_catalog(database, storage, key)

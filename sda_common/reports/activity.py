@@ -16,7 +16,7 @@ from sda_common.tables import as_text
 NO_DATASET = "(no dataset)"
 
 # The groups are few, which PostgreSQL cannot know. It would sort all the files to form them.
-_BY_HASHING = "SET LOCAL enable_sort = off; SET LOCAL work_mem = '32MB'; SET LOCAL plan_cache_mode = force_custom_plan"
+_BY_HASHING = "SET LOCAL enable_sort = off; SET LOCAL work_mem = '64MB'; SET LOCAL plan_cache_mode = force_custom_plan"
 # A file that a catalog has brought back has only the time of its state.
 _ANSWERED_AT = "coalesce(answered_at, CASE WHEN files.accession_id IS NOT NULL THEN state_since END)"
 _QUERY = f"""

@@ -26,6 +26,7 @@ _DAY = 86400
 _LONGEST_LAG_SECONDS = 300
 _OLDEST_CHECK_SECONDS = 180 * _DAY
 _OLDEST_CATALOG_SECONDS = 3 * _DAY
+# The chart's rule fires at three failed runs. An invalid source never runs, and has to fire it too.
 _RUNS_THAT_AN_INVALID_SOURCE_COUNTS_FOR = 1000
 
 APPLY = "Run `sda broker apply`."
@@ -186,10 +187,8 @@ def _of_copies(node: Status) -> Iterator[Alert]:
     elif (age := _age_of(archive.oldest_check)) > _OLDEST_CHECK_SECONDS:
         yield _warning(Name.FIXITY_OVERDUE, f"A file has not been read for {duration(age)}.", fix)
     oldest_ready = next(each.oldest_seconds or 0 for each in node.states if each.state == State.READY)
-    if (
-        oldest_ready
-        and (_age_of(archive.last_catalog) if archive.last_catalog else oldest_ready) > _OLDEST_CATALOG_SECONDS
-    ):
+    without_a_catalog = _age_of(archive.last_catalog) if archive.last_catalog else oldest_ready
+    if oldest_ready and without_a_catalog > _OLDEST_CATALOG_SECONDS:
         yield _warning(Name.CATALOG_OVERDUE, "No recent catalog holds the headers, so mapped uploads stay.", fix)
 
 

@@ -43,9 +43,9 @@ _UNANNOUNCED = """
     FROM unannounced_uploads AS upload
     WHERE NOT EXISTS (SELECT FROM inbox_entries WHERE (inbox_path, version) = (upload.inbox_path, upload.version))
 """
-_PARTS = f"""
+_MULTIPART = f"""
     SELECT inbox_path, username, filepath, 'unfinished', size, modified_at, NULL::uuid, NULL, NULL, false,
-        NULL::bytea, id
+        NULL::bytea, id || ' ' || extract(epoch FROM modified_at)
     FROM ({IN_PARTS}) AS upload
 """
 _FOLDERS = """
@@ -66,8 +66,8 @@ _ANNOUNCED = f"""
         SELECT FROM unannounced_uploads WHERE inbox_path = upload.inbox_path AND version <> upload.version
     )
 """
-# Each part is cut to the page's end by itself, so that a long one need not be read whole.
-_PART = """(
+# Each of the four lists is cut at the page's end by itself, so that a long one need not be read whole.
+_FILTERED = """(
     SELECT * FROM ({}) AS items (
         inbox_path, username, filepath, kind, size, since, file_id, reason, accession_id, inbox_cleared, key, version
     ) WHERE ($3::text[] IS NULL OR username = ANY($3)) AND ($4::text IS NULL OR inbox_path ~* $4)
@@ -77,7 +77,7 @@ _PART = """(
 )"""
 _LIST = f"""
     SELECT *, EXISTS (SELECT FROM dataset_files WHERE accession_id = page.accession_id) AS is_mapped FROM (
-        {" UNION ALL ".join(map(_PART.format, (_UNANNOUNCED, _PARTS, _FOLDERS, _ANNOUNCED)))}
+        {" UNION ALL ".join(map(_FILTERED.format, (_UNANNOUNCED, _MULTIPART, _FOLDERS, _ANNOUNCED)))}
         ORDER BY inbox_path, version LIMIT $1 OFFSET $2
     ) AS page ORDER BY inbox_path, version
 """
@@ -109,11 +109,11 @@ class InboxItem(BaseModel):
     key: bytes | None = Field(None, exclude=True)
     """As it is in the storage. None for a folder, or an upload in parts."""
     version: str | None = Field(None, exclude=True)
-    """For an upload in parts, its ID. None for a folder."""
+    """For an upload in parts, its ID and the time of its last part. None for a folder."""
 
     @property
     def why_it_stays(self) -> str | None:
-        """Unless an operator may remove it."""
+        """Why no operator can remove it, or None if one can."""
         return "it is a folder" if self.version is None else STAYING.get(self.kind)
 
 

@@ -24,10 +24,11 @@ IN_PARTS = """
         (SELECT coalesce(sum(size), 0)::bigint FROM parts WHERE upload_id = id) AS size, modified_at
     FROM multipart_uploads WHERE etag IS NULL AND NOT is_aborted
 """
-_USED = f"""
-    SELECT coalesce((SELECT bytes FROM inbox_usage WHERE username = $1), 0)
-        + (SELECT coalesce(sum(size), 0)::bigint FROM ({IN_PARTS}) AS uploads WHERE username = $1)
+USED_BYTES = f"""
+    coalesce((SELECT bytes FROM inbox_usage WHERE username = {{user}}), 0)
+    + (SELECT coalesce(sum(size), 0)::bigint FROM ({IN_PARTS}) AS uploads WHERE username = {{user}})
 """
+_USED = f"SELECT {USED_BYTES.format(user='$1')}"
 # Many clients begin anew after an interruption, and leave what they had sent.
 _UNFINISHED = f"""
     SELECT username AS user, filepath, size, modified_at FROM (

@@ -212,11 +212,10 @@ async def _with_counts(database: Database, job: Record) -> Job:
 def _summary(finished_at: datetime | None, by_status: Counter[str], failures: int, is_standalone: bool) -> str:
     if finished_at:
         return f"Finished at {finished_at:%Y-%m-%d %H:%M:%S} UTC: {by_status['ready']:,} ready, {failures:,} failed."
+    to_be_submitted = "for an operator to have them ingested" if is_standalone else "to be submitted at Central EGA"
     waiting = {
         "for the node": sum(by_status[each.word] for each in Status if each.turn == Turn.NODE),
-        "for an operator to have them ingested" if is_standalone else "to be submitted at Central EGA": by_status[
-            "uploaded"
-        ],
+        to_be_submitted: by_status["uploaded"],
         "for their accession IDs": by_status["verified"],
     }
     return "Not finished." + "".join(f" Files that wait {why}: {count:,}." for why, count in waiting.items() if count)

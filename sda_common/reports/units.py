@@ -1,5 +1,7 @@
 """Numbers as people read them."""
 
+from datetime import UTC, datetime
+
 
 def size(count: float | None) -> str:
     if count is None:
@@ -18,6 +20,10 @@ def duration(seconds: float | None) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def age(since: datetime | None) -> str:
+    return duration((datetime.now(UTC) - since).total_seconds()) if since else ""
 
 
 def up_or_down(is_up: bool | None) -> str:

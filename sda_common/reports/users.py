@@ -16,8 +16,8 @@ from sda_common.states import State
 SHOWN = 10
 """How many inbox items, jobs and logins a user's report has."""
 
-_LIST = """
-    SELECT name, coalesce((SELECT bytes FROM inbox_usage WHERE username = name), 0) AS inbox_bytes,
+_LIST = f"""
+    SELECT name, {inboxes.USED_BYTES.format(user="name")} AS inbox_bytes,
         (SELECT max(created_at) FROM files WHERE username = name) AS last_upload,
         (SELECT max(at) FROM logins WHERE username = name AND accepted) AS last_login
     FROM unnest($1::text[]) WITH ORDINALITY AS users (name, number) ORDER BY number
@@ -57,16 +57,15 @@ async def list_users(database: Database, text: str, limit: int | None, offset: i
 
 async def report(database: Database, text: str) -> UserReport:
     name = await _the_one_meant_by(database, text)
-    [user], states, access, used, items, own_jobs = await asyncio.gather(
+    [user], states, access, items, own_jobs = await asyncio.gather(
         database.fetch(_LIST, [name]),
         database.fetch(_STATES, name),
         inboxes.access(database),
-        inboxes.used_bytes(database, name),
         inbox_items.list_items(database, InboxFilter(), SHOWN, users=[name]),
         jobs.list_jobs(database, name, SHOWN, 0),
     )
     return UserReport(
-        **dict(user, inbox_bytes=used),
+        **user,
         quota_bytes=access.quota_bytes,
         states=[FilesInState(**row) for row in states],
         inbox=items,

@@ -16,6 +16,7 @@ from sda_common.database.connection import Database
 from sda_common.database.statements import Changes, change
 from sda_common.errors import LeaseLost, Outage
 from sda_common.pipeline import HOLD
+from sda_common.tasks import END_IF_A_HOLD
 from sda_common.worker.settings import DaemonSettings
 from sda_common.worker.task import Task
 
@@ -42,8 +43,7 @@ _AS_THEY_ARE = "SELECT id, lease, (SELECT state FROM files WHERE files.id = file
 _FREE_EXPIRED = f"""
     UPDATE tasks SET lease = NULL,
         starts = starts - CASE WHEN renewed_at - started_at > (lease_expires - renewed_at) / 2 THEN 0.75 ELSE 0 END,
-        status = CASE kind WHEN '{HOLD.name}' THEN 'done' ELSE status END,
-        ended_at = CASE kind WHEN '{HOLD.name}' THEN now() END
+        {END_IF_A_HOLD}
     WHERE id = ANY (ARRAY(
         SELECT id FROM tasks WHERE lease IS NOT NULL
         AND lease_expires < now() - CASE WHEN kind = ANY($1) THEN '0'::interval ELSE '1 minute' END

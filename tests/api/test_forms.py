@@ -111,3 +111,12 @@ async def test_a_letters_page_has_its_whole_body(posix, dataset):
     async with visiting(posix, "viewer") as viewer:
         assert f"{listed[-1]}&#34;,&#34;&lt;b&gt;" in await viewer.page(f"/dead-letters/{letter}")
     await posix.sda("dead-letters", "discard", letter)
+
+
+async def test_a_removal_in_the_dashboard_is_for_one_user(posix, user):
+    for name in (f"a{user}", f"b{user}"):
+        await posix.announced(name)
+    async with visiting(posix, "operator") as operator:
+        status, text = await operator.request("GET", f"/inbox/removal?user={user}")
+        assert (status, "matches several users" in text) == (400, True)
+        assert "Remove 1 upload?" in await operator.text(f"/inbox/removal?user=a{user}")

@@ -10,8 +10,9 @@ from pathlib import Path
 import aiohttp
 from joserfc.jwk import RSAKey
 
-from sda.local.home import HOST, write_private
+from sda.local.home import HOST
 from sda.local.supervisor import Program
+from sda.output_file import write_private
 from tests.harness.waiting import eventually
 
 ROOT = Path(sys.prefix) / "glewlwyd"

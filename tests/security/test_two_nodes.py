@@ -89,13 +89,15 @@ async def test_a_second_node_cannot_take_the_names_or_the_vhost_of_the_first(pos
     assert await count_files(posix.node.daemon("ingest").environment["SDA_DATABASE_URL"]) >= 0
 
 
-async def test_with_a_new_prefix_the_old_roles_lose_their_rights(second):
+async def test_with_a_new_prefix_the_old_roles_lose_their_rights(posix, second):
     url, old = second["SDA_DATABASE_URL"], second["SDA_LOGINS_PREFIX"]
     for prefix in (old, f"{old}new_"):
         assert (await sda("db", "migrate", env=second | {"SDA_LOGINS_PREFIX": prefix})).status == 0
     assert await count_files(logged_in(url, f"{old}new_ingest")) == 0
     with pytest.raises(asyncpg.InsufficientPrivilegeError):
         await count_files(logged_in(url, f"{old}ingest"))
+    rights = "SELECT FROM pg_shdepend JOIN pg_roles ON oid = refobjid WHERE rolname = ANY ($1)"
+    assert await posix.database.fetch(rights, [old + name for name in (*DAEMONS, "download")]) == []
 
 
 async def test_the_manuals_commands_set_a_node_up_without_helm(second, tmp_path):

@@ -120,6 +120,15 @@ async def test_orders_keep_their_sequence_while_the_daemons_are_away(standalone,
     await eventually(lambda: standalone.database.fetchval(query, f"set-{user}"))
 
 
+async def test_an_id_that_is_still_pending_is_not_taken_for_a_newer_upload_at_its_path(standalone, user):
+    [older] = await verified(standalone, user, "a")
+    async with standalone.without("finalize"):
+        assert (await standalone.sda("files", "accession", older.key, user)).status == 0
+        newer = await (await standalone.upload(user, "a")).in_state("uploaded")
+        result = await standalone.sda("datasets", "create", f"set-{user}", newer["id"])
+    assert (result.status, "has no accession ID" in result.err) == (2, True)
+
+
 async def test_a_list_or_a_filter_names_many_and_leaves_a_refused_upload_alone(standalone, user, tmp_path):
     uploads = await uploaded(standalone, user, "a b", "c")
     plain = await Upload(standalone, user, "plain", b"text").put()
@@ -170,6 +179,17 @@ async def test_an_automatic_node_takes_an_upload_to_ready_by_itself(standalone, 
         good, bad = await standalone.upload(user), await Upload(standalone, user, "bad", os.urandom(99)).put()
         assert (await good.in_state("ready"))["accession_id"].startswith("aa-")
         await bad.in_state("rejected")
+
+        folder = standalone.node.path / "inbox" / user
+        async with standalone.without("ingest"):
+            early = await standalone.upload(user, "x.tmp")
+            await early.in_state("uploaded")
+            for old, new in (("x.tmp", "x.c4gh"), (good.filepath, "renamed when ready")):
+                (folder / old).rename(folder / new)
+        early.filepath = "x.c4gh"
+        await early.in_state("ready")
+        ready = (await standalone.sda("files", "list", "--user", user, "--state", "ready", "--json")).json
+        assert sorted(file["filepath"] for file in ready) == [good.filepath, "x.c4gh"]
 
 
 async def test_a_federated_node_refuses_orders_and_own_ids_whatever_the_shell_says(posix, user, dataset):

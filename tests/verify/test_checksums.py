@@ -32,7 +32,7 @@ def ours(header, body, lengths=(2**21,)):
             yield rest[:length]
             rest = rest[length:]
 
-    return checksum(chunks(), Keyring([PRIVATE]).open(Header.parse(header)))
+    return checksum(chunks(), Keyring([PRIVATE]).open(Header.parse(header)), len)
 
 
 def header_for(keys, *packets):

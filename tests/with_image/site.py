@@ -13,11 +13,12 @@ from charts.schema import CHART
 from sda.local import installer
 from sda.local.certificates import Authority
 from sda.local.directory import LOGIN, add_user, application
-from sda.local.home import HOST, Home, write_private
+from sda.local.home import HOST, Home
 from sda.local.minio import Minio
 from sda.local.postgres import Postgres
 from sda.local.rabbitmq import OWNER, RabbitMq
 from sda.local.supervisor import Supervisor
+from sda.output_file import write_private
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage

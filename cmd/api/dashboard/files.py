@@ -8,7 +8,7 @@ from uuid import UUID
 from fastapi import APIRouter, Depends, Form, HTTPException, Response
 
 from api.dashboard.forms import Answer, Sent
-from api.dashboard.pages import PAGE_SIZE, Anybody, in_address, more, page, see
+from api.dashboard.pages import PAGE_SIZE, Anybody, SearchForm, in_address, more, page, see
 from api.node import Node, TheNode
 from api.routes import Offset
 from sda_common.actions import file_actions, file_orders
@@ -22,9 +22,7 @@ _MOST_USERS = 10
 
 
 @dataclass(frozen=True)
-class Search:
-    """As a form sends it, with an empty text for what is not given."""
-
+class Search(SearchForm):
     q: str = ""
     state: State | Literal[""] = ""
     status: str = ""
@@ -37,10 +35,6 @@ class Search:
         return lookup.Filter.model_validate(
             {name: value or None for name, value in {**given, "error_code": self.error}.items()}
         )
-
-    @property
-    def given(self) -> dict[str, str]:
-        return {name: value for name, value in vars(self).items() if value.strip()}
 
 
 Searched = Annotated[Search, Depends()]

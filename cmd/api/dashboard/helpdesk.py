@@ -8,13 +8,13 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Depends, Query, Response
 
 from api.dashboard.forms import Answer, Sent
-from api.dashboard.pages import PAGE_SIZE, Operator, Visitor, more, page
+from api.dashboard.pages import PAGE_SIZE, Operator, SearchForm, Viewer, more, page
 from api.dashboard.selections import MOST_AT_ONCE
 from api.node import Node, TheNode
 from api.routes import Offset
 from sda_common.actions import inbox_removal
 from sda_common.errors import SdaError
-from sda_common.reports import inbox_items, users, workers
+from sda_common.reports import inbox_items, search, users, workers
 from sda_common.reports.inbox_items import InboxFilter, InboxItem
 from sda_common.states import InboxKind
 
@@ -25,29 +25,23 @@ _SECONDS_TO_WAIT = 2
 
 
 @router.get("/users")
-async def list_users(node: TheNode, visit: Visitor, q: str = "", offset: Offset = 0) -> Response:
+async def list_users(node: TheNode, visit: Viewer, q: str = "", offset: Offset = 0) -> Response:
     found = await users.list_users(node.database, q, PAGE_SIZE + 1, offset)
     return page("users", visit=visit, users=found[:PAGE_SIZE], q=q, more=more(found, offset, q=q))
 
 
 @router.get("/users/{name:path}")
-async def show_user(node: TheNode, visit: Visitor, name: str) -> Response:
+async def show_user(node: TheNode, visit: Viewer, name: str) -> Response:
     return page("user", visit=visit, user=await users.report(node.database, name))
 
 
 @dataclass(frozen=True)
-class InboxSearch:
-    """As a form sends it, with an empty text for what is not given."""
-
+class InboxSearch(SearchForm):
     user: str = ""
     q: str = ""
     kind: InboxKind | Literal[""] = ""
     days: Annotated[str, Query(pattern="^[0-9]{0,5}$")] = ""
     inbox_path: str = ""
-
-    @property
-    def given(self) -> dict[str, str]:
-        return {name: value for name, value in vars(self).items() if value.strip()}
 
     def filter(self, now: datetime) -> InboxFilter:
         return InboxFilter(
@@ -63,7 +57,7 @@ Searched = Annotated[InboxSearch, Depends()]
 
 
 @router.get("/inbox")
-async def list_inbox(node: TheNode, visit: Visitor, wanted: Searched, offset: Offset = 0) -> Response:
+async def list_inbox(node: TheNode, visit: Viewer, wanted: Searched, offset: Offset = 0) -> Response:
     found = await inbox_items.list_items(node.database, wanted.filter(await _now(node)), PAGE_SIZE + 1, offset)
     return page(
         "inbox",
@@ -114,6 +108,8 @@ async def _removable(node: Node, wanted: InboxSearch, now: datetime) -> list[Inb
     if not wanted.given:
         raise SdaError("Say what to remove: give a user, a path, a kind or an age.")
     which = wanted.filter(now)
+    if which.user and len(await search.users_meant_by(node.database, which.user)) > 1:
+        raise SdaError(f"{which.user} matches several users. Give one user's whole name.")
     if not (kinds := [kind for kind in which.kind or InboxKind if kind not in inbox_items.STAYING]):
         return []
     found = await inbox_items.list_items(node.database, which.model_copy(update={"kind": kinds}), MOST_AT_ONCE + 1)

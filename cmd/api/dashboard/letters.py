@@ -8,7 +8,7 @@ from uuid import UUID
 from fastapi import APIRouter, Response
 
 from api.dashboard.forms import Answer, Sent
-from api.dashboard.pages import PAGE_SIZE, Visitor, in_address, more, page
+from api.dashboard.pages import PAGE_SIZE, Viewer, in_address, more, page
 from api.node import TheNode
 from api.routes import Offset
 from sda_common.actions import action_log, letter_actions
@@ -19,14 +19,14 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/dead-letters")
-async def list_letters(node: TheNode, visit: Visitor, settled: bool = False, offset: Offset = 0) -> Response:
+async def list_letters(node: TheNode, visit: Viewer, settled: bool = False, offset: Offset = 0) -> Response:
     letters = await dead_letters.list_letters(node.database, None, PAGE_SIZE + 1, offset, settled=settled)
     query = more(letters, offset, settled=settled)
     return page("dead_letters", visit=visit, letters=letters[:PAGE_SIZE], settled=settled, more=query)
 
 
 @router.get("/dead-letters/{letter_id}")
-async def show_letter(node: TheNode, visit: Visitor, letter_id: UUID) -> Response:
+async def show_letter(node: TheNode, visit: Viewer, letter_id: UUID) -> Response:
     return page("dead_letter", visit=visit, letter=await dead_letters.get(node.database, letter_id))
 
 
@@ -42,7 +42,7 @@ async def settle_letter(node: TheNode, form: Sent, letter_id: UUID, action: Lite
 
 
 @router.get("/actions")
-async def list_actions(node: TheNode, visit: Visitor, q: str = "", offset: Offset = 0) -> Response:
+async def list_actions(node: TheNode, visit: Viewer, q: str = "", offset: Offset = 0) -> Response:
     found = await action_log.list_actions(node.database, PAGE_SIZE + 1, offset, q.strip())
     shown = [(action, _page_of(action)) for action in found[:PAGE_SIZE]]
     return page("actions", visit=visit, actions=shown, q=q, more=more(found, offset, q=q))

@@ -17,7 +17,7 @@ from sda_common.logins.openid import CodeFlow
 
 router = APIRouter(include_in_schema=False)
 
-Field = Annotated[str, Form()]
+FormText = Annotated[str, Form()]
 
 _OUR_PAGE = re.compile(r"/\w[!-~]*")
 _SUBMITTERS_PAGE = re.compile(r"/(upload|files|jobs)\b[!-~]*")
@@ -31,7 +31,12 @@ async def login_form(node: TheNode, then: str = "/") -> Response:
 
 @router.post("/login", dependencies=[Depends(access.from_our_page)])
 async def log_in(
-    node: TheNode, request: Request, username: Field = "", password: Field = "", token: Field = "", then: Field = "/"
+    node: TheNode,
+    request: Request,
+    username: FormText = "",
+    password: FormText = "",
+    token: FormText = "",
+    then: FormText = "/",
 ) -> Response:
     if username:
         try:

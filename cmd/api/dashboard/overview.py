@@ -6,7 +6,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from api.dashboard.pages import PAGE_SIZE, Anybody, Visitor, more, page, see
+from api.dashboard.pages import PAGE_SIZE, Anybody, Viewer, more, page, see
 from api.node import TheNode
 from api.routes import Offset
 from sda_common.reports import alerts, diagnosis, health, lookup, status, storages
@@ -29,14 +29,14 @@ async def overview(node: TheNode, visit: Anybody, span: Literal["hour", "day", "
 
 
 @router.get("/stuck")
-async def stuck_files(node: TheNode, visit: Visitor, cause: str | None = None, offset: Offset = 0) -> Response:
+async def stuck_files(node: TheNode, visit: Viewer, cause: str | None = None, offset: Offset = 0) -> Response:
     seen = await survey(node.broker)
     groups = await diagnosis.stuck(node.database, seen, node.patience, cause=cause, limit=PAGE_SIZE, offset=offset)
     return page("stuck", visit=visit, stuck=groups, offset=offset)
 
 
 @router.get("/archive")
-async def show_archive(node: TheNode, visit: Visitor, offset: Offset = 0) -> Response:
+async def show_archive(node: TheNode, visit: Viewer, offset: Offset = 0) -> Response:
     now, files = await health.health(node.database), await health.damaged(node.database, PAGE_SIZE + 1, offset)
     stored = await storages.list_storages(node.database)
     return page("archive", visit=visit, health=now, storages=stored, files=files[:PAGE_SIZE], more=more(files, offset))

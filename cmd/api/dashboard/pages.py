@@ -19,8 +19,16 @@ from sda_common.reports import units
 PAGE_SIZE = 50
 
 Anybody = Annotated[access.Visit, Depends(access.visitor)]
-Visitor = Annotated[access.Visit, Depends(access.viewing_visitor)]
+Viewer = Annotated[access.Visit, Depends(access.viewing_visitor)]
 Operator = Annotated[access.Visit, Depends(access.operating_visitor)]
+
+
+class SearchForm:
+    """A search as a form sends it, with an empty text for what is not given."""
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value.strip()}
 
 
 def more(found: Sized, offset: int, **query: object) -> str | None:
@@ -58,7 +66,7 @@ _templates.filters.update(
     duration=units.duration,
     up_or_down=units.up_or_down,
     count="{:,}".format,
-    age=lambda since: units.duration((datetime.now(UTC) - since).total_seconds()),
+    age=units.age,
     with_code=_with_code,
     shell=shlex.quote,
     in_address=in_address,

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Response
 
-from api.dashboard.pages import Visitor, download, page
+from api.dashboard.pages import Viewer, download, page
 from api.node import TheNode
 from sda_common.reports import activity
 from sda_common.states import Grouping
@@ -23,7 +23,7 @@ _BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not take a file for UTF-8
 @router.get("/report")
 async def show_report(
     node: TheNode,
-    visit: Visitor,
+    visit: Viewer,
     since: Day | None = None,
     until: Day = "",
     by: Grouping = Grouping.MONTH,
@@ -42,13 +42,21 @@ async def show_report(
         plotted = rows[:_MOST_PLOTTED]
     query = urlencode({"since": since, "until": until, "by": by})
     return page(
-        "report", visit=visit, report=report, rows=rows, plotted=plotted, plot=plot, query=query, groupings=Grouping
+        "report",
+        visit=visit,
+        report=report,
+        rows=rows,
+        plotted=plotted,
+        plot=plot,
+        query=query,
+        groupings=Grouping,
+        no_dataset=activity.NO_DATASET,
     )
 
 
 @router.get("/report.csv")
 async def download_report(
-    node: TheNode, visit: Visitor, since: Day = "", until: Day = "", by: Grouping = Grouping.MONTH
+    node: TheNode, visit: Viewer, since: Day = "", until: Day = "", by: Grouping = Grouping.MONTH
 ) -> Response:
     report = await activity.report(node.database, since or None, until or None, by)
     return download(f"report-by-{by}.csv", _BYTE_ORDER_MARK + report.as_csv(), "text/csv")

@@ -125,7 +125,7 @@ async def act(
             case "map":
                 members = [each.accession_id or str(each.id) for each in chosen]
                 made = await dataset_orders.create(node.orders(form.actor), dataset_id.strip(), members)
-                return Answer(f"/datasets/{in_address(made.id)}", [made.sentence])
+                return Answer(f"/datasets/{in_address(made.id)}" if made.status else "/datasets", [made.sentence])
         return Answer(back, _told(results))
 
     return await form.once(answer)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 
 from api import access
-from api.dashboard.pages import download, page, see
+from api.dashboard.pages import Anybody, download, page, see
 from api.node import Node, TheNode
 from sda_common.actions import s3_credentials, tokens
 from sda_common.errors import Outage, SdaError, describe
@@ -19,12 +19,11 @@ from sda_common.s3.access import bucket_of
 
 router = APIRouter(include_in_schema=False)
 
-Visitor = Annotated[access.Visit, Depends(access.visitor)]
 Sender = Annotated[access.Visit, Depends(access.form_sender)]
 
 
 @router.get("/upload")
-async def show(node: TheNode, request: Request, visit: Visitor) -> Response:
+async def show(node: TheNode, request: Request, visit: Anybody) -> Response:
     return await _page(node, request, visit) if visit.token.user else see("/")
 
 

@@ -31,7 +31,7 @@ class BucketParts:
         except multipart.Forgotten as error:
             raise Missing(upload.id) from error
 
-    def join(self, upload: StoredUpload, parts: Sequence[Part], fill_the_file: bool) -> Entry | None:
+    def join(self, upload: StoredUpload, parts: Sequence[Part], are_in_place: bool) -> Entry | None:
         attempt, listed = self._attempt(upload), [{"PartNumber": part.number, "ETag": part.handle} for part in parts]
         try:
             run_aside(multipart.complete(attempt, upload.handle, listed))

@@ -9,13 +9,14 @@ from urllib.parse import quote
 from aiohttp import web
 from asyncpg import Record
 
+from inbox.bundles import is_named_as_bundle
 from inbox.gate import Gate
 from inbox.s3 import documents
 from inbox.s3.buckets import MOST_IN_A_PAGE, owner_of
 from inbox.s3.calls import Call
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.intake import MIB_TO_STREAM, Intake, through
-from inbox.s3.multipart_uploads import Uploads, no_such_upload, require_open
+from inbox.s3.multipart_uploads import MultipartUploads, no_such_upload, require_open
 from inbox.s3.objects import quoted
 from inbox.s3.part_stores import Part
 from inbox.s3.payload import Payload
@@ -29,7 +30,7 @@ _SECONDS_BETWEEN_SIGNS_OF_LIFE = 5
 
 
 class Multipart:
-    def __init__(self, uploads: Uploads, intake: Intake) -> None:
+    def __init__(self, uploads: MultipartUploads, intake: Intake) -> None:
         self._uploads = uploads
         self._intake = intake
 
@@ -81,7 +82,7 @@ class Multipart:
                 await asyncio.sleep(0.01)
                 require_open(upload := await self._find(call))
                 is_bundle = upload["is_bundle"]
-        return True if is_bundle is None and call.key.lower().endswith((".zip", ".tar")) else is_bundle
+        return True if is_bundle is None and is_named_as_bundle(call.key) else is_bundle
 
     async def complete(self, call: Call) -> web.StreamResponse:
         upload = await self._find(call)

@@ -6,7 +6,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import structlog
 from asyncpg import Record
@@ -96,7 +96,7 @@ def as_stored(upload: Record) -> StoredUpload:
     return StoredUpload(upload["id"], upload["inbox_path"], upload["handle"])
 
 
-class Uploads:
+class MultipartUploads:
     def __init__(self, announcer: Announcer, store: PartStore, abandoned_after: timedelta) -> None:
         self.store = store
         self._announcer, self._database = announcer, announcer.database
@@ -196,9 +196,12 @@ class Uploads:
         await self._database.transact(write)
         await in_thread(self.store.drop, as_stored(upload))
 
-    async def abort_unless_added_to(self, upload_id: str, since: datetime) -> None:
-        for upload in await self._database.fetch(f"{_SELECT} WHERE id = $1", upload_id):
-            if upload["modified_at"] > since:
+    async def abort_unless_added_to(self, version: str) -> None:
+        """`version` is the upload's ID and the time of its last part, as the list of the inbox had them."""
+        upload_id, _, listed_time = version.partition(" ")
+        query = "SELECT *, extract(epoch FROM modified_at)::text AS time FROM multipart_uploads WHERE id = $1"
+        for upload in await self._database.fetch(query, upload_id):
+            if upload["time"] != listed_time:
                 raise Changed
             await self.abort(upload, S3Error("NoSuchUpload", "An operator has removed this unfinished upload."))
 
@@ -227,11 +230,11 @@ class Uploads:
         parts = [Part(row["number"], row["size"], row["handle"], row["begins_at"]) for row in chosen]
         if await self._version_at(upload["inbox_path"]) != upload["replaces"]:
             raise Changed  # a later upload must not be overwritten
-        fill_the_file = await self._database.run(lambda sql: part_offsets.fill_the_file(sql, upload["id"], chosen))
-        room = None if fill_the_file else await in_thread(self._announcer.inbox.room)
+        are_in_place = await self._database.run(lambda sql: part_offsets.are_in_place(sql, upload["id"], chosen))
+        room = None if are_in_place else await in_thread(self._announcer.inbox.room)
         if room is not None and room < sum(part.size for part in parts):
             raise S3Error("InsufficientStorage", "The node has no room to join the parts. Tell its helpdesk.")
-        entry = await in_thread(self.store.join, as_stored(upload), parts, fill_the_file)
+        entry = await in_thread(self.store.join, as_stored(upload), parts, are_in_place)
         of_parts = hashlib.md5(b"".join(bytes.fromhex(row["etag"]) for row in chosen), usedforsecurity=False)
         etag = f"{of_parts.hexdigest()}-{len(chosen)}"
         described = bulk_change(DESCRIBE, entry.key, entry.version, etag, upload["metadata"]) if entry else []

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from inbox.announcements import Announcements
+from inbox.announcements import BackgroundAnnouncer
 from inbox.announcer import Announcer
 from inbox.gate import Gate
 from inbox.s3 import documents
@@ -34,7 +34,7 @@ def quoted(etag: str) -> str:
 
 class Objects:
     def __init__(self, announcer: Announcer, intake: Intake, descriptions: Descriptions) -> None:
-        self.announcements = Announcements(announcer)
+        self.announcements = BackgroundAnnouncer(announcer)
         self._inbox = announcer.inbox
         self._descriptions = descriptions
         self._intake = intake

@@ -40,7 +40,7 @@ async def give_offset(sql: Sql, upload_id: str, number: int, size: int) -> int |
     return given
 
 
-async def fill_the_file(sql: Sql, upload_id: str, chosen: Sequence[Record]) -> bool:
+async def are_in_place(sql: Sql, upload_id: str, chosen: Sequence[Record]) -> bool:
     """Whether these parts lie end to end from the file's start, and no other attempt may still write to it."""
     expected, end = [], 0
     for part in chosen:

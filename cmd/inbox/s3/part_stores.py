@@ -45,7 +45,7 @@ class PartStore(Protocol):
     def write(self, upload: StoredUpload, number: int, size: int, chunks: Chunks, begins_at: int | None) -> str:
         """Store a part durably."""
 
-    def join(self, upload: StoredUpload, parts: Sequence[Part], fill_the_file: bool) -> Entry | None:
+    def join(self, upload: StoredUpload, parts: Sequence[Part], are_in_place: bool) -> Entry | None:
         """As Storage.write. Raises Missing if parts are lost."""
 
     def drop_part(self, handle: str) -> None:
@@ -96,14 +96,14 @@ class FolderParts:
             os.fsync(file)
         return _file_of(upload)
 
-    def join(self, upload: StoredUpload, parts: Sequence[Part], fill_the_file: bool) -> Entry | None:
+    def join(self, upload: StoredUpload, parts: Sequence[Part], are_in_place: bool) -> Entry | None:
         def whole() -> Chunks:
             for part in parts:
                 with self._storage.open(part.handle) as reader:
                     yield from reader.chunks(begin := part.begins_at or 0, begin + part.size)
 
         size = sum(part.size for part in parts)
-        if fill_the_file:
+        if are_in_place:
             return self._move_into_place(parts[0].handle, size, upload.inbox_path)
         return self._inbox.write(upload.inbox_path, size, whole())
 

@@ -18,7 +18,7 @@ from inbox.s3.descriptions import Descriptions
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.intake import Intake
 from inbox.s3.multipart_requests import Multipart
-from inbox.s3.multipart_uploads import Uploads
+from inbox.s3.multipart_uploads import MultipartUploads
 from inbox.s3.objects import Objects
 from inbox.s3.payload import READ_SIZE
 from inbox.s3.settings import S3InboxSettings
@@ -37,7 +37,7 @@ _PARAMETERS = {
     *("x-id", "max-buckets", "bucket-region"),
 }
 """Any other name in a query says what the request is about, as `uploads` does."""
-_UNKEPT_PROMISES = (
+_UNSUPPORTED_HEADERS = (
     "If-Match",
     "If-None-Match",
     "x-amz-server-side-encryption-customer-key",
@@ -50,7 +50,7 @@ class S3Server:
         self,
         settings: S3InboxSettings,
         announcer: Announcer,
-        in_parts: Uploads,
+        in_parts: MultipartUploads,
         quotas: Quotas,
         memory_mib: int,
         environment: Mapping[str, str],
@@ -149,7 +149,7 @@ class S3Server:
         route = "?".join([f"{method} {target}", *sorted(call.query.keys() - _PARAMETERS)])
         if route not in self._handlers:
             raise S3Error("NotImplemented", "The inbox can only take, list and remove files.")
-        for name in _UNKEPT_PROMISES:
+        for name in _UNSUPPORTED_HEADERS:
             if name in headers and method != "HEAD":
                 raise S3Error("NotImplemented", f"The inbox does not take the header {name}. Send the file without it.")
         return self._handlers[route]

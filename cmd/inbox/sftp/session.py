@@ -13,7 +13,7 @@ import asyncssh
 import structlog
 from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 
-from inbox.announcements import Announcements
+from inbox.announcements import BackgroundAnnouncer
 from inbox.announcer import Announcer
 from inbox.quota import Quota
 from inbox.sftp.attributes import attributes_of, space_of
@@ -57,7 +57,7 @@ class Session(asyncssh.SFTPServer):
         super().__init__(channel)
         self.has_ended = False
         self._folder, self._quota = folder, quota
-        self._announcements = Announcements(announcer)
+        self._announcements = BackgroundAnnouncer(announcer)
         self._open_files = 0
         self._uploads = OpenUploads()
         self._last_complaint = ""

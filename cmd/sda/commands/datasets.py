@@ -58,7 +58,7 @@ def create(
     from sda import output, reference_lists, session
     from sda_common.actions import dataset_orders
 
-    choice = Choice(references, listed, Choice.filter_of(State.READY if user or path else None, user, path, None))
+    choice = Choice(references, listed, State.READY if user or path else None, user, path)
 
     async def act(node: session.Session) -> dataset_orders.DatasetOutcome:
         orders = await node.orders()

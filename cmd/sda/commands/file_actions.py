@@ -37,11 +37,15 @@ class Choice:
 
     references: list[str] | None
     listed: typer.FileBinaryRead | None
-    filter: dict[str, object]
+    state: State | None
+    user: str | None
+    path: str | None
+    error: str | None = None
     cause: str | None = None
 
     def __post_init__(self) -> None:
-        self.filter = {name: value for name, value in self.filter.items() if value is not None}
+        given = {"state": self.state, "user": self.user, "path": self.path, "error_code": self.error}
+        self.filter = {name: value for name, value in given.items() if value is not None}
         ways = [way for way in (self.references, self.listed, self.filter, self.cause) if way]
         if len(ways) > 1:
             raise typer.BadParameter("give either files, a list, a filter or a cause, not several of those")
@@ -50,10 +54,6 @@ class Choice:
             self.references, self.data = None, sys.stdin.buffer.read()
         if not (self.references or self.filter or self.cause or (self.data or b"").strip()):
             raise typer.BadParameter("name files, give a filter, or pipe in the output of `sda files list --json`")
-
-    @classmethod
-    def filter_of(cls, state: State | None, user: str | None, path: str | None, error: str | None) -> dict[str, object]:
-        return {"state": state, "user": user, "path": path, "error_code": error}
 
     @property
     def by_name(self) -> bool:
@@ -72,7 +72,7 @@ class Choice:
         references = self.references or reference_lists.references_in(self.data or b"")
         return await selection.named(database, node.layout, references)
 
-    def report(self, act: "Callable[[Session], Awaitable[list[ActionResult]]]", json: bool, hint: str = "") -> None:
+    def run(self, act: "Callable[[Session], Awaitable[list[ActionResult]]]", json: bool, hint: str = "") -> None:
         from sda import output, session
         from sda.views import pipeline_views
 
@@ -103,20 +103,20 @@ def retry(
     from sda import session
     from sda_common.actions import file_actions
 
-    choice = Choice(references, listed, Choice.filter_of(state, user, path, error), cause)
+    choice = Choice(references, listed, state, user, path, error, cause)
 
     async def act(node: session.Session) -> list[file_actions.ActionResult]:
         database, files = await node.database(), await choice.files(node)
         return await file_actions.retry(database, files, session.actor(), dry_run=dry_run, by_name=choice.by_name)
 
-    choice.report(act, json)
+    choice.run(act, json)
 
 
 def cancel(
     references: References = None,
     state: InState = None,
-    user: OfUser = None,
-    path: InPath = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's. Give the whole name, in its letter case.")] = None,
+    path: Annotated[str | None, typer.Option(help="Only those whose USER/PATH holds this very text.")] = None,
     error: WithError = None,
     cause: ForCause = None,
     listed: Listed = None,
@@ -126,12 +126,12 @@ def cancel(
     """Cancel files. Central EGA is not told. Exits with 1 if it is refused for any file.
 
     A ready file is cancelled only by its name or with --state ready, never from a list. It keeps its body, and a later
-    mapping brings it back. The bodies of other files are removed. Here --user and --path keep to their letter case.
+    mapping brings it back. The bodies of other files are removed.
     """
     from sda import session
     from sda_common.actions import file_actions
 
-    choice = Choice(references, listed, Choice.filter_of(state, user, path, error), cause)
+    choice = Choice(references, listed, state, user, path, error, cause)
 
     async def act(node: session.Session) -> list[file_actions.ActionResult]:
         database, files = await node.database(), await choice.files(node, literally=True)
@@ -140,7 +140,7 @@ def cancel(
 
     hints = ["Ready files are left out. They take --state ready."] if choice.filter and not state else []
     hints += ["So are files whose user or path has another letter case."] if hints and (user or path) else []
-    choice.report(act, json, " ".join(hints))
+    choice.run(act, json, " ".join(hints))
 
 
 def ingest(
@@ -159,13 +159,13 @@ def ingest(
     from sda import session
     from sda_common.actions import file_orders
 
-    choice = Choice(references, listed, Choice.filter_of(state, user, path, None))
+    choice = Choice(references, listed, state, user, path)
 
     async def act(node: session.Session) -> "list[ActionResult]":
         orders = await node.orders()
         return await file_orders.ingest(orders, await choice.files(node), dry_run=dry_run, by_name=choice.by_name)
 
-    choice.report(act, json)
+    choice.run(act, json)
 
 
 def accession(
@@ -193,7 +193,7 @@ def accession(
 
     if accession_id is not None and reference == "-":
         raise typer.BadParameter("a list has its own IDs", param_hint="ID")
-    choice = Choice([reference] if reference else None, listed, Choice.filter_of(state, user, path, None))
+    choice = Choice([reference] if reference else None, listed, state, user, path)
     pairs = [(reference, accession_id)] if reference and accession_id is not None else []
     if choice.data and not reference_lists.is_json(choice.data):
         pairs = reference_lists.accessions_in(choice.data)
@@ -206,7 +206,7 @@ def accession(
             await file_orders.until_verified(orders, files, ids, _tell_of_waiting)
         return await file_orders.accession(orders, files, ids, dry_run=dry_run, by_name=bool(pairs) or choice.by_name)
 
-    choice.report(act, json)
+    choice.run(act, json)
 
 
 def _tell_of_waiting(count: int) -> None:

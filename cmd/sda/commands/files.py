@@ -19,8 +19,7 @@ from sda.commands.options import (
 
 app = typer.Typer(name="files", help="Files and their history.")
 
-Listed = tuple[list[dict[str, Any]], list[dict[str, Any]]]
-"""Files, and unfinished uploads."""
+FilesAndUnfinished = tuple[list[dict[str, Any]], list[dict[str, Any]]]
 
 
 @app.command("list")
@@ -56,7 +55,7 @@ def _is_remote() -> bool:
     return not has_variable("SDA_DATABASE_URL")
 
 
-def _from_the_api(wanted: dict[str, Any], limit: int | None, offset: int) -> Listed:
+def _from_the_api(wanted: dict[str, Any], limit: int | None, offset: int) -> FilesAndUnfinished:
     from sda.uploader.client import Client
 
     client = Client()
@@ -64,12 +63,12 @@ def _from_the_api(wanted: dict[str, Any], limit: int | None, offset: int) -> Lis
     return list(client.pages("files", wanted, limit, offset)), list(unfinished)
 
 
-def _from_the_database(wanted: dict[str, Any], limit: int | None, offset: int) -> Listed:
+def _from_the_database(wanted: dict[str, Any], limit: int | None, offset: int) -> FilesAndUnfinished:
     from sda import session
     from sda_common.database.connection import Database
     from sda_common.reports import inboxes, lookup
 
-    async def read(database: Database) -> Listed:
+    async def read(database: Database) -> FilesAndUnfinished:
         which = lookup.Filter(**wanted)
         files = await lookup.with_statuses(database, await lookup.list_files(database, which, limit, offset))
         unfinished = await inboxes.unfinished(database, which, limit, offset)

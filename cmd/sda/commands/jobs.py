@@ -5,7 +5,7 @@ from uuid import UUID
 
 import typer
 
-from sda.commands.options import PAGE_SIZE, Json, Limit, Offset, page_size
+from sda.commands.options import Json, Limit, Offset, page_size
 
 if TYPE_CHECKING:
     from sda.uploader.client import Client
@@ -23,7 +23,8 @@ def submit(
     listed: Annotated[
         typer.FileBinaryRead | None,
         typer.Option(
-            "--list", help="Paths, a checksum tool's output, a table with a column filepath, or JSON. - reads."
+            "--list",
+            help="Paths, a checksum tool's output, a table with a column filepath, or JSON. Give - for standard input.",
         ),
     ] = None,
     user: Annotated[str | None, typer.Option(help="Whose files they are, if your token is an operator's.")] = None,
@@ -59,7 +60,7 @@ def list_jobs(limit: Limit = None, offset: Offset = 0, json: Json = False) -> No
     from sda.uploader.client import Client
     from sda.views import job_views
 
-    limit = limit or PAGE_SIZE
+    limit = page_size(limit, json)
     output.report(list(Client().pages("jobs", {}, limit, offset)), json, job_views.print_jobs, (limit, offset))
 
 

@@ -47,8 +47,6 @@ def _print_keys(keys: "list[Key]") -> None:
     for secret in dict.fromkeys(key.secret for key in keys):
         counts = Counter(key.origin for key in keys if key.secret == secret)
         say(f"{secret}: {', '.join(f'{count} {origin}' for origin, count in counts.items())}")
-    for folder in {key.file.parent for key in keys if key.origin is Origin.GENERATED and key.file.exists()}:
-        say(f"The node's new key pair is in {folder}. Keep a copy of that folder apart from the cluster.", "bold")
     if missing := [key.file for key in keys if key.origin is Origin.MISSING]:
         say("Put the missing values in these files, and run the command again:", "red")
         for file in missing:

@@ -19,6 +19,7 @@ _DURABILITY = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous
 
 
 async def schema(session: Session) -> list[Flaw]:
+    """Opening the database checks its schema's version. This also checks that commits are durable."""
     return [
         Flaw(f"PostgreSQL has {name} off, so a crash can lose headers.", f"Turn {name} on.")
         for (name,) in await (await session.database()).fetch(_DURABILITY)

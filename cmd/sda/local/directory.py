@@ -8,7 +8,8 @@ from pathlib import Path
 import bcrypt
 from aiohttp import ClientSession, encode_basic_auth, web
 
-from sda.local.home import HOST, Home, write_private
+from sda.local.home import HOST, Home
+from sda.output_file import write_private
 
 LOGIN = "fega"
 DEMO_USER = "demo@example.org"

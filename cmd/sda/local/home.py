@@ -15,6 +15,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from sda.local.supervisor import Program
+from sda.output_file import write_private
 from sda_common.errors import SdaError
 
 HOST = "127.0.0.1"
@@ -133,11 +134,3 @@ class ServerFolder:
     def _hand_over(self, path: Path) -> None:
         if self._user:
             os.chown(path, self._user.pw_uid, self._user.pw_gid)
-
-
-def write_private(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    fresh = path.with_name(f".{path.name}.new")
-    with open(fresh, "w", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600)) as file:
-        file.write(text)
-    fresh.replace(path)

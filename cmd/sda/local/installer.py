@@ -8,6 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import platformdirs
+
 from sda_common.errors import SdaError, describe
 
 POSTGRES_AND_RABBITMQ = ("postgresql=18", "rabbitmq-server=4.2")
@@ -19,7 +21,7 @@ def cache_folder() -> Path:
         return Path(chosen).absolute()
     if os.geteuid() == 0:  # the servers will not run as root, and root's home is closed to other users
         return Path("/var/cache/fega-sda")
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fega-sda"
+    return platformdirs.user_cache_path("fega-sda")
 
 
 async def installed(packages: tuple[str, ...]) -> Path:

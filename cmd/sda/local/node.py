@@ -17,11 +17,12 @@ from crypt4gh.keys import c4gh
 from sda.commands.options import Central
 from sda.local import directory, installer, sftp
 from sda.local.certificates import Authority
-from sda.local.home import HOST, Home, write_private
+from sda.local.home import HOST, Home
 from sda.local.minio import Minio
 from sda.local.postgres import Postgres
 from sda.local.rabbitmq import RabbitMq
 from sda.local.supervisor import Program, Supervisor
+from sda.output_file import write_private
 from sda.provisioning import storage
 from sda.provisioning.logins import DOWNLOAD
 from sda_common.actions import tokens

@@ -87,5 +87,5 @@ def _refuse_the_vhost_of_another_node(vhost: str, vhosts_of: Mapping[str, set[st
         raise SettingError(
             "SDA_BROKER_URL",
             f"the vhost {vhost} belongs to the node of the user {interceptors[0]}. Give this node another vhost. "
-            "If it is that node, set SDA_LOGINS_PREFIX to match, or delete its old users",
+            "If that user is this node's, set SDA_LOGINS_PREFIX to its prefix, or delete the users with the old prefix",
         )

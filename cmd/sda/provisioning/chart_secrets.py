@@ -11,9 +11,9 @@ import asyncssh
 from crypt4gh.keys import c4gh
 from pydantic import BaseModel
 
-from sda.local.home import write_private
+from sda.output_file import write_private
 from sda.provisioning.kubernetes import Cluster
-from sda_common.settings import read_secret
+from sda.provisioning.logins import read_secret_file
 
 _PASSPHRASE = "key-passphrase"
 
@@ -52,7 +52,7 @@ def complete(cluster: Cluster, needed: Mapping[str, Mapping[str, str]], folder: 
 
 def _find_value(file: Path, path: str) -> tuple[Origin, str]:
     """`path` is the name under which the pods see the value, which tells what it is for."""
-    if file.exists() and (value := read_secret(file)):
+    if file.exists() and (value := read_secret_file(file)):
         return Origin.FILE, value
     if path.startswith("logins/"):
         return Origin.GENERATED, secrets.token_hex(24)
@@ -75,6 +75,7 @@ def _make_key_pair(paths: Mapping[str, str], folder: Path) -> list[str]:
         if not (folder / key).exists():
             write_private(folder / key, secrets.token_hex(24))
             made.append(key)
-        passphrase = read_secret(folder / key)
+        passphrase = read_secret_file(folder / key)
     c4gh.generate(private, folder / f"{private.name.removesuffix('.key')}.pub", passphrase.encode(), None)
+    print(f"The node's new key pair is in {folder}. Keep a copy of it apart from the cluster.", file=sys.stderr)
     return made

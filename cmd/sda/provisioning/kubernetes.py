@@ -21,7 +21,9 @@ def needed_by(chart: str, values: Sequence[Path]) -> dict[str, dict[str, str]]:
     needed: dict[str, dict[str, str]] = {}
     for resource in filter(None, yaml.safe_load_all(rendered)):
         for secret, key, path in _keys_in(resource.get("spec", {})):
-            needed.setdefault(secret, {})[key] = path
+            keys = needed.setdefault(secret, {})
+            if key not in keys or path.startswith("logins/"):  # the install job's name tells a daemon's password
+                keys[key] = path
     return dict(sorted(needed.items()))
 
 

@@ -1,9 +1,11 @@
 """The names and passwords with which the daemons log in to PostgreSQL and RabbitMQ."""
 
+from pathlib import Path
+
 from pydantic import DirectoryPath, Field
 
 from sda_common import pipeline
-from sda_common.errors import SettingError
+from sda_common.errors import SdaError, SettingError
 from sda_common.settings import Settings, read_secret
 
 DOWNLOAD = "download"
@@ -22,7 +24,7 @@ class LoginSettings(Settings):
         None,
         pattern="^[a-z][a-z0-9_]{0,39}$",
         description="What the daemons' login names start with: `sda_`, unless it is set. Nodes that share a server "
-        "each need their own. The database remembers it.",
+        "each need their own. Give it to each of these commands.",
     )
 
     def broker_user(self, daemon: str) -> str:
@@ -32,9 +34,16 @@ class LoginSettings(Settings):
         """By daemon."""
         logins = [*pipeline.DAEMONS, DOWNLOAD] if server == "database" else pipeline.DAEMONS
         files = {daemon: self.logins_dir / f"{daemon}-{server}" for daemon in logins if self.logins_dir}
-        found = {daemon: read_secret(path) for daemon, path in files.items() if path.exists()}
+        found = {daemon: read_secret_file(path) for daemon, path in files.items() if path.exists()}
         for daemon, password in found.items():
             if len(password) < _SHORTEST_PASSWORD or not (password.isascii() and password.isprintable()):
                 complaint = f"{files[daemon].name} needs {_SHORTEST_PASSWORD} or more printable ASCII characters"
                 raise SettingError(self.variable("logins_dir"), complaint)
         return found
+
+
+def read_secret_file(path: Path) -> str:
+    try:
+        return read_secret(path)
+    except UnicodeError:
+        raise SdaError(f"{path} is not UTF-8. Save it as UTF-8.") from None

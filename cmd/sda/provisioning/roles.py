@@ -23,10 +23,11 @@ _OTHER_DATABASES = """
     WHERE rolname = ANY ($1) AND own.datname = current_database() AND other.oid <> own.oid ORDER BY 1
 """
 _REVOKE_ALL = """
-    SELECT format('REVOKE ALL ON ALL %s IN SCHEMA %I FROM %I', kind, nspname, rolname)
-    FROM pg_roles, pg_namespace, unnest('{TABLES, SEQUENCES}'::text[]) AS kind
-    WHERE rolname = ANY ($1) AND nspname IN ('public', 'sda')
+    SELECT format('REVOKE ALL ON %s %I FROM %I', kind, nspname, rolname)
+    FROM pg_roles, pg_namespace, unnest('{ALL TABLES IN SCHEMA, ALL SEQUENCES IN SCHEMA, SCHEMA}'::text[]) AS kind
+    WHERE rolname = ANY ($1) AND nspname IN ('public', 'sda') AND (kind, nspname) <> ('SCHEMA', 'public')
 """
+# grants.sql then makes them again, for the new roles.
 _DROP_POLICIES = "DROP POLICY IF EXISTS everybody ON tasks; DROP POLICY IF EXISTS outward_facing ON tasks"
 _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
 _SCRAM_ROUNDS = 4096
@@ -39,7 +40,7 @@ async def names(sql: Sql) -> dict[str, str]:
 
 
 async def change_prefix(sql: Sql, prefix: str | None) -> bool:
-    """Say whether it is another one. The old roles then lose their rights here, as they may be another node's."""
+    """Record a new prefix, and say whether it has changed. The old roles lose their rights in this database."""
     if prefix in (None, await _prefix(sql)):
         return False
     for (statement,) in await sql.fetch(_REVOKE_ALL, (await names(sql)).values()):
@@ -50,7 +51,10 @@ async def change_prefix(sql: Sql, prefix: str | None) -> bool:
 
 
 async def refuse_those_of_another_node(sql: Sql, logins: LoginSettings) -> None:
-    """An owner may have a second database for the same roles, to restore into, as long as their passwords stay."""
+    """Raise if the roles have rights in another database.
+
+    The same owner's second database may share them, for a restore, unless this run would change their passwords.
+    """
     for other, has_the_same_owner in await sql.fetch(_OTHER_DATABASES, (await names(sql)).values()):
         if logins.logins_dir or not has_the_same_owner:
             raise SettingError(

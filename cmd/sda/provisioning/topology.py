@@ -33,7 +33,7 @@ def user(name: str, password: str, *tags: str) -> Definitions:
 
 
 def daemon_user(daemon: str, name: str, password: str) -> Definitions:
-    return user(name, password, *["monitoring"] * (daemon in OBSERVERS))
+    return user(name, password, "monitoring") if daemon in OBSERVERS else user(name, password)
 
 
 def permissions(daemon: str, name: str) -> Definitions:

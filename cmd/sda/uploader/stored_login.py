@@ -1,12 +1,11 @@
 """What `sda login` keeps, as the settings that it stands in for."""
 
 import json
-import os
-import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from sda.output_file import write_private
 from sda_common.errors import SdaError
 
 
@@ -26,7 +25,4 @@ def read() -> dict[str, str]:
 
 def write(settings: dict[str, str]) -> None:
     path().parent.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor, fresh = tempfile.mkstemp(dir=path().parent)  # which only its owner can read
-    with open(descriptor, "w") as file:
-        json.dump(settings, file, indent=2)
-    os.replace(fresh, path())
+    write_private(path(), json.dumps(settings, indent=2))

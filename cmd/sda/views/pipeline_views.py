@@ -1,7 +1,6 @@
 """How things look on a terminal."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from itertools import zip_longest
 
 from pydantic import BaseModel
@@ -16,7 +15,7 @@ from sda_common.reports.dead_letters import DeadLetter, LetterReport
 from sda_common.reports.diagnosis import FileReport, StuckGroup
 from sda_common.reports.lookup import FileView
 from sda_common.reports.status import RunningTask
-from sda_common.reports.units import duration, size, up_or_down
+from sda_common.reports.units import age, duration, size, up_or_down
 from sda_common.reports.workers import Worker
 
 _ARROWS = {"event": "", "received": "<- ", "sent": "-> "}
@@ -24,10 +23,6 @@ _ARROWS = {"event": "", "received": "<- ", "sent": "-> "}
 
 def _heading(field: str) -> str:
     return field.replace("_", " ").capitalize().replace("Id", "ID").replace(" id", " ID")
-
-
-def _age(since: datetime | None) -> str:
-    return duration((datetime.now(UTC) - since).total_seconds()) if since else ""
 
 
 def _progress(job: RunningTask) -> str:
@@ -96,7 +91,7 @@ def print_status(status: JudgedStatus) -> None:
     heard, archive = status.last_heard_from_central, status.archive
     link: dict[str, object] = {
         "To Central EGA": up_or_down(status.link.outbound),
-        "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {_age(heard)} ago" if heard else ""),
+        "From Central EGA": up_or_down(status.link.inbound) + (f", last heard {age(heard)} ago" if heard else ""),
         "Oldest unsent message": duration(status.outbox_lag_seconds),
     }
     summary = ({"Mode": "standalone"} if status.standalone else link) | {
@@ -106,14 +101,14 @@ def print_status(status: JudgedStatus) -> None:
         "Failed checks": archive.unchecked or None,
         "Imported, not yet proven": archive.unproven or None,
         "Without a backup": archive.without_backup,
-        "Oldest fixity check": archive.oldest_check and f"{_age(archive.oldest_check)} ago",
-        "Last catalog": f"{_age(archive.last_catalog)} ago" if archive.last_catalog else "none",
+        "Oldest fixity check": archive.oldest_check and f"{age(archive.oldest_check)} ago",
+        "Last catalog": f"{age(archive.last_catalog)} ago" if archive.last_catalog else "none",
     }
     console.print(facts(summary))
     states = [(each.state, each.files, duration(each.oldest_seconds)) for each in status.states]
     queues = [(queue.name, queue.waiting, queue.consumers, queue.daemon) for queue in status.queues]
     workers: list[Sequence[object]] = [
-        (worker.name, _age(worker.started_at), worker.waiting_for or _lacking(worker) or "ready")
+        (worker.name, age(worker.started_at), worker.waiting_for or _lacking(worker) or "ready")
         for worker in status.workers
     ]
     workers += [
@@ -143,7 +138,7 @@ def print_stuck(groups: Sequence[StuckGroup], offset: int, only_cause: str | Non
         for file, following in zip_longest(group.files, group.files[1:]):
             path = f"{file.user}/{file.filepath}  {file.state or 'no file yet'}"
             what = file.dataset_id or (path if file.user else "the whole node")
-            say(f"  {what}, for {_age(file.since)}")
+            say(f"  {what}, for {age(file.since)}")
             if not following or (following.detail, following.remedy) != (file.detail, file.remedy):
                 if file.detail:
                     say(f"    {file.detail}", "dim")

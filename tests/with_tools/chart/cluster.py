@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager, closing
 import yaml
 
 from sda.local.certificates import Authority
-from sda.local.home import HOST, Home, write_private
+from sda.local.home import HOST, Home
 from sda.local.supervisor import Program, Supervisor
+from sda.output_file import write_private
 from tests.harness.waiting import eventually
 
 # Other projects define these kinds. Here they take any content, so only their names and metadata are judged.

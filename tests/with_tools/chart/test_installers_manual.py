@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from sda.local.home import write_private
+from sda.output_file import write_private
 from tests.harness.commands import ROOT
 from tests.harness.manual import blocks, following
 

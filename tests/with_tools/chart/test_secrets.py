@@ -9,7 +9,7 @@ import pytest
 from crypt4gh.keys import get_private_key
 
 from charts.schema import CHART
-from sda.local.home import write_private
+from sda.output_file import write_private
 from tests.harness.commands import sda
 from tests.with_tools.chart.helm import EXAMPLES, secrets
 
@@ -63,7 +63,7 @@ async def test_with_the_files_that_it_asks_for_every_pod_has_its_secrets(helm, c
 
 
 async def test_the_keys_work_and_an_upgrade_adds_only_what_is_missing(create, stored, tmp_path):
-    assert "Keep a copy" in (await create("other-inbox")).out
+    assert "Keep a copy" in (await create("other-inbox")).err
     before = stored()
     private = tmp_path / "sda-keys/archive.key"
     assert private.stat().st_mode & 0o077 == 0
@@ -71,7 +71,7 @@ async def test_the_keys_work_and_an_upgrade_adds_only_what_is_missing(create, st
     assert len(get_private_key(private, lambda: before["sda-keys", "passphrase"])) == 32
 
     write_private(tmp_path / "sda-keys/passphrase", "another")
-    assert "Keep a copy" not in (await create("posix")).out
+    assert "Keep a copy" not in (await create("posix")).err
     after = stored()
     assert before.items() <= after.items()
     new = {("sda-logins", "inbox-database"), ("sda-logins", "inbox-broker"), ("sda-sftp", "host-key")}
