@@ -68,6 +68,9 @@ class Copy:
     checked_at: datetime | None = None
     size: int = 0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "condition", Condition(self.condition))  # a row has it as text
+
     @property
     def role(self) -> str:
         return role_of(self.storage)

@@ -35,6 +35,7 @@ def _with_outer(env):
 
 async def forked(module, *arguments, env=None, stdin=b"", seconds=90):
     status, out, err = await run_forked(module, arguments, _with_outer(env), stdin, seconds)
+    assert b"UserWarning" not in err, err.decode()
     return Result(status, out.decode(errors="replace"), err.decode(), out)
 
 
