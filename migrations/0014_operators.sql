@@ -108,6 +108,8 @@ CREATE TRIGGER note_settled AFTER UPDATE OF status ON tasks
 
 -- The dashboard ------------------------------------------------------------------------------------------------------
 
+ALTER TABLE actions ADD path text;  -- the inbox path, if the target is a file's ID
+
 -- The forms of the last hour, so that one which is sent twice acts once, whichever replicas get it.
 CREATE TABLE sent_forms (
     sha256   bytea PRIMARY KEY,

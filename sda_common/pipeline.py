@@ -27,7 +27,7 @@ class Kind:
     state: State | None = None
     """The state in which a file waits for it. If the task is given up, that file has failed.
 
-    It is files/changes.py that adds the task when a file enters the state.
+    files/changes.py adds the tasks that every file in a state needs. A handler adds any other.
     """
     locks_file: bool = False
     """Whether it needs its file to itself, because it reads or writes the file's copies.

@@ -1,5 +1,7 @@
 """The part of the JSON API by which a submission portal does Central EGA's part. A federated node answers 409."""
 
+import asyncio
+from contextlib import suppress
 from typing import Literal, Self
 
 from fastapi import APIRouter, Depends
@@ -13,6 +15,8 @@ from sda_common.actions.dataset_orders import DatasetOutcome
 from sda_common.actions.file_actions import ActionResult
 from sda_common.json_limits import StrictModel
 from sda_common.standalone import require_standalone
+
+_SECONDS_TO_WAIT = 20
 
 
 async def _standalone(node: TheNode) -> None:
@@ -54,6 +58,10 @@ async def accession_files(node: TheNode, token: Operator, chosen: Accessions) ->
     else:
         files, ids = await chosen.files(node), {}
     orders, by_name = node.orders(token.actor), bool(chosen.references)
+    if not chosen.dry_run:
+        with suppress(TimeoutError):  # the files that are not verified by then are refused
+            async with asyncio.timeout(_SECONDS_TO_WAIT):
+                await file_orders.until_verified(orders, files, ids, lambda _: None)
     return await file_orders.accession(orders, files, ids, dry_run=chosen.dry_run, by_name=by_name)
 
 

@@ -8,7 +8,7 @@ from sda_common.database import statements
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import NodeProblem
 from sda_common.files import changes, records
-from sda_common.files.records import IS_SUPERSEDED, File
+from sda_common.files.records import IS_IN_THE_INBOX, IS_SUPERSEDED, File
 from sda_common.reports.lookup import FileView
 from sda_common.states import Canceller, State
 
@@ -25,6 +25,11 @@ _REOPEN_MESSAGES = f"""
     AND {_OF_THE_FILE} RETURNING kind
 """
 _CLOSE_OTHERS = "UPDATE tasks SET status = 'done' WHERE status = 'dead' AND file_id = $1 AND kind <> 'accession'"
+
+_WAS_REMOVED = f"""
+    SELECT NOT {IS_IN_THE_INBOX} AND EXISTS (SELECT FROM events WHERE file_id = $1 AND event = 'upload removed')
+    FROM files WHERE id = $1
+"""
 
 _NEEDS_THE_INBOX = (NodeProblem.ARCHIVE_DAMAGED.code, NodeProblem.UPLOAD_GONE.code, NodeProblem.UPLOAD_DAMAGED.code)
 _NEXT_STEP = {State.SUBMITTED: "archive", State.ARCHIVED: "verify", State.VERIFIED: "ask for its accession ID"}
@@ -118,6 +123,8 @@ async def _retry(sql: Sql, file: File) -> str | None:
     if waiting := {kind for (kind,) in reopened + await sql.fetch(_BRING_FORWARD, file.id, file.inbox_path)}:
         return f"try its {' and '.join(sorted(waiting))} task again now"
     if file.state == State.REJECTED:
+        if await sql.fetchval(_WAS_REMOVED, file.id):
+            raise _NothingToDo("an operator has removed its upload")
         return _NEXT_STEP[await _read_again(sql, file, inbox_version=None, repairs=0)]
     if file.state not in _NEXT_STEP:
         return None

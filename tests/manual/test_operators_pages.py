@@ -90,6 +90,7 @@ async def test_answering_an_uploader(rig, tmp_path):
         assert ALICE in await reader.run('"Nothing works for me"')
         await reader.run("Clear the inbox")
     await upload.expect("inbox", operation="remove")
+    assert "an operator has removed its upload" in (await rig.sda("files", "retry", upload.key)).out
 
 
 async def test_retrying_and_cancelling(rig, tmp_path):
@@ -100,6 +101,11 @@ async def test_retrying_and_cancelling(rig, tmp_path):
         await reader.run("Choose them by a list")
         await upload.in_state("cancelled")
         assert "cancel file" in await reader.run("See who has done what")
+    found = (await rig.sda("actions", "NOTES.TXT", "--json")).json
+    assert [(each["action"], each["path"]) for each in found] == [
+        ("cancel file", upload.key),
+        ("retry file", upload.key),
+    ]
 
 
 async def test_reporting(rig, tmp_path):

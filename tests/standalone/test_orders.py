@@ -154,7 +154,6 @@ async def test_a_portal_does_the_same_through_the_api(standalone, user):
     dataset = f"10.1/{user}"
     async with visiting(standalone, "operator") as portal:
         assert (await portal.api("POST", "files/ingest", {"filter": {"user": user}}))[1][0]["changed"]
-        await upload.in_state("verified")
         _, [given] = await portal.api("POST", "files/accession", {"references": [upload.key], "accession_ids": [user]})
         assert (given["accession_id"], given["changed"]) == (user, True)
         status, made = await portal.api("POST", "datasets", {"id": dataset, "accession_ids": [user]})

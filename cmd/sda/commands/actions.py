@@ -6,7 +6,7 @@ from sda.commands.options import Json, Limit, Offset, page_size
 
 
 def actions(
-    text: Annotated[str, typer.Argument(metavar="[TEXT]", help="Only those with this in who, what or with what.")] = "",
+    text: Annotated[str, typer.Argument(metavar="[TEXT]", help="Only those that hold this text, such as a path.")] = "",
     limit: Limit = None,
     offset: Offset = 0,
     json: Json = False,

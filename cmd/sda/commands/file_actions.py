@@ -79,7 +79,7 @@ class Choice:
         outcomes = session.run(act)
         output.report(outcomes, json, pipeline_views.print_outcomes)
         if not json and "user" in self.filter and not outcomes:
-            output.say("An action needs the user's whole name, which `sda users list` shows.", "dim")
+            output.say("If that is only a part of a user's name, give the whole, which `sda users list` shows.", "dim")
         if not json and hint:
             output.say(hint, "dim")
         raise typer.Exit(1 if any(outcome.refused for outcome in outcomes) else 0)

@@ -88,7 +88,7 @@ def upload(
     if not (files or failures):
         raise SdaError("There are no files in those folders.")
     client, access = logins.s3_access(PATIENCE_SECONDS)
-    print(f"Uploading to the inbox {access.bucket} at {client.settings.address}", file=sys.stderr)
+    print(f"Uploading to your inbox at {client.settings.address}", file=sys.stderr)
     options = uploads.Options(parallel, allow_cut, partial(output.long_progress, in_bytes=True), output.long_progress)
     result = uploads.upload(client, access, files, options)
     result.failures[:0] = failures
