@@ -16,7 +16,12 @@ _NAMES_IN = """(
     )
     SELECT name FROM names WHERE name IS NOT NULL
 )"""
-_USERS = " UNION ".join(_NAMES_IN.format(table=table) for table in ("files", "inbox_usage", "jobs", "logins"))
+_USERS = " UNION ".join(
+    [
+        *(_NAMES_IN.format(table=table) for table in ("files", "inbox_usage", "jobs", "logins")),
+        "SELECT username FROM multipart_uploads",
+    ]
+)
 
 
 def holding(text: str | None) -> str | None:

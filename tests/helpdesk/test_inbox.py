@@ -1,8 +1,12 @@
 import os
+from contextlib import suppress
 
 import pytest
 
+from sda_common.actions import inbox_removal
 from sda_common.preservation import deletion
+from sda_common.reports.inbox_items import InboxFilter
+from sda_common.storage import guarded_unlink
 from sda_common.storage.base import Changed
 from tests.harness.account import Account
 from tests.harness.bundles import tarred
@@ -97,3 +101,27 @@ async def test_the_rule_for_deleting_holds_whatever_was_chosen_earlier(workbench
         with pytest.raises(Changed if key == replaced.key else deletion.StillNeeded):
             await deletion.delete(workbench.storages, deletion.UnwantedUpload(key, version))
     assert len(workbench.inbox.scan(user).entries) == 4
+
+
+async def test_an_upload_in_parts_stays_if_it_goes_on_while_the_operator_is_asked(posix, user, tmp_path):
+    s3, content = await Account(posix, user, tmp_path).boto(), posix.new_upload(user).content
+    await s3.part(upload := await s3.begin("in parts"), 1, content)
+    chosen = await inbox_removal.select(posix.database, InboxFilter(user=user))
+    await s3.part(upload, 2, content)
+
+    [result] = await inbox_removal.remove(posix.database, chosen, "test", seconds=45)
+
+    assert result.result == "left alone: it has changed since it was listed"
+    assert len((await s3.list_parts(**upload))["Parts"]) == 2
+    await s3.abort_multipart_upload(**upload)
+
+
+async def test_a_removal_that_died_halfway_leaves_no_hidden_file(workbench, user):
+    upload, folder = await workbench.announced(user, "a"), workbench.folder / "inbox" / user
+    version = workbench.inbox.stat(upload.key).version
+    (folder / "a").rename(folder / guarded_unlink._name_aside("a"))
+
+    with suppress(Changed):  # moving it has changed its version, so it may be listed again instead
+        await deletion.delete(workbench.storages, deletion.UnwantedUpload(upload.key, version))
+
+    assert [path.name for path in folder.iterdir()] in ([], ["a"])

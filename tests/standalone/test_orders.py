@@ -120,6 +120,17 @@ async def test_orders_keep_their_sequence_while_the_daemons_are_away(standalone,
     await eventually(lambda: standalone.database.fetchval(query, f"set-{user}"))
 
 
+async def test_a_mapping_that_a_later_one_has_overtaken_no_longer_counts(standalone, user):
+    first, second = await verified(standalone, user, "a", "b")
+    await standalone.sda("files", "accession", first.key, f"1-{user}")
+    await first.in_state("ready")
+    async with standalone.without("finalize"):
+        await standalone.sda("files", "accession", second.key, f"2-{user}")
+        assert "It waits" in (await standalone.sda("datasets", "create", user, f"2-{user}")).out
+        for options in (["--replace"], []):
+            assert "in it: 1" in (await standalone.sda("datasets", "create", user, f"1-{user}", *options)).out
+
+
 async def test_an_id_that_is_still_pending_is_not_taken_for_a_newer_upload_at_its_path(standalone, user):
     [older] = await verified(standalone, user, "a")
     async with standalone.without("finalize"):
