@@ -126,7 +126,8 @@ class Move:
             source, target = await self._views()
             if source.moving_to != self.target:
                 raise SdaError("Somebody else has stopped this move, or has given it another target.")
-            show(done := max(done, total - (source.bytes or 0) + under_way), total)
+            done = max(done, total - (source.bytes or 0) + under_way)
+            show(min(done, total), total)  # a task that starts over, or a late copy, counts beyond the total
             if not open_tasks:
                 return True
             if all(worker.daemon != pipeline.MOVE.daemon for worker in await workers.live(self.database)):
