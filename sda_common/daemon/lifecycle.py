@@ -138,7 +138,8 @@ class Daemon:
         await health.checked.wait()
         if not health.trouble:
             with suppress(Outage, TimeoutError, asyncpg.PostgresError):
-                await asyncio.wait_for(self.database.run_once(work), _SECONDS_TO_LOOK_UP)
+                async with asyncio.timeout(_SECONDS_TO_LOOK_UP):
+                    await self.database.run_once(work)
 
     def handle(
         self, kind: Kind, handler: Handler, *, needs: Sequence[Need] = (), small: int = BATCH, large: int = 0

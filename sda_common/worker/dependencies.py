@@ -58,7 +58,8 @@ class Dependency:
                 await asyncio.sleep(_SECONDS_WHILE_DOWN)
             else:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurried.wait(), _SECONDS_WHILE_UP)
+                    async with asyncio.timeout(_SECONDS_WHILE_UP):
+                        await self._hurried.wait()
 
     async def _look(self) -> str | None:
         check = asyncio.ensure_future(self._probe())

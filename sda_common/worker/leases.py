@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from sda_common.database import statements
 from sda_common.database.connection import Database
@@ -25,12 +26,19 @@ Troubles = Callable[[], dict[str, str]]
 
 _LONGEST_PAUSE_SECONDS = 1  # a heartbeat is also how a worker learns of a cancel
 
+# A report that was cancelled on its way can reach the database after the process has left, and must not bring it back.
+# A restarted container has the same name, and is told apart by its start.
 _REPORT = """
-    INSERT INTO workers (name, daemon, keys, lacks, waiting_for, troubles) VALUES ($1, $2, $3, $4, $5, $6)
-    ON CONFLICT (name) DO UPDATE SET seen_at = now(), keys = $3, lacks = $4, waiting_for = $5, troubles = $6,
-        started_at = CASE WHEN workers.has_left THEN now() ELSE workers.started_at END, has_left = false
+    INSERT INTO workers (name, daemon, started_at, keys, lacks, waiting_for, troubles)
+    VALUES ($1, $2, $3, $4, $5, $6, $7)
+    ON CONFLICT (name) DO UPDATE
+    SET started_at = $3, seen_at = now(), has_left = false, keys = $4, lacks = $5, waiting_for = $6, troubles = $7
+    WHERE NOT (workers.has_left AND workers.started_at = $3)
 """
-_LEAVE = "UPDATE workers SET has_left = true WHERE name = $1"
+_LEAVE = """
+    INSERT INTO workers (name, daemon, started_at, has_left) VALUES ($1, $2, $3, true)
+    ON CONFLICT (name) DO UPDATE SET started_at = $3, has_left = true
+"""
 # A row that is locked is being committed, and the heartbeat must not wait for that.
 _RENEW = """
     UPDATE tasks SET lease_expires = now() + $4, renewed_at = now(), progress = $3,
@@ -66,7 +74,7 @@ class Leases:
         self.worker = worker
         self._database = database
         self._settings = settings
-        self._daemon = daemon
+        self._identity = worker, daemon, datetime.now(UTC)
         self._pause = min(settings.lease_seconds / 4, _LONGEST_PAUSE_SECONDS)
         self._held: dict[Task, _Held] = {}
         self._hurried = asyncio.Event()
@@ -131,10 +139,11 @@ class Leases:
                 if (last_beat := time.monotonic()) > unbroken_since + lease:
                     await self.free_expired(kinds)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurried.wait(), self._pause)
+                    async with asyncio.timeout(self._pause):
+                        await self._hurried.wait()
         finally:
             with suppress(Outage):
-                await self._database.run_once(lambda sql: sql.execute(_LEAVE, self.worker))
+                await self._database.run_once(lambda sql: sql.execute(_LEAVE, *self._identity))
 
     async def renew(self) -> None:
         """A task that has only just been claimed still has most of its lease, and is left alone."""
@@ -157,5 +166,5 @@ class Leases:
 
     async def _report(self, keys: list[str], hindrances: dict[str, str], troubles: dict[str, str]) -> None:
         waiting_for = "; ".join(f"{name}: {trouble}" for name, trouble in hindrances.items()) or None
-        report = self.worker, self._daemon, keys, list(hindrances), waiting_for, json.dumps(troubles)
+        report = *self._identity, keys, list(hindrances), waiting_for, json.dumps(troubles)
         await self._database.execute(_REPORT, *report)
