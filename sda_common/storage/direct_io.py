@@ -21,6 +21,7 @@ SMALLEST_FILE = 2**22
 BLOCK = 4096
 """Offsets, lengths and buffers have to be multiples of this."""
 _BUFFER_SIZE = 2**20
+_HUGE_PAGE = 2**21
 
 
 def turn_on(file: int) -> None:
@@ -32,7 +33,7 @@ def read(file: int, begin: int, end: int) -> Chunks:
     """The bytes between two offsets. They end early if the file does."""
     offsets = range(begin - begin % BLOCK, end, _BUFFER_SIZE)
     # One buffer is being filled, one has been given out, and a HelperThread may hold the others.
-    buffers = cycle(_new_buffer() for _ in range(HelperThread.BACKLOG + 2))
+    buffers = cycle(_new_buffers(HelperThread.BACKLOG + 2))
 
     def read_at(offset: int) -> memoryview:
         buffer = next(buffers)[: _in_blocks(end - offset)]
@@ -68,13 +69,13 @@ def write(file: int, size: int, chunks: Chunks) -> None:
 def write_at(file: int, offset: int, size: int, chunks: Chunks) -> None:
     """Write whole blocks from the start of one, in a file whose other blocks are written by others."""
     # This extends the file beforehand, and unlike ftruncate cannot cut off what another has written further on.
-    os.pwrite(file, _new_buffer()[:BLOCK], offset + _in_blocks(size) - BLOCK)
+    os.pwrite(file, mmap.mmap(-1, BLOCK), offset + _in_blocks(size) - BLOCK)
     os.lseek(file, offset, os.SEEK_SET)
     _write_blocks(file, chunks)
 
 
 def _write_blocks(file: int, chunks: Chunks) -> None:
-    buffers = cycle(_new_buffer() for _ in range(HelperThread.BACKLOG + 1))
+    buffers = cycle(_new_buffers(HelperThread.BACKLOG + 1))
     buffer, filled = next(buffers), 0
     with HelperThread(partial(write_whole, file)) as writer:
         for chunk in chunks:
@@ -93,8 +94,16 @@ def write_whole(file: int, data: memoryview) -> None:
         data = data[os.write(file, data) :]
 
 
-def _new_buffer() -> memoryview:
-    return memoryview(mmap.mmap(-1, _BUFFER_SIZE, flags=mmap.MAP_PRIVATE))  # a mapping is aligned to its pages
+def _new_buffers(count: int) -> list[memoryview]:
+    """The buffers lie in huge pages where the kernel has those.
+
+    Each is then one stretch of physical memory instead of 256, which a virtual disk fills several times faster.
+    """
+    size = -(-count * _BUFFER_SIZE // _HUGE_PAGE) * _HUGE_PAGE
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # a mapping is aligned to its pages
+    with suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return [memoryview(memory)[at : at + _BUFFER_SIZE] for at in range(0, count * _BUFFER_SIZE, _BUFFER_SIZE)]
 
 
 def _in_blocks(size: int) -> int:
