@@ -3,6 +3,7 @@
 Each test has a user of its own, and leaves its node as it found it.
 """
 
+import gc
 import json
 import os
 import re
@@ -45,6 +46,7 @@ ON_THE_SECOND_NODE = {
     "mapper",
     "notify",
     "preservation",
+    "sda",
     "security",
 }
 
@@ -70,6 +72,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group_of(item)))
     items.sort(key=lambda item: TURNS.get(_group_of(item), 0))
+    gc.freeze()  # or the collector goes through every imported module again and again
+    gc.set_threshold(20_000)
 
 
 def lines_that_name_a_user(folder):

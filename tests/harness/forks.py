@@ -65,6 +65,7 @@ async def run_forked(module, arguments, environment, stdin, seconds):
 
 def _run(module, arguments, environment, streams):
     os.setsid()
+    Path("/proc/self/comm").write_text(module)  # which is how `top` tells the forks apart
     threading.Thread(target=_end_with_the_tests, daemon=True).start()
     for number, path in enumerate(streams):
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND if number else os.O_RDONLY

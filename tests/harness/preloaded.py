@@ -5,15 +5,18 @@ import importlib
 import os
 import pkgutil
 
+import sda
 import sda_common
 
 LIBRARIES = ["asyncssh", "fastapi", "jinja2", "rich.console", "rich.progress", "rich.table", "uvicorn", "yaml"]
-OF_THE_COMMAND = ["sda.__main__", "sda.session"]
 
 for name in [
     *LIBRARIES,
-    *OF_THE_COMMAND,
-    *(each.name for each in pkgutil.walk_packages(sda_common.__path__, "sda_common.")),
+    *(
+        each.name
+        for package in (sda, sda_common)
+        for each in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    ),
 ]:
     importlib.import_module(name)
 gc.freeze()

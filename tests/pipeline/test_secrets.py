@@ -3,6 +3,7 @@ import json
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from crypt4gh.keys import get_private_key
 
@@ -22,7 +23,8 @@ def spellings(secret):
 
 def files_holding(folder, needles, since=0):
     found = set()
-    for path in folder.rglob("*"):
+    # os.walk passes over a folder that a server removes meanwhile, where Path.rglob raises.
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
         with suppress(FileNotFoundError):
             # Other tests leave pipes and links to devices in the inbox, and reading one would never end.
             data = path.read_bytes() if path.is_file() and path.stat().st_mtime >= since else b""

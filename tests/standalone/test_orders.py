@@ -5,12 +5,16 @@ import base64
 import os
 from urllib.parse import quote
 
+import pytest
+
 from tests.harness.commands import forked
 from tests.harness.dashboard import visiting
 from tests.harness.journey import Upload
 from tests.harness.manual import following
 from tests.harness.uploads import decrypt, key_pair
 from tests.harness.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 async def uploaded(rig, user, *names):

@@ -60,6 +60,7 @@ class Postgres:
         shutil.rmtree(folder.path / "new", ignore_errors=True)
         password = folder.put("password", self._home.password(f"postgres {OWNER}"))
         options = [f"--username={OWNER}", f"--pwfile={password}", "--auth=scram-sha-256", "--no-locale", "-EUTF8"]
+        options.append("--set=scram_iterations=1")  # the passwords are long and random, so more only slows each login
         initdb = folder.program(self._prefix, [self._prefix / "bin/initdb", *options, folder.inside / "new"], {})
         if await (await initdb.spawn(log)).wait():
             raise SdaError(f"Cannot create the database: {log.read_text().strip()}")

@@ -30,7 +30,7 @@ _REVOKE_ALL = """
 # grants.sql then makes them again, for the new roles.
 _DROP_POLICIES = "DROP POLICY IF EXISTS everybody ON tasks; DROP POLICY IF EXISTS outward_facing ON tasks"
 _SET_PASSWORD = "SELECT format('ALTER ROLE %I LOGIN PASSWORD %L', $1::text, $2::text)"
-_SCRAM_ROUNDS = 4096
+_SCRAM_ROUNDS = "SELECT coalesce(current_setting('scram_iterations', true)::int, 4096)"  # fixed before PostgreSQL 16
 
 
 async def names(sql: Sql) -> dict[str, str]:
@@ -72,9 +72,9 @@ async def run_script(sql: Sql, name: str) -> None:
 
 async def allow_logins(database: Database, passwords: Mapping[str, str]) -> None:
     async def write(sql: Sql) -> None:
-        roles = await names(sql)
+        roles, rounds = await names(sql), await sql.fetchval(_SCRAM_ROUNDS)
         for daemon, password in passwords.items():
-            await sql.execute(await sql.fetchval(_SET_PASSWORD, roles[daemon], _scram_verifier(password)))
+            await sql.execute(await sql.fetchval(_SET_PASSWORD, roles[daemon], _scram_verifier(password, rounds)))
 
     await database.transact(write, Lock.SCHEMA.statement)
 
@@ -84,9 +84,9 @@ async def _prefix(sql: Sql) -> str:
     return prefix
 
 
-def _scram_verifier(password: str) -> str:
+def _scram_verifier(password: str, rounds: int) -> str:
     """What PostgreSQL stores. The password itself would show in the server's log if the statement were logged."""
-    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt := os.urandom(16), _SCRAM_ROUNDS)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt := os.urandom(16), rounds)
     stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
     parts = (salt, stored_key, hmac.digest(salted, b"Server Key", "sha256"))
-    return "SCRAM-SHA-256${}:{}${}:{}".format(_SCRAM_ROUNDS, *(base64.b64encode(part).decode() for part in parts))
+    return "SCRAM-SHA-256${}:{}${}:{}".format(rounds, *(base64.b64encode(part).decode() for part in parts))
