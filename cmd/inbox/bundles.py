@@ -14,7 +14,7 @@ from typing import IO
 
 from sda_common.concurrency import checkpoint
 from sda_common.errors import BadUpload, UploadProblem
-from sda_common.storage.base import CHUNK_SIZE, Reader
+from sda_common.storage.base import CHUNK_SIZE, Chunks, Reader
 
 ZIP_MAGIC = b"PK\3\4"
 TAR_MAGIC, TAR_MAGIC_AT = b"ustar", 257
@@ -46,22 +46,40 @@ def is_clutter(name: str) -> bool:
 class Member:
     name: str
     size: int
-    open: Callable[[], IO[bytes] | None]
+    _open: Callable[[], IO[bytes] | None]
+    _read_in_place: Callable[[], Chunks] | None = None
+    """For a large member that is stored as it is. Going through a file object would copy its bytes three times."""
+
+    def start(self, size: int) -> bytes:
+        return bytes(next(self._read(size), b""))
+
+    def chunks(self) -> Chunks:
+        return self._read_in_place() if self._read_in_place else self._read(CHUNK_SIZE)
+
+    def _read(self, size: int) -> Chunks:
+        file = self._open()
+        assert file
+        with file:
+            while chunk := file.read(size):
+                yield memoryview(chunk)
 
 
 @contextmanager
 def members_of(bundle: Reader, most: int) -> Iterator[Iterator[Member]]:
     """The members can be opened, again and again, within the block."""
-    file = _Seekable(bundle, 3 * most + 100)  # with their folders and clutter
+    file = _Seekable(bundle)
     is_zip = file.read(len(ZIP_MAGIC)) == ZIP_MAGIC
     file.seek(0)
     try:
-        yield _in_zip(zipfile.ZipFile(file)) if is_zip else _in_tar(tarfile.TarFile(fileobj=file), file)
+        yield _in_zip(file, most) if is_zip else _in_tar(file, bundle)
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, UnicodeError, NotImplementedError) as error:
         raise BadUpload(UploadProblem.BAD_BUNDLE, f"it is damaged or cut short: {error}") from error
 
 
-def _in_zip(archive: zipfile.ZipFile) -> Iterator[Member]:
+def _in_zip(file: "_Seekable", most: int) -> Iterator[Member]:
+    file.most_in_index = 3 * most + 100  # with their folders and clutter
+    archive = zipfile.ZipFile(file)
+    file.most_in_index = None
     for each in archive.infolist():
         name = each.filename.replace("\\", "/")  # as some Windows tools write it
         if stat.S_IFMT(each.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
@@ -72,13 +90,16 @@ def _in_zip(archive: zipfile.ZipFile) -> Iterator[Member]:
             yield Member(name, each.file_size, partial(archive.open, each))
 
 
-def _in_tar(archive: tarfile.TarFile, file: "_Seekable") -> Iterator[Member]:
+def _in_tar(file: "_Seekable", bundle: Reader) -> Iterator[Member]:
+    archive = tarfile.TarFile(fileobj=file)
     while each := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
         if not (each.isdir() or each.isreg()) or each.issparse():
             raise BadUpload(UploadProblem.BAD_BUNDLE, f"{each.name} is a link or a special file")
         if each.isreg() and not is_clutter(each.name):
-            yield Member(each.name, each.size, partial(archive.extractfile, each))
+            in_place = partial(bundle.chunks, each.offset_data, each.offset_data + each.size)
+            is_large = each.size > CHUNK_SIZE
+            yield Member(each.name, each.size, partial(archive.extractfile, each), in_place if is_large else None)
     file.seek(archive.offset)
     if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes any broken header for the end
         raise tarfile.ReadError("its end is missing")
@@ -89,8 +110,9 @@ class _Seekable(io.RawIOBase):
 
     _BUFFER_SIZE = CHUNK_SIZE // 16
 
-    def __init__(self, reader: Reader, most_in_index: int = 0) -> None:
-        self._most_in_index = most_in_index
+    def __init__(self, reader: Reader) -> None:
+        self.most_in_index: int | None = None
+        """While a zip file's index is read, how many entries it may have."""
         self._reader = reader
         self._at = self._buffer_at = 0
         self._buffer = b""
@@ -113,8 +135,9 @@ class _Seekable(io.RawIOBase):
         if not self._buffer_at <= self._at <= self._buffer_at + len(self._buffer) - size:
             end = self._at + min(max(size, self._BUFFER_SIZE), left)
             self._buffer, self._buffer_at = b"".join(map(bytes, self._reader.chunks(self._at, end))), self._at
-            if self._most_in_index and self._buffer.count(_ZIP_INDEX_MAGIC) > self._most_in_index:
-                # zipfile would hold them all in memory before we saw the first.
-                raise BadUpload(UploadProblem.BAD_BUNDLE, "it holds far more than the limit of files")
-        self._at += size
-        return self._buffer[self._at - size - self._buffer_at : self._at - self._buffer_at]
+        start = self._at - self._buffer_at
+        data, self._at = self._buffer[start : start + size], self._at + size
+        if self.most_in_index and data.count(_ZIP_INDEX_MAGIC) > self.most_in_index:
+            # zipfile would hold them all in memory before we saw the first.
+            raise BadUpload(UploadProblem.BAD_BUNDLE, "it holds far more than the limit of files")
+        return data

@@ -13,7 +13,7 @@ from sda_common.central.messages import MAX_PATH_BYTES, is_path
 from sda_common.crypt4gh.header import MAGIC
 from sda_common.errors import BadUpload, UploadProblem
 from sda_common.settings import Settings
-from sda_common.storage.base import CHUNK_SIZE, Chunks, Missing, NotAFile, Reader, Storage, Taken
+from sda_common.storage.base import Missing, NotAFile, Reader, Storage, Taken
 from sda_common.storage.digests import sha256_of
 from sda_common.storage.layout import is_temporary
 
@@ -45,7 +45,7 @@ class Unpacker:
                     raise _bad(f"it holds more than the limit of {self.limits.max_files:,} files")
                 if (room := room - member.size) < 0:
                     raise _bad(f"it unpacks to more than twice its size, or the limit of {self.limits.max_gb:g} GB")
-                if bytes(next(_chunks(member, len(MAGIC)), b"")) != MAGIC:
+                if member.start(len(MAGIC)) != MAGIC:
                     raise BadUpload(UploadProblem.NOT_CRYPT4GH, member.name)
             if not planned:
                 raise _bad("it holds no files")
@@ -58,14 +58,14 @@ class Unpacker:
             raise _bad(f"{planned[min(both)].name} is both a file and a folder")
         for key in [key for key, member in planned.items() if not self._is_unpacked(key, member)]:
             try:
-                self.inbox.write(key, planned[key].size, _chunks(planned[key]), exclusive=True)
+                self.inbox.write(key, planned[key].size, planned[key].chunks(), exclusive=True)
             except Taken:
                 raise _in_the_way(planned[key]) from None
 
     def _is_unpacked(self, key: str, member: Member) -> bool:
         try:
             with self.inbox.open(key) as there:
-                if there.entry.size == member.size and sha256_of(there.chunks()) == sha256_of(_chunks(member)):
+                if there.entry.size == member.size and sha256_of(there.chunks()) == sha256_of(member.chunks()):
                     return True
         except NotAFile:
             pass
@@ -82,14 +82,6 @@ def _key_of(member: Member, bundle_key: str) -> str:
     if not is_path(key.partition("/")[2]) or is_temporary(key):
         raise _bad(f"{member.name} is a temporary name, is not UTF-8, or makes a path of over {MAX_PATH_BYTES:,} bytes")
     return key
-
-
-def _chunks(member: Member, size: int = CHUNK_SIZE) -> Chunks:
-    file = member.open()
-    assert file
-    with file:
-        while chunk := file.read(size):
-            yield memoryview(chunk)
 
 
 def _bad(why: str) -> BadUpload:

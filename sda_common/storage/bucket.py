@@ -5,6 +5,7 @@ s3fs only builds the client. Its file layer commits half-written objects and rea
 
 import asyncio
 import base64
+import errno
 import hashlib
 import os
 import secrets
@@ -39,6 +40,7 @@ _UNREACHABLE = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadErro
 _FULL = 507
 _OF_THE_SERVER = {429, 502, 503, 504, _FULL}
 _WRITES = {"put_object", "create_multipart_upload", "upload_part", "complete_multipart_upload"}
+_NAME_TOO_LONG = {"KeyTooLongError", "XMinioInvalidObjectName"}
 _PROBE = f"{OWN_FOLDER}/probe"
 
 
@@ -134,21 +136,27 @@ class Bucket:
         try:
             return await self._send(operation, **parameters)
         except sdk.ClientError as error:
-            status = status_of(error)
             self.needs_checksums |= _lacks_a_checksum(error)
-            if is_worth_repeating(error):
-                raise
-            if operation in _WRITES and (status == 403 or "Quota" in error.response["Error"].get("Code", "")):
-                status = _FULL
-            if status in _OF_THE_SERVER:
-                self._refuses_writes |= status == _FULL
-                raise Outage(f"s3://{self.name}: {error}") from error
-            await self.check()
-            if status == 412:
-                raise (Taken(key) if operation in _WRITES else Changed(f"{key} changed while it was read")) from error
-            if status == 404 or (status == 400 and operation == "head_object"):  # 400: a name that it cannot hold
-                raise Missing(f"{key} does not exist") from error
+            if not is_worth_repeating(error) and (meaning := await self._meaning_of(error, operation, key)):
+                raise meaning from error
             raise
+
+    async def _meaning_of(self, error: sdk.ClientError, operation: str, key: str | None) -> Exception | None:
+        """The error that every kind of storage raises in this case, if there is one."""
+        status, code = status_of(error), error.response["Error"].get("Code", "")
+        if operation in _WRITES and (status == 403 or "Quota" in code):
+            status = _FULL
+        if status in _OF_THE_SERVER:
+            self._refuses_writes |= status == _FULL
+            return Outage(f"s3://{self.name}: {error}")
+        if operation in _WRITES and code in _NAME_TOO_LONG:
+            return OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+        await self.check()
+        if status == 412:
+            return Taken(key) if operation in _WRITES else Changed(f"{key} changed while it was read")
+        if status == 404 or (status == 400 and operation == "head_object"):  # 400: a name that it cannot hold
+            return Missing(f"{key} does not exist")
+        return None
 
     def close(self) -> None:
         if self._client:

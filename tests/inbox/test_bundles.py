@@ -73,6 +73,7 @@ BAD = {
     "holds no files": zipped({".DS_Store": b""}),
     "temporary name": zipped({"a.part": A}),
     "its end is missing": tarred({"a": A, "b": B})[:2560],
+    "cut short": tarred({"a": A + bytes(5 * 2**20)})[:-20_000],
     "not a zip file": zipped({"a": A})[:-30],
     "CRC": flip(zipped({"a": A + os.urandom(10_000)}, 0), 9000),
 }

@@ -258,6 +258,14 @@ async def test_credentials_are_checked_in_full_and_end(posix, user, tmp_path):
     assert await (await account.boto(access)).keys() == []
 
 
+async def test_a_path_that_is_too_long_only_with_the_users_folder_is_refused_by_a_bucket(s3, user, tmp_path):
+    client, key = await Account(s3, user, tmp_path).boto(), "/".join(["x" * 203] * 5)
+    with refused("KeyTooLongError"):
+        await client.put_object(Key=key, Body=s3.new_upload(user).content)
+    with refused("KeyTooLongError"):
+        await client.begin(key)
+
+
 async def test_a_name_that_the_inbox_cannot_hold_is_refused(posix, user, tmp_path):
     s3, content = await Account(posix, user, tmp_path).boto(), posix.new_upload(user).content
     await s3.put_object(Key="folder/file", Body=content)

@@ -40,6 +40,8 @@ def as_s3_error(error: Exception) -> S3Error:
             return S3Error("InvalidRequest", describe(error))
         case OSError(errno=errno.EDQUOT):
             return S3Error("QuotaExceeded", str(error.strerror))
+        case OSError(errno=errno.ENAMETOOLONG):
+            return S3Error("KeyTooLongError", "The path is too long for this node's inbox. Choose a shorter one.")
         case OSError(errno=number) if number in _CLASHING_NAMES:
             return S3Error("InvalidRequest", "A file and a folder cannot have the same name. Choose another.")
         case Changed() | Missing() | FileNotFoundError():

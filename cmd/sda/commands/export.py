@@ -57,7 +57,10 @@ def export(
         if dataset:
             dataset_export.require_released(dataset, deprecated_too=allow_deprecated)
             return await _write_dataset(exporter, dataset.id, out)
-        file = await lookup.find(database, node.layout, reference)
+        try:
+            file = await lookup.find(database, node.layout, reference)
+        except lookup.NotFound as error:
+            raise lookup.NotFound(f"{error} No dataset has that ID either.") from None
         await exports.require_not_withdrawn(
             database, file, cancelled_too=allow_cancelled, deprecated_too=allow_deprecated
         )
