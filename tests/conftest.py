@@ -105,7 +105,7 @@ async def s3(request, tmp_path_factory):
         request,
         tmp_path_factory.mktemp("s3"),
         storage=dict.fromkeys(["inbox", "archive", "backup", "catalog"], "s3"),
-        settings=IMPATIENT | {"SDA_WATCH_INTERVAL_SECONDS": "0.75"},  # listing a bucket is costly
+        settings=IMPATIENT | {"SDA_WATCH_INTERVAL_SECONDS": "0.5"},  # listing a bucket is costly
         tls=True,
     ):
         yield rig

@@ -133,6 +133,7 @@ async def sqs(s3, name):
     await s3.supervisor.stop("moto")
 
 
+@pytest.mark.slow
 async def test_an_event_is_deleted_only_once_its_file_is_safe(s3, user, name, bucket, sqs):
     (partner, source), (queues, url) = bucket, sqs
     good, mended, unannounced = [s3.new_upload(user, path) for path in ("a b+.c4gh", "mended.c4gh", "quiet.c4gh")]

@@ -325,6 +325,7 @@ def within_the_buffer_of(storage):
     assert peak < storage.buffer_mib * MIB
 
 
+@pytest.mark.slow
 def test_memory_stays_small_with_the_parts_of_a_5_tib_object(bucket):
     part = part_size(5 * 2**40)
     assert bucket.buffer_mib * MIB < part / 8

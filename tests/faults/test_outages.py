@@ -128,6 +128,7 @@ async def test_a_long_job_outlives_heartbeats_and_the_consumer_timeout(s3, user)
         await s3.rabbitmqctl("clear_policy", "-p", "sda", "hurry")
 
 
+@pytest.mark.slow
 async def test_everything_is_delivered_once_central_ega_is_back(posix, user):
     leaving, arriving = await posix.upload(user, "leaving"), await posix.upload(user, "arriving")
     async with posix.without("verify"):

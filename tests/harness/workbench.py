@@ -161,8 +161,8 @@ class Workbench(Uploads):
         """With the owner's login."""
         return self.env | {"SDA_DATABASE_URL": self._server.postgres.url(database=self._name)}
 
-    async def sda(self, *arguments, **settings):
-        return await sda(*arguments, env=self.settings | settings)
+    async def sda(self, *arguments, stdin=b"", **settings):
+        return await sda(*arguments, env=self.settings | settings, stdin=stdin)
 
     def login(self, name):
         self._stack.push_async_callback((database := connect(self._server.postgres.url(name, self._name))).close)
@@ -174,13 +174,18 @@ class Workbench(Uploads):
         self._stack.push_async_callback(self._server.owner.execute, f"DROP DATABASE {name} WITH (FORCE)")
         return self._server.postgres.url(database=name)
 
+    async def verified(self, user, *names, size=1000):
+        return await self.order("ingest", *[await self.announced(user, name, size) for name in names])
+
     async def ready(self, user, *names, size=1000):
-        uploads = [await self.announced(user, name, size) for name in names]
-        for kind in ("ingest", "accession"):
-            for upload in uploads:
-                await upload.send(kind)
-            await self.work()
-        return uploads
+        return await self.order("accession", *await self.verified(user, *names, size=size))
+
+    async def order(self, kind, *uploads, **fields):
+        """Send Central EGA's message for each upload, and do all the work that follows."""
+        for upload in uploads:
+            await upload.send(kind, **fields)
+        await self.work()
+        return list(uploads)
 
     async def released(self, dataset, uploads):
         await self.central.order("mapping", dataset, uploads)

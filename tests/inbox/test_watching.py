@@ -136,6 +136,7 @@ async def test_a_restart_neither_repeats_nor_misses_nor_hashes_again(either, use
     assert await either.metric("inbox", "sda_inbox_hashed_bytes_total") < len(kept.content)
 
 
+@pytest.mark.slow
 async def test_a_second_replica_stands_by_and_takes_over(posix, user):
     async with posix.without("inbox"), posix.replica("inbox-2"):
         await (await posix.upload(user, "first")).expect("inbox")

@@ -68,6 +68,7 @@ async def test_an_upload_that_is_larger_than_was_known_waits_for_a_large_slot(wo
     assert upload.received("verified")
 
 
+@pytest.mark.slow
 async def test_within_one_s3_server_no_body_passes_through_ingest(s3, user):
     upload = await s3.announced(user, size=70 * 2**20)
     async with Proxy(s3.node.home.port("minio-tls")) as proxy:

@@ -32,43 +32,48 @@ async def test_a_trigger_that_comes_many_times_at_once_gives_one_body_and_many_a
 
 
 @pytest.mark.parametrize("fields", [{}, {"encrypted_checksums": None}])
-async def test_a_repeated_trigger_gets_the_same_answer_again(posix, user, fields):
-    good, bad = await posix.upload(user, "good"), await Upload(posix, user, "bad", b"plain").put()
-    await good.ready()
-    posix.inbox.delete(good.key)
-    await good.send("ingest", **fields)
-    assert (await good.expect("completed", count=2))["accession_id"] == good.accession_id
+async def test_a_repeated_trigger_gets_the_same_answer_again(workbench, user, fields):
+    [good], bad = await workbench.ready(user, "good"), await Upload(workbench, user, "bad", b"plain").put()
+    workbench.inbox.delete(good.key)
+    await workbench.order("ingest", good, **fields)
+    assert [answer["accession_id"] for answer in good.received("completed")] == [good.accession_id] * 2
     for count in (1, 2):
-        await bad.send("ingest", **fields)
-        await bad.expect("error", count=count)
+        await workbench.order("ingest", bad, **fields)
+        assert len(bad.received("error")) == count
     assert len(await good.rows()) == len(await bad.rows()) == 1
 
 
-async def test_a_trigger_with_a_corrected_checksum_is_a_new_try(posix, user):
-    upload = await posix.upload(user)
-    await upload.send("ingest", encrypted_checksums=checksums(b"something else", ["sha256"]))
-    await upload.expect("error")
-    await upload.ready()
+async def test_a_trigger_with_a_corrected_checksum_is_a_new_try(workbench, user):
+    upload = await workbench.announced(user)
+    await workbench.order("ingest", upload, encrypted_checksums=checksums(b"something else", ["sha256"]))
+    assert upload.received("error")
+    await workbench.order("ingest", upload)
+    await workbench.order("accession", upload)
+    assert upload.received("completed")
 
 
-async def test_cancel_works_in_every_state(posix, user):
-    uploads = {state: await posix.announced(user, state) for state in ("uploaded", "archived", "verified", "failed")}
-    uploads["rejected"] = await Upload(posix, user, "rejected", b"plain").announced()
-    for state in ("verified", "failed"):
-        await uploads[state].verified()
-    await posix.database.execute("UPDATE files SET state = 'failed' WHERE inbox_path = $1", uploads["failed"].key)
-    async with posix.without("verify"):
-        for state, upload in uploads.items():
-            if state in ("archived", "rejected"):
-                await upload.send("ingest")
-            await upload.in_state(state)
-            await upload.send("cancel")
-            await upload.in_state("cancelled")
-            assert await upload.leaves_nothing()
-    await (await posix.announced(user, "later")).ready()
+async def test_cancel_works_in_every_state(workbench, user):
+    states = ("uploaded", "archived", "verified", "failed")
+    uploads = {state: await workbench.announced(user, state) for state in states}
+    uploads["rejected"] = await workbench.announce(await Upload(workbench, user, "rejected", b"plain").put())
+    await workbench.order("ingest", uploads["verified"], uploads["failed"], uploads["rejected"])
+    await workbench.database.execute("UPDATE files SET state = 'failed' WHERE inbox_path = $1", uploads["failed"].key)
+    await uploads["archived"].send("ingest")
+    await workbench.work("ingest")
+
+    for state, upload in uploads.items():
+        await upload.in_state(state)
+        await upload.send("cancel")
+        await workbench.work("ingest")
+        await upload.in_state("cancelled")
+
+    await workbench.work()
+    for upload in uploads.values():
+        assert await upload.leaves_nothing()
     assert not uploads["archived"].received("verified", "error")
 
 
+@pytest.mark.slow
 async def test_cancel_stops_a_copy_while_every_worker_is_busy(posix, user):
     async with (
         posix.changed("ingest", SDA_CONCURRENCY="1"),
@@ -86,6 +91,7 @@ async def test_cancel_stops_a_copy_while_every_worker_is_busy(posix, user):
         assert await posix.metric("ingest", "sda_read_bytes_total") < 8 * 2**30
 
 
+@pytest.mark.slow
 async def test_cancel_stops_a_verification(s3, user):
     upload = await s3.announced(user, size=40 * 2**20)
     async with s3.slowed("verify") as proxy:
@@ -135,18 +141,14 @@ async def test_the_order_survives_interceptors_that_die(posix, user):
 
 
 @pytest.mark.parametrize("fields", [{}, {"encrypted_checksums": None}])
-async def test_a_new_upload_to_a_path_is_a_new_file_and_harms_none(posix, user, fields):
-    bad = await Upload(posix, user, "a", b"plain").put()
-    await bad.send("ingest", **fields)
-    await bad.expect("error")
+async def test_a_new_upload_to_a_path_is_a_new_file_and_harms_none(workbench, user, fields):
+    await workbench.order("ingest", await Upload(workbench, user, "a", b"plain").put(), **fields)
     for _ in range(2):
-        upload = await posix.announced(user, "a")
-        await upload.send("ingest", **fields)
-        await upload.completed()
-    for _ in range(2):
-        await upload.send("cancel", **fields)
-    upload.orders = 5
-    assert await settled(upload) == ["rejected", "ready", "cancelled"]
+        upload = await workbench.announced(user, "a")
+        await workbench.order("ingest", upload, **fields)
+        await workbench.order("accession", upload)
+    await workbench.order("cancel", upload, upload, **fields)
+    assert [row["state"] for row in await upload.rows()] == ["rejected", "ready", "cancelled"]
     assert await upload.has_bodies(2)
 
 

@@ -3,6 +3,7 @@ import json
 from uuid import UUID, uuid4
 
 import aio_pika
+import pytest
 
 from tests.harness.uploads import checksums
 from tests.harness.waiting import eventually
@@ -76,6 +77,7 @@ async def test_confidential_bodies_are_passed_on_and_kept_nowhere_else(posix):
         assert files_holding(posix.node.path / folder, [secret.encode()]) == set()
 
 
+@pytest.mark.slow
 async def test_the_download_queue_drops_its_oldest_messages_at_its_limit(posix):
     async with posix.channel() as channel:
         for number in range(18):

@@ -79,18 +79,20 @@ async def test_an_upload_that_is_mapped_before_it_is_announced_is_never_announce
     assert upload.received("inbox") == []
 
 
-async def test_the_last_order_wins_however_they_arrive(posix, user, dataset):
-    a, b, c = await ready(posix, user, *"abc")
+async def test_the_last_order_wins_however_they_arrive(workbench, user, dataset):
+    a, b, c = await workbench.ready(user, *"abc")
     orders = [("release", None), ("mapping", [a, b]), ("deprecate", None), ("mapping", [b, c, c])]
-    sent = [await posix.central.order(kind, dataset, uploads) for kind, uploads in orders]
+    sent = [await workbench.central.order(kind, dataset, uploads) for kind, uploads in orders]
+    await workbench.work()
     for correlation_id in sent:
-        await settled(posix, correlation_id)
-    assert await state_of(posix, dataset) == ("deprecated", ["b", "c"])
+        await settled(workbench, correlation_id)
+    assert await state_of(workbench, dataset) == ("deprecated", ["b", "c"])
 
     for correlation_id in sent[:2]:  # the older two are done once more, as after their worker's death
-        await posix.database.execute("UPDATE tasks SET status = 'open' WHERE correlation_id = $1", correlation_id)
-        await settled(posix, correlation_id)
-    assert await state_of(posix, dataset) == ("deprecated", ["b", "c"])
+        await workbench.database.execute("UPDATE tasks SET status = 'open' WHERE correlation_id = $1", correlation_id)
+        await workbench.work()
+        await settled(workbench, correlation_id)
+    assert await state_of(workbench, dataset) == ("deprecated", ["b", "c"])
 
 
 async def test_an_early_mapping_waits_and_shows_as_stuck(posix, user, dataset):
@@ -116,29 +118,32 @@ async def test_an_early_mapping_waits_and_shows_as_stuck(posix, user, dataset):
     assert dataset in (await posix.sda("datasets", "list")).out
 
 
-async def test_a_corrected_mapping_ends_the_wait(posix, user, dataset):
-    [file] = await ready(posix, user, "a")
-    wrong = await posix.central.order("mapping", dataset, [file, posix.new_upload(user, "never")])
-    await posix.central.order("mapping", dataset, [file])
-    await settled(posix, wrong)
-    assert await state_of(posix, dataset) == ("registered", ["a"])
+async def test_a_corrected_mapping_ends_the_wait(workbench, user, dataset):
+    [file] = await workbench.ready(user, "a")
+    wrong = await workbench.central.order("mapping", dataset, [file, workbench.new_upload(user, "never")])
+    await workbench.work()
+    await workbench.central.order("mapping", dataset, [file])
+    await workbench.work()
+    await settled(workbench, wrong)
+    assert await state_of(workbench, dataset) == ("registered", ["a"])
 
 
-async def test_a_file_cannot_be_cancelled_while_it_is_in_a_dataset(posix, user, dataset):
-    [file] = await ready(posix, user, "a")
-    await posix.central.order("mapping", dataset, [file])
-    await file.until_event("mapped")
+async def test_a_file_cannot_be_cancelled_while_it_is_in_a_dataset(workbench, user, dataset):
+    [file] = await workbench.ready(user, "a")
+    await workbench.central.order("mapping", dataset, [file])
+    await workbench.work()
 
-    await file.send("cancel")
+    await workbench.order("cancel", file)
     await file.until_event("cancel refused")
-    refused = await posix.sda("files", "cancel", file.key, "--json")
+    refused = await workbench.sda("files", "cancel", file.key, "--json")
     assert (refused.status, refused.json[0]["result"]) == (1, f"left alone: it is in the dataset {dataset}")
     with pytest.raises(asyncpg.CheckViolationError):
-        await posix.database.execute("UPDATE files SET state = 'cancelled' WHERE inbox_path = $1", file.key)
+        await workbench.database.execute("UPDATE files SET state = 'cancelled' WHERE inbox_path = $1", file.key)
 
-    await posix.central.order("mapping", dataset, [])
+    await workbench.central.order("mapping", dataset, [])
+    await workbench.work()
     await file.until_event("unmapped")
-    await file.send("cancel")
+    await workbench.order("cancel", file)
     await file.in_state("cancelled")
 
 

@@ -116,6 +116,7 @@ async def test_a_refusal_is_shown_to_the_operator_and_a_users_subscriber_gets_no
     await posix.sda("files", "cancel", failed.key)
 
 
+@pytest.mark.slow
 async def test_a_burst_is_one_e_mail_even_if_the_mail_server_was_down(posix, user, tmp_path):
     mails, tls, port = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), posix.node.home.port("smtp")
     for part, pem in Authority().issue("mail")._asdict().items():

@@ -10,6 +10,7 @@ from sda_common.actions import file_actions, selection
 from sda_common.reports.lookup import Filter
 from tests.faults.test_crashes import POISONED
 from tests.harness import poisoned_verify
+from tests.harness.commands import sda
 from tests.harness.journey import Upload
 from tests.harness.uploads import checksums, encrypt
 from tests.harness.waiting import eventually
@@ -67,34 +68,33 @@ async def test_a_rejected_file_is_looked_at_again_once_its_key_is_added(posix, u
     await posix.sda("files", "cancel", upload.key)
 
 
-async def test_a_filter_cancels_ready_files_only_when_it_names_their_state(posix, user):
-    ready, verified = await posix.announced(user, "ready"), await posix.announced(user, "verified")
-    await ready.ready()
-    await verified.verified()
+async def test_a_filter_cancels_ready_files_only_when_it_names_their_state(workbench, user):
+    [ready], [verified] = await workbench.ready(user, "ready"), await workbench.verified(user, "verified")
+    cancel = partial(workbench.sda, "files", "cancel")
 
-    assert "would cancel" in (await posix.sda("files", "cancel", "--user", user, "--dry-run")).out
+    assert "would cancel" in (await cancel("--user", user, "--dry-run")).out
     await verified.in_state("verified")
-    assert [each["filepath"] for each in (await posix.sda("files", "cancel", "--user", user, "--json")).json] == [
-        "verified"
-    ]
+    assert [each["filepath"] for each in (await cancel("--user", user, "--json")).json] == ["verified"]
+    await workbench.work()
     assert await verified.leaves_nothing()
 
-    assert "keep the body" in (await posix.sda("files", "cancel", "--user", user, "--state", "ready")).out
+    assert "keep the body" in (await cancel("--user", user, "--state", "ready")).out
+    await workbench.work()
     await ready.in_state("cancelled")
     assert await ready.has_bodies(1)
-    refused = await posix.sda("files", "retry", ready.key)
+    refused = await workbench.sda("files", "retry", ready.key)
     assert (refused.status, "left alone" in refused.out) == (1, True)
-    assert (await posix.sda("files", "retry", "--user", user)).status == 0
-    assert (await posix.sda("files", "cancel", ready.key)).status == 0
+    assert (await workbench.sda("files", "retry", "--user", user)).status == 0
+    assert (await cancel(ready.key)).status == 0
 
 
 @pytest.mark.parametrize(
     "arguments", [(), ("--path", ""), ("no/such", "--user", "a"), ("no/such",), ("--error", "odd")]
 )
-async def test_an_unclear_request_changes_nothing(posix, arguments):
-    before = await posix.database.fetchval("SELECT count(*) FROM actions")
-    assert (await posix.sda("files", "cancel", *arguments)).status == 2
-    assert await posix.database.fetchval("SELECT count(*) FROM actions") == before
+async def test_an_unclear_request_changes_nothing(workbench, arguments):
+    before = await workbench.database.fetchval("SELECT count(*) FROM actions")
+    assert (await workbench.sda("files", "cancel", *arguments)).status == 2
+    assert await workbench.database.fetchval("SELECT count(*) FROM actions") == before
 
 
 async def test_a_parked_message_is_replayed_through_the_interceptor_or_discarded(posix, user):
@@ -107,12 +107,12 @@ async def test_a_parked_message_is_replayed_through_the_interceptor_or_discarded
     assert (await posix.sda("dead-letters", "show", second, "--json")).json["story"][-1]["what"] == "discarded"
 
 
-async def test_lists_are_paged(posix, user):
+async def test_lists_are_paged(workbench, user):
     for name in "abc":
-        await (await posix.upload(user, name)).in_state("uploaded")
+        await workbench.announced(user, name)
     page = ("files", "list", "--user", user, "--limit", "2")
-    assert "--offset 2" in (await posix.sda(*page)).out
-    assert [each["filepath"] for each in (await posix.sda(*page, "--offset", "2", "--json")).json] == ["a"]
+    assert "--offset 2" in (await workbench.sda(*page)).out
+    assert [each["filepath"] for each in (await workbench.sda(*page, "--offset", "2", "--json")).json] == ["a"]
 
 
 async def test_status_shows_states_queues_workers_and_the_link(posix, user):
@@ -126,21 +126,21 @@ async def test_status_shows_states_queues_workers_and_the_link(posix, user):
     assert re.search("To Central EGA +up", (await posix.sda("status")).out)
 
 
-async def test_the_shell_completes_commands_and_states(posix):
+async def test_the_shell_completes_commands_and_states():
     words = {"_SDA_COMPLETE": "complete_bash", "COMP_WORDS": "sda files list --state re", "COMP_CWORD": "4"}
-    assert (await posix.sda(**words)).out.split() == ["ready", "rejected"]
+    assert (await sda(env=words)).out.split() == ["ready", "rejected"]
 
 
-async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_comes_through_a_pipe(posix, user):
-    upload, listing = await posix.announced(user), ("files", "list", "--user", user, "--json")
-    await upload.verified()
-    chosen, earlier = await selection.matching(posix.database, Filter(user=user)), await posix.sda(*listing)
-    await upload.completed()
-    [outcome] = await file_actions.cancel(posix.database, chosen, "test")
+async def test_cancel_spares_a_file_that_became_ready_meanwhile_or_comes_through_a_pipe(workbench, user):
+    [upload], listing = await workbench.verified(user, "a"), ("files", "list", "--user", user, "--json")
+    chosen, earlier = await selection.matching(workbench.database, Filter(user=user)), await workbench.sda(*listing)
+    await upload.send("accession")
+    await workbench.work()
+    [outcome] = await file_actions.cancel(workbench.database, chosen, "test")
     assert outcome.result == "left alone: it has just become ready"
 
-    for listed in (earlier, await posix.sda(*listing)):
-        assert "left alone: it is ready" in (await posix.sda("files", "cancel", "-", stdin=listed.out.encode())).out
+    for listed in (earlier, await workbench.sda(*listing)):
+        assert "left alone: it is ready" in (await workbench.sda("files", "cancel", "-", stdin=listed.out.encode())).out
     await upload.in_state("ready")
 
 
@@ -156,41 +156,41 @@ async def test_an_accession_id_that_two_files_share_names_neither_for_an_action(
     assert (await posix.sda("files", "show", first.accession_id, "--json")).json["state"] == "ready"
 
 
-async def test_a_queued_trigger_does_not_bring_a_cancelled_upload_back(posix, user):
-    uploads = [await posix.announced(user, name) for name in ("with checksum", "without", "verified")]
-    await uploads[2].verified()
-    async with posix.without("ingest"):
-        for upload, fields in zip(
-            uploads, [{}, {"encrypted_checksums": None}, {"encrypted_checksums": None}], strict=True
-        ):
-            await upload.send("ingest", **fields)
-            await eventually(partial(upload.tasks, "trigger", "open"))
-        assert (await posix.sda("files", "cancel", "--user", user)).out.count("will cancel") == 3
+async def test_a_queued_trigger_does_not_bring_a_cancelled_upload_back(workbench, user):
+    uploads = await workbench.verified(user, "verified")
+    uploads += [await workbench.announced(user, name) for name in ("without", "with checksum")]
+    for upload, fields in zip(uploads, [{"encrypted_checksums": None}, {"encrypted_checksums": None}, {}], strict=True):
+        await upload.send("ingest", **fields)
+    assert (await workbench.sda("files", "cancel", "--user", user)).out.count("will cancel") == 3
+
+    await workbench.work()
 
     for upload in uploads:
-        await upload.until_event("triggered again")
+        assert "triggered again" in await upload.events()
         assert [row["state"] for row in await upload.rows()] == ["cancelled"]
-    await uploads[0].ready()
+    await uploads[2].send("ingest")
+    await workbench.work()
+    assert uploads[2].received("verified")
 
 
-async def test_a_cancel_leaves_the_trigger_of_a_newer_upload_alone_whether_queued_or_dead(posix, user):
-    old = [await posix.announced(user, name) for name in ("queued", "dead")]
-    ids, (queued, dead) = (
-        [(await each.in_state("uploaded"))["id"] for each in old],
-        [posix.new_upload(user, each.filepath) for each in old],
-    )
-    async with failing(posix, "ingest", "UPDATE (trigger_id) ON files"):
+async def test_a_cancel_leaves_the_trigger_of_a_newer_upload_alone_whether_queued_or_dead(workbench, user):
+    old = [await workbench.announced(user, name) for name in ("queued", "dead")]
+    ids = [(await each.in_state("uploaded"))["id"] for each in old]
+    queued, dead = [workbench.new_upload(user, each.filepath) for each in old]
+    async with failing(workbench, "ingest", "UPDATE (trigger_id) ON files"):
         await dead.send("ingest")
-        [letter] = await eventually(lambda: dead.tasks("trigger", "dead"))
-    async with posix.without("ingest"):
-        await queued.send("ingest")
-        await eventually(partial(queued.tasks, "trigger", "open"))
-        assert (await posix.sda("files", "cancel", *ids)).out.count("will cancel") == 2
-        for upload in (queued, dead):
-            await upload.put()
-    assert (await posix.sda("dead-letters", "replay", letter["id"])).status == 0
+        await workbench.work()
+    [letter] = await dead.tasks("trigger", "dead")
+    await queued.send("ingest")
+
+    assert (await workbench.sda("files", "cancel", *ids)).out.count("will cancel") == 2
+
     for upload in (queued, dead):
-        await upload.completed()
+        await upload.put()
+    assert (await workbench.sda("dead-letters", "replay", letter["id"])).status == 0
+    await workbench.work()
+    for upload in (queued, dead):
+        assert upload.received("verified", decrypted_checksums=checksums(upload.plaintext))
 
 
 @asynccontextmanager
@@ -203,25 +203,27 @@ async def failing(rig, daemon, right):
         await migrate(rig.database, {})
 
 
-async def test_a_discarded_order_never_takes_effect(posix, user):
-    upload = await posix.announced(user)
-    await upload.ready()
-    async with failing(posix, "ingest", "UPDATE (cancelled_by) ON files"):
+async def test_a_discarded_order_never_takes_effect(workbench, user):
+    [upload] = await workbench.ready(user, "a")
+    async with failing(workbench, "ingest", "UPDATE (cancelled_by) ON files"):
         await upload.send("cancel")
-        [letter] = await eventually(lambda: upload.tasks("cancel", "dead"))
-    await posix.sda("dead-letters", "discard", letter["id"])
+        await workbench.work()
+    [letter] = await upload.tasks("cancel", "dead")
+    await workbench.sda("dead-letters", "discard", letter["id"])
     await upload.send("ingest")
+    await workbench.work()
     await upload.expect("completed", count=2)
     assert len(await upload.rows()) == 1
 
 
-async def test_retry_uses_the_accession_that_finalize_failed_on(posix, user):
-    upload = await posix.upload(user)
-    await upload.verified()
-    async with failing(posix, "finalize", "INSERT ON accessions"):
+async def test_retry_uses_the_accession_that_finalize_failed_on(workbench, user):
+    [upload] = await workbench.verified(user, "a")
+    async with failing(workbench, "finalize", "INSERT ON accessions"):
         await upload.send("accession")
-        await eventually(lambda: upload.tasks("accession", "dead"))
-    await posix.sda("files", "retry", upload.key)
+        await workbench.work()
+    assert await upload.tasks("accession", "dead")
+    await workbench.sda("files", "retry", upload.key)
+    await workbench.work()
     await upload.expect("completed")
 
 

@@ -70,6 +70,7 @@ async def test_nobody_consumes_the_queue(posix, user):
     assert await entry_of(upload, "--after", "0") is None
 
 
+@pytest.mark.slow
 async def test_a_backlog_but_not_the_long_job_in_front_of_it(posix, user):
     waiting = await posix.upload(user, size=17 * 2**20)
     async with posix.changed("ingest", SDA_CONCURRENCY="1"), posix.endless_upload(user, size=16 * 2**30) as running:
@@ -164,6 +165,7 @@ async def test_the_broker_is_down_and_then_the_outbox_is_unsent(posix, user):
     await upload.expect("inbox")
 
 
+@pytest.mark.slow
 async def test_the_broker_refuses_a_message_and_the_lag_shows_it(posix, user):
     upload = await posix.upload(user)
 
@@ -215,6 +217,7 @@ async def test_storage_is_away(posix, user):
     await upload.completed()
 
 
+@pytest.mark.slow
 async def test_the_link_is_down(posix, user):
     upload = await posix.upload(user)
     await upload.verified()

@@ -3,7 +3,6 @@ from crypt4gh.keys import c4gh, get_private_key
 
 from tests.harness import uploads
 from tests.harness.journey import Upload
-from tests.mapper.test_datasets import settled
 
 
 @pytest.fixture
@@ -63,24 +62,22 @@ async def test_an_export_is_recorded_goes_to_a_pipe_and_overwrites_nothing(eithe
     assert (await upload.events())[-1] == "exported"
 
 
-async def test_a_withdrawn_file_is_exported_only_when_that_is_asked_for(posix, user, dataset, recipient):
-    cancelled, deprecated = await posix.announced(user, "cancelled"), await posix.announced(user, "deprecated")
-    for upload in (cancelled, deprecated):
-        await upload.ready()
-    await cancelled.send("cancel")
-    await cancelled.in_state("cancelled")
+async def test_a_withdrawn_file_is_exported_only_when_that_is_asked_for(workbench, user, dataset, recipient):
+    cancelled, deprecated = await workbench.ready(user, "cancelled", "deprecated")
+    await workbench.order("cancel", cancelled)
     for order in (("mapping", dataset, [deprecated]), ("deprecate", dataset)):
-        await settled(posix, await posix.central.order(*order))
+        await workbench.central.order(*order)
+    await workbench.work()
 
     for upload in (cancelled, deprecated):
         command = ("export", upload.key, "--recipient", recipient, "-o", "-")
-        refused, allowed = await posix.sda(*command), await posix.sda(*command, f"--allow-{upload.filepath}")
+        refused, allowed = await workbench.sda(*command), await workbench.sda(*command, f"--allow-{upload.filepath}")
         assert (refused.status, refused.raw, f"--allow-{upload.filepath}" in refused.err) == (2, b"", True)
         assert plaintext_of(allowed.raw, recipient) == upload.plaintext
 
 
-async def test_export_names_what_is_wrong_with_the_request(posix, user, recipient, tmp_path):
-    upload = await posix.upload(user)
-    await upload.in_state("uploaded")
+async def test_export_names_what_is_wrong_with_the_request(workbench, user, recipient, tmp_path):
+    upload = await workbench.announced(user)
+    assert "No dataset has" in (await workbench.sda("export", "EGAD1", "--recipient", recipient, "-o", tmp_path)).err
     for key, complaint in ((recipient, "The file is uploaded"), (recipient.with_name("key"), "is not a Crypt4GH")):
-        assert complaint in (await posix.sda("export", upload.key, "--recipient", key, "-o", tmp_path / "out")).err
+        assert complaint in (await workbench.sda("export", upload.key, "--recipient", key, "-o", tmp_path / "out")).err

@@ -46,16 +46,14 @@ async def test_an_unknown_reference_is_a_one_line_error(posix):
     assert result.err.startswith("sda: No file matches no/such-file.")
 
 
-async def test_the_list_is_filtered_and_gives_reasons(posix, user):
-    await (await posix.upload(user, "good")).ready()
-    bad = await Upload(posix, user, "bad", b"plain").put()
-    await bad.send("ingest")
-    await bad.expect("error")
+async def test_the_list_is_filtered_and_gives_reasons(workbench, user):
+    await workbench.ready(user, "good")
+    await workbench.order("ingest", await Upload(workbench, user, "bad", b"plain").put())
 
-    listed = (await posix.sda("files", "list", "--user", user, "--json")).json
+    listed = (await workbench.sda("files", "list", "--user", user, "--json")).json
     assert [(file["filepath"], file["state"]) for file in listed] == [("bad", "rejected"), ("good", "ready")]
     assert "not a Crypt4GH file" in listed[0]["reason"]
-    assert (await posix.sda("files", "list", "--user", user, "--state", "ready", "--json")).json == listed[1:]
+    assert (await workbench.sda("files", "list", "--user", user, "--state", "ready", "--json")).json == listed[1:]
 
 
 async def test_an_uploaders_text_is_shown_and_not_obeyed(posix, user):
@@ -65,11 +63,11 @@ async def test_an_uploaders_text_is_shown_and_not_obeyed(posix, user):
         assert r"[red]a\x1b]0;title\x07\u202e:smile:\n" in (await posix.sda("files", *command)).out
 
 
-async def test_every_character_of_a_path_filter_stands_for_itself(posix, user):
+async def test_every_character_of_a_path_filter_stands_for_itself(workbench, user):
     for name in ("a_b", "a%b", "a\\b", "aXb", "a.b", "åäö"):
-        await (await posix.upload(user, name)).in_state("uploaded")
+        await workbench.announced(user, name)
     for part, name in {"a_b": "a_b", "%": "a%b", "a\\": "a\\b", "/AxB": "aXb", "a.b": "a.b", "ÅÄÖ": "åäö"}.items():
-        listed = (await posix.sda("files", "list", "--user", user, "--path", part, "--json")).json
+        listed = (await workbench.sda("files", "list", "--user", user, "--path", part, "--json")).json
         assert [file["filepath"] for file in listed] == [name]
 
 
