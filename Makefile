@@ -9,7 +9,7 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m compileall -q cmd sda_common  # the tests start hundreds of processes
-	$(PYTEST) --numprocesses 4 -m "not slow"
+	PYTHONDONTWRITEBYTECODE= $(PYTEST) --numprocesses 4 -m "not slow"
 
 test-slow: .venv/installed
 	$(PYTEST) --numprocesses 2 -m slow  # each of these keeps a core busy

@@ -9,6 +9,7 @@ import hashlib
 import json
 from uuid import uuid4
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
@@ -127,6 +128,7 @@ class Node(RuleBasedStateMachine):
         return self.wait(self.bench.central.send({"type": kind, "user": self.user, "filepath": path, **fields}))
 
 
+@pytest.mark.slow
 async def test_the_promises_hold_in_any_order(workbench):
     loop, effort = asyncio.get_running_loop(), settings(max_examples=40, stateful_step_count=25)
     await asyncio.to_thread(run_state_machine_as_test, lambda: Node(loop, workbench), settings=effort)
