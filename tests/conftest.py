@@ -43,8 +43,6 @@ ON_THE_SECOND_NODE = {
     "faults",
     "helpdesk",
     "janitor",
-    "mapper",
-    "notify",
     "preservation",
     "sda",
     "security",
