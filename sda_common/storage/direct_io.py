@@ -20,7 +20,7 @@ SMALLEST_FILE = 2**22
 
 BLOCK = 4096
 """Offsets, lengths and buffers have to be multiples of this."""
-_BUFFER_SIZE = 2**20
+_BUFFER_SIZE = 200 * BLOCK  # the five of a reader fill two huge pages
 _HUGE_PAGE = 2**21
 
 
@@ -97,7 +97,7 @@ def write_whole(file: int, data: memoryview) -> None:
 def _new_buffers(count: int) -> list[memoryview]:
     """The buffers lie in huge pages where the kernel has those.
 
-    Each is then one stretch of physical memory instead of 256, which a virtual disk fills several times faster.
+    Each is then one stretch of physical memory instead of hundreds, which a virtual disk fills several times faster.
     """
     size = -(-count * _BUFFER_SIZE // _HUGE_PAGE) * _HUGE_PAGE
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # a mapping is aligned to its pages

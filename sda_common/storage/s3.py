@@ -27,7 +27,7 @@ from sda_common.storage.base import (
     Taken,
     exactly,
 )
-from sda_common.storage.bucket import Attempt, Bucket, patiently
+from sda_common.storage.bucket import Attempt, Bucket, patiently, status_of
 from sda_common.storage.bucket_deletes import BucketDeletes
 from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
 from sda_common.storage.settings import StorageSettings
@@ -36,6 +36,7 @@ KEYS_PER_PAGE = 1000
 _FEWEST_KEYS_PER_PAGE = 10
 _RANGE_SIZE = 2 * CHUNK_SIZE
 _RANGES_AHEAD = 2
+_FIRST_RANGE_SIZE = 2**17
 _SECONDS_TO_APPEAR = 300
 
 
@@ -106,7 +107,17 @@ class S3Storage(Storage):
 
     @contextmanager
     def open(self, key: str) -> Iterator[Reader]:
-        yield _Reader(self._bucket, self.stat(key))
+        """One request gives the object's size and version, and its first bytes. For a small one, that is all."""
+        try:
+            first = run_aside(self._bucket.request("get_object", key, Range=f"bytes=0-{_FIRST_RANGE_SIZE - 1}"))
+        except sdk.ClientError as error:
+            if status_of(error) not in (400, 416):  # a name that the bucket cannot hold, and an empty object
+                raise
+            entry, start = self.stat(key), b""
+        else:
+            size = first["ContentRange"].rpartition("/")[2] if "ContentRange" in first else len(first["Body"])
+            entry, start = _entry(key, int(size), first), first["Body"]
+        yield _Reader(self._bucket, entry, start)
 
     def write(
         self, key: str, size: int, chunks: Chunks, replay: Replay | None = None, *, exclusive: bool = False
@@ -199,12 +210,16 @@ def _entry(key: str, size: int, item: Any) -> Entry:
 
 
 class _Reader:
-    def __init__(self, bucket: Bucket, entry: Entry) -> None:
+    def __init__(self, bucket: Bucket, entry: Entry, start: bytes) -> None:
         self.bucket = bucket
         self.entry = entry
+        self._start = memoryview(start)
 
     def chunks(self, begin: int = 0, end: int | None = None) -> Chunks:
         end = self.entry.size if end is None else end
+        if begin < end <= len(self._start):
+            yield self._start[begin:end]
+            return
         reads = (start_aside(self._read(at, min(at + _RANGE_SIZE, end))) for at in range(begin, end, _RANGE_SIZE))
         ahead = deque(islice(reads, _RANGES_AHEAD))
         try:
@@ -219,7 +234,7 @@ class _Reader:
                 read.cancel()
 
     def uncache(self) -> None:
-        """Every read goes to the server."""
+        """All that it gives has come from the server since it was opened."""
 
     async def _read(self, begin: int, end: int) -> memoryview:
         wanted = {"Range": f"bytes={begin}-{end - 1}", "IfMatch": f'"{self.entry.version}"'}

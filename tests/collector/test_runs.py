@@ -110,6 +110,7 @@ async def test_a_run_with_a_filter_leaves_the_scheduled_state_as_it_was(posix, u
         await waiting.expect("inbox")
 
 
+@pytest.mark.slow
 async def test_a_file_that_is_still_growing_waits_for_a_later_run(posix, user, name, source, outgoing):
     upload = delivery(posix, user, outgoing, "a.c4gh")
     async with configured(posix, **{name: source | {"settle": "2s"}}):

@@ -185,3 +185,19 @@ async def test_a_bucket_with_object_lock_gets_checksums(s3, monkeypatch, size, m
         refused.clear()
         await write(storage, "b", LARGE[:size])
         assert ([await in_thread(read, storage, key) == LARGE[:size] for key in "ab"], refused) == ([True, True], [])
+
+
+@pytest.mark.parametrize(("size", "requests"), [(0, ["GET", "HEAD"]), (2**17, ["GET"]), (2**17 + 1, ["GET", "GET"])])
+async def test_a_small_object_is_opened_and_read_with_one_request(s3, size, requests):
+    seen = []
+
+    async def note(request, forward):
+        if request.path.endswith("/a"):
+            seen.append(request.method)
+        return await forward()
+
+    async with store(s3, note) as storage:
+        await write(storage, "a", LARGE[:size])
+        seen.clear()
+        assert await in_thread(read, storage, "a") == LARGE[:size]
+    assert seen == requests

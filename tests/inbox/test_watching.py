@@ -72,6 +72,7 @@ async def test_a_file_is_announced_once_it_has_its_final_name(posix, user, home)
     assert changes(posix, user) == [("upload", "a.c4gh")]
 
 
+@pytest.mark.slow
 async def test_a_growing_file_is_announced_only_when_it_has_stopped(posix, user, home):
     async def grow():
         with (home / "a").open("wb", buffering=0) as file:

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from sda_common.crypt4gh.keys import id_of
 from tests.harness.journey import Upload
 from tests.harness.uploads import encrypt
@@ -13,6 +15,7 @@ def upload_for(rig, user, name, public_key):
     return Upload(rig, user, name, encrypt(plaintext, public_key), plaintext)
 
 
+@pytest.mark.slow
 async def test_replicas_that_lack_a_key_leave_the_work_to_those_that_have_it(either, user, tmp_path):
     async with either.further_key(tmp_path) as (public_key, both):
         uploads = [upload_for(either, user, str(number), public_key) for number in range(20)]
