@@ -154,6 +154,8 @@ class Bucket:
         await self.check()
         if status == 412:
             return Taken(key) if operation in _WRITES else Changed(f"{key} changed while it was read")
+        if code == "InvalidPart":  # a server that was killed can have lost a part which it had taken
+            return Missing(f"a part of {key} does not exist")
         if status == 404 or (status == 400 and operation == "head_object"):  # 400: a name that it cannot hold
             return Missing(f"{key} does not exist")
         return None

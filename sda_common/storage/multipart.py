@@ -170,7 +170,7 @@ async def _upload_part(
 
 
 class Forgotten(Outage):
-    """The store no longer knows a multipart upload, which has to begin again."""
+    """The store no longer knows a multipart upload, or one of its parts. The upload has to begin again."""
 
 
 def _forgotten(bucket: Bucket) -> Forgotten:

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections import Counter
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, nullcontext
 from uuid import uuid4
 
 import aiohttp
@@ -119,6 +119,21 @@ async def test_an_error_inside_an_answer_of_200_is_no_success(s3):
     async with store(s3, fail_late) as storage:
         await write(storage, "a", LARGE)
         assert (await in_thread(read, storage, "a") == LARGE, len(completions)) == (True, 1)
+
+
+@pytest.mark.parametrize("has_worked", [False, True])
+async def test_a_part_that_the_server_has_lost_is_an_outage_unless_the_object_is_there(s3, has_worked):
+    async def lose_a_part(request, forward):
+        if kind_of(request) != ("POST", "uploadId"):
+            return await forward()
+        if has_worked:
+            await forward()
+        return error(400, "InvalidPart")
+
+    async with store(s3, lose_a_part) as storage:
+        with nullcontext() if has_worked else pytest.raises(Outage):
+            await write(storage, "a", LARGE)
+        assert await in_thread(storage.exists, "a") == has_worked
 
 
 async def test_an_object_that_always_gives_500_is_no_outage(s3):
