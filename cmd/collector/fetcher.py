@@ -1,8 +1,9 @@
 """Bringing one file from the partner into the inbox, where it appears whole and checked or not at all."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from collector.partners import Offer, Partner, fingerprint_of
@@ -41,6 +42,7 @@ class Fetcher:
     partner: Partner
     inbox: Storage
     bytes: int = 0
+    _counting: threading.Lock = field(default_factory=threading.Lock)
 
     def look(self, offer: Offer) -> str:
         """The fingerprint, for an offer that has none."""
@@ -53,7 +55,8 @@ class Fetcher:
 
         def checked(chunks: Chunks) -> Chunks:
             for chunk in digests.passing(chunks):
-                self.bytes += len(chunk)
+                with self._counting:
+                    self.bytes += len(chunk)
                 yield chunk
             if offer.checksums.contradicts(Checksums(**digests.by_kind)):
                 raise BadUpload(UploadProblem.NOT_FETCHED, "it does not have the partner's checksum")
@@ -73,8 +76,12 @@ class Fetcher:
         return Fetched(offer.fingerprint or fingerprint_of(entry), digests.sha256, version)
 
     def _entry_of(self, offer: Offer) -> Entry:
-        with _the_partners_fault(), self.partner.open(offer.location) as remote:
-            return remote.entry
+        """It asks twice, because one cut of a connection fails the requests of all the files that share it."""
+        with _the_partners_fault():
+            with suppress(Outage), self.partner.open(offer.location) as remote:
+                return remote.entry
+            with self.partner.open(offer.location) as remote:
+                return remote.entry
 
     def _settled(self, offer: Offer) -> tuple[Entry, int]:
         """The partner's file and its size, if it is still as it was offered."""

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -22,6 +22,8 @@ from sda_common.storage.layout import InboxLayout, is_temporary
 T = TypeVar("T")
 
 _UNREACHABLE_IN_A_ROW = 3
+_SMALL_BYTES = 2**20
+_SMALL_FILES_AT_ONCE = 4
 
 
 @dataclass
@@ -60,7 +62,7 @@ class Run:
             for folder in listing.unreadable:
                 if matches(self.pattern, folder.rstrip("/"), or_below=True):
                     await self._fail(folder, BadUpload(UploadProblem.NOT_FETCHED, "the folder cannot be listed"))
-            return [Offer(entry.key, entry.key, fingerprint_of(entry)) for entry in listing.entries]
+            return [Offer(entry.key, entry.key, fingerprint_of(entry), size=entry.size) for entry in listing.entries]
         offers, pages = [], manifests.Pages(partner, self.source.manifest)
         while page := await in_thread(pages.fetch_next):
             await self.ledger.keep(page)  # before it is believed
@@ -96,9 +98,25 @@ class Run:
         if self.source.address.scheme != "s3" and any(not offer.checksums for offer, _ in wanted):
             await asyncio.sleep(self.settle_seconds)  # an object in S3 appears whole, and a checksum shows if it is not
         random.shuffle(wanted)  # so that the same bad files do not end every run before the same good ones
-        for offer, key in wanted:
-            await self._fetch(offer, key, known.get(key))
-            self.ledger.tried += 1
+        await self._fetch_all(wanted, known)
+
+    async def _fetch_all(self, wanted: list[tuple[Offer, str]], known: dict[str, Fetched]) -> None:
+        """A small file mostly waits for the partner and the disk, so several of those go at once."""
+        small = (each for each in wanted if _is_small(each[0]))
+        others = (each for each in wanted if not _is_small(each[0]))
+
+        async def work_through(offers: Iterator[tuple[Offer, str]]) -> None:
+            for offer, key in offers:
+                await self._fetch(offer, key, known.get(key))
+                self.ledger.tried += 1
+
+        try:
+            async with asyncio.TaskGroup() as fetching:
+                fetching.create_task(work_through(others))
+                for _ in range(_SMALL_FILES_AT_ONCE):
+                    fetching.create_task(work_through(small))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
 
     def _is_about(self, offer: Offer) -> bool:
         return not offer.path or (matches(self.pattern, offer.path) and not is_temporary(f"/{offer.path}"))
@@ -146,3 +164,7 @@ class Run:
         while True:
             await asyncio.sleep(1)
             await self.ledger.save_progress(self._fetcher.bytes)
+
+
+def _is_small(offer: Offer) -> bool:
+    return offer.size is not None and offer.size <= _SMALL_BYTES

@@ -63,6 +63,16 @@ async def test_sftp_resumes_a_transfer_that_is_cut(posix, user, name, sftp_sourc
     await arrives_at_ready(large)
 
 
+async def test_small_files_that_share_an_sftp_session_all_survive_its_cut(posix, user, name, sftp_source, outgoing):
+    source, proxy = sftp_source
+    files = [delivery(posix, user, outgoing, f"{number}.c4gh", 2**19) for number in range(LARGE // 2**19)]
+    async with configured(posix, **{name: source}):
+        report = await run_with_a_cut(posix, name, proxy)
+    assert outcome(report) == {file.filepath: None for file in files}
+    assert report.run.bytes == sum(len(file.content) for file in files)
+    assert [read(posix.inbox, file.key) == file.content for file in files] == [True] * len(files)
+
+
 async def test_sftp_works_for_a_user_whom_the_machine_does_not_know(posix, user, name, sftp_source, outgoing):
     upload = delivery(posix, user, outgoing, "a.c4gh")
     nameless = ["env", "-u", "HOME", "-u", "USER", "-u", "LOGNAME", "unshare", "--map-user=54321", sys.executable]

@@ -1,4 +1,4 @@
-"""One short class for each protocol. They block, and none can change anything at the partner."""
+"""One short class for each protocol. Its calls block, may come from several threads, and change nothing."""
 
 import posixpath
 from abc import ABC, abstractmethod

@@ -3,10 +3,11 @@ import posixpath
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar, cast
 
 import asyncssh
-from asyncssh import SFTPAttrs, SFTPClient
+from asyncssh import SFTPAttrs, SFTPClient, SFTPClientFile
 
 from collector.partners import Partner, Remote
 from sda_common.concurrency import run_aside
@@ -20,19 +21,26 @@ _SECONDS_TO_ANSWER = 120
 _CUT = (asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection, asyncssh.DisconnectError, OSError)
 
 
+@dataclass(frozen=True)
+class _Session:
+    ssh: asyncssh.SSHClientConnection
+    sftp: SFTPClient
+
+
 class Connection(Partner):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         path = source.address.path
         self._root = path.removeprefix("/~").lstrip("/") if path == "/~" or path.startswith("/~/") else path
-        self._ssh: asyncssh.SSHClientConnection | None = None
+        self._session: _Session | None = None
+        self._logging_in = asyncio.Lock()
 
     def scan(self) -> Listing:
         listing, folders = Listing(), [""]
         while folders:
             folder = folders.pop()
             try:
-                children = self.ask(lambda sftp: sftp.readdir(self._path(folder)))  # noqa: B023
+                children = self.ask(lambda session: session.sftp.readdir(self._path(folder)))  # noqa: B023
             except (Missing, asyncssh.SFTPError) as error:
                 if not folder:
                     raise
@@ -48,32 +56,39 @@ class Connection(Partner):
 
     @contextmanager
     def open(self, location: str) -> Iterator[Remote]:
-        attributes = self.ask(lambda sftp: sftp.stat(self._path(location)))
+        attributes = self.ask(lambda session: session.sftp.stat(self._path(location)))
         if attributes.type != asyncssh.FILEXFER_TYPE_REGULAR:
             raise NotAFile(f"{location} is not a regular file")
         yield _File(self, self._path(location), _entry(location, attributes))
 
     def close(self) -> None:
-        run_aside(self._hang_up())
+        run_aside(self._hang_up(self._session))
 
-    def ask(self, request: Callable[[SFTPClient], Awaitable[T]]) -> T:
+    def ask(self, request: Callable[[_Session], Awaitable[T]], opened_in: _Session | None = None) -> T:
+        """A request about an open file stays in that file's session, so that its failure ends no newer one."""
+
         async def whole() -> T:
+            session = opened_in
             try:
                 async with asyncio.timeout(_SECONDS_TO_ANSWER):
-                    if not self._ssh:
-                        await self._log_in()
-                    return await request(self._sftp)
+                    session = session or await self._current_session()
+                    return await request(session)
             except asyncssh.HostKeyNotVerifiable:
                 raise SdaError("The server's host key is not the known one.") from None
             except asyncssh.SFTPNoSuchFile:
                 raise Missing("the partner has no such file or folder") from None
             except _CUT as error:
-                await self._hang_up()
+                await self._hang_up(session)
                 raise Outage(f"{self.source.address.host}: {describe(error)}") from error
 
         return run_aside(whole())
 
-    async def _log_in(self) -> None:
+    async def _current_session(self) -> _Session:
+        async with self._logging_in:
+            self._session = self._session or await self._log_in()
+            return self._session
+
+    async def _log_in(self) -> _Session:
         source, url = self.source, self.source.address
         password = source.password.read() if source.password else None
         key = asyncssh.import_private_key(source.private_key.read(), password) if source.private_key else None
@@ -92,15 +107,16 @@ class Connection(Partner):
             gss_host=None,
         )
         try:
-            self._sftp, self._ssh = await ssh.start_sftp_client(), ssh
+            return _Session(ssh, await ssh.start_sftp_client())
         except BaseException:
             ssh.abort()
             raise
 
-    async def _hang_up(self) -> None:
-        if self._ssh:
-            self._ssh.abort()
-            self._ssh = None
+    async def _hang_up(self, session: _Session | None) -> None:
+        if session:
+            session.ssh.abort()
+        if session is self._session:
+            self._session = None
 
     def _path(self, location: str) -> bytes:
         return (posixpath.join(self._root, location) or ".").encode(errors="surrogateescape")
@@ -113,8 +129,11 @@ class _File:
     entry: Entry
 
     def chunks(self, begin: int) -> Chunks:
-        ask = self.connection.ask
-        file = ask(lambda sftp: sftp.open(self.path, "rb"))
+        async def open_in(session: _Session) -> tuple[_Session, SFTPClientFile]:
+            return session, await session.sftp.open(self.path, "rb")
+
+        session, file = self.connection.ask(open_in)
+        ask = partial(self.connection.ask, opened_in=session)
 
         def read(at: int) -> bytes:
             return cast(bytes, ask(lambda _: file.read(min(CHUNK_SIZE, self.entry.size - at), at)))
