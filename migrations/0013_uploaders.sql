@@ -59,6 +59,7 @@ CREATE TABLE parts (
     number      integer,
     size        bigint NOT NULL,
     etag        text NOT NULL,
+    checksums   jsonb NOT NULL,  -- those that it came with, by their headers
     handle      text NOT NULL,
     begins_at   bigint,  -- if it lies in the upload's one file
     modified_at timestamptz NOT NULL DEFAULT now(),

@@ -23,14 +23,21 @@ class Crc:
     def update(self, data: bytes | memoryview, /) -> None:
         self._value = self._model.calc(data, self._value)
 
+    def append(self, digest: bytes, size: int) -> None:
+        """Go on as if the bytes that have this CRC and size had been given."""
+        self._value = self._model.combine(self._value, int.from_bytes(digest), size)
+
     def digest(self) -> bytes:
         return self._value.to_bytes(self._size)
 
 
-CHECKSUMS: dict[str, Callable[[], Checksum]] = {
+CRCS = {
     "crc32": partial(Crc, anycrc.Model("CRC32"), 4),
     "crc32c": partial(Crc, anycrc.Model("CRC32-ISCSI"), 4),
     "crc64nvme": partial(Crc, anycrc.Model("CRC64-NVME"), 8),
+}
+CHECKSUMS: dict[str, Callable[[], Checksum]] = {
+    **CRCS,
     "md5": partial(hashlib.md5, usedforsecurity=False),
     "sha1": partial(hashlib.sha1, usedforsecurity=False),
     "sha256": hashlib.sha256,

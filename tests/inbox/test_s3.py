@@ -10,6 +10,7 @@ import zlib
 from contextlib import contextmanager
 
 import pytest
+from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
 from sda_common.actions import tokens
@@ -198,6 +199,23 @@ async def test_a_body_that_differs_from_its_checksum_is_not_kept(either, account
     assert "Parts" not in await s3.list_parts(**begun)
     await s3.abort_multipart_upload(**begun)
     assert await stored(either, user) == []
+
+
+async def test_a_file_in_parts_has_to_have_the_crc_that_its_client_gives_for_the_whole(either, account, user):
+    s3, upload = await account.boto(), either.new_upload(user, size=2 * PART + 100)
+    right, wrong = (base64.b64encode(zlib.crc32(each).to_bytes(4)).decode() for each in (upload.content, b"other"))
+    in_parts = TransferConfig(multipart_threshold=PART, multipart_chunksize=PART)
+
+    def send(crc):
+        given = {"Key": upload.filepath, "ExtraArgs": {"ChecksumCRC32": crc}, "Config": in_parts}
+        return s3.upload_fileobj(Fileobj=io.BytesIO(upload.content), **given)
+
+    with refused("BadDigest", "The file does not have its crc32"):
+        await send(wrong)
+    assert await stored(either, user) == []
+
+    await send(right)
+    await announced(upload)
 
 
 async def test_no_user_can_list_read_overwrite_or_complete_anothers_upload(either, account, user, tmp_path):

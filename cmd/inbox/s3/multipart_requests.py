@@ -58,7 +58,7 @@ class Multipart:
             with suppress(S3Error):
                 await self._uploads.abort(upload, refusal)
             raise refusal from None
-        await self._uploads.add_part(upload, part, payload.etag)
+        await self._uploads.add_part(upload, part, payload.etag, payload.checksums)
         return web.Response(headers={"ETag": quoted(payload.etag), **payload.checksums})
 
     async def _store(self, upload: Record, number: int, payload: Payload, gate: Gate) -> Part:
@@ -91,7 +91,7 @@ class Multipart:
             listed = [(int(item["PartNumber"]), item["ETag"].strip().strip('"')) for item in items]
         except (KeyError, ValueError):
             raise S3Error("MalformedXML", "Each part needs its number and its ETag.") from None
-        await self._uploads.complete(upload, listed)
+        await self._uploads.complete(upload, listed, call.request.headers)
 
         joining = asyncio.ensure_future(self._uploads.until_joined(upload))
         try:

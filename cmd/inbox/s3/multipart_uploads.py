@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -12,17 +12,16 @@ import structlog
 from asyncpg import Record
 
 from inbox.announcer import Announcer
-from inbox.s3 import part_offsets
+from inbox.s3 import part_lists, part_offsets
 from inbox.s3.descriptions import DESCRIBE
 from inbox.s3.errors import S3Error, as_s3_error
 from inbox.s3.part_stores import Part, PartStore, StoredUpload
 from inbox.uploads import hash_upload
 from sda_common import pipeline
-from sda_common.central.messages import MAX_FILE_SIZE
 from sda_common.concurrency import in_thread
 from sda_common.database.connection import Sql
 from sda_common.database.statements import bulk_change, change
-from sda_common.errors import UploadProblem, printable
+from sda_common.errors import printable
 from sda_common.storage.base import Changed, Chunks, Entry, Missing
 from sda_common.storage.layout import is_temporary
 from sda_common.tasks import LARGE, Due
@@ -30,7 +29,6 @@ from sda_common.worker.task import Outcome, Task
 
 log = structlog.get_logger()
 
-SMALLEST_PART = 5 * 2**20
 _MOST_FOR_A_USER = 1000
 _SECONDS_BETWEEN_SWEEPS = 600
 
@@ -49,12 +47,13 @@ _CREATE = """
     ON CONFLICT DO NOTHING
 """
 _NOTE_START = "UPDATE multipart_uploads SET is_bundle = $2 WHERE id = $1"
-_PARTS = "SELECT number, size, etag, handle, begins_at, modified_at FROM parts WHERE upload_id = $1 ORDER BY number"
+_PARTS = "SELECT * FROM parts WHERE upload_id = $1 ORDER BY number"
 _PART = "SELECT handle, begins_at, size FROM parts WHERE upload_id = $1 AND number = $2 AND handle <> $3"
 _ADD_PART = """
     WITH touched AS (UPDATE multipart_uploads SET modified_at = now() WHERE id = $1)
-    INSERT INTO parts (upload_id, number, size, etag, handle, begins_at) VALUES ($1, $2, $3, $4, $5, $6)
-    ON CONFLICT (upload_id, number) DO UPDATE SET size = $3, etag = $4, handle = $5, begins_at = $6, modified_at = now()
+    INSERT INTO parts (upload_id, number, size, handle, begins_at, etag, checksums) VALUES ($1, $2, $3, $4, $5, $6, $7)
+    ON CONFLICT (upload_id, number) DO UPDATE
+    SET size = $3, handle = $4, begins_at = $5, etag = $6, checksums = $7, modified_at = now()
 """
 _WASTE = "UPDATE multipart_uploads SET wasted_bytes = wasted_bytes + $2 WHERE id = $1"
 _CHOOSE = f"""
@@ -140,12 +139,14 @@ class MultipartUploads:
             raise
         return Part(number, size, handle, begins_at)
 
-    async def add_part(self, upload: Record, part: Part, etag: str) -> None:
+    async def add_part(self, upload: Record, part: Part, etag: str, checksums: dict[str, str]) -> None:
+        row = (part.number, part.size, part.handle, part.begins_at, etag, json.dumps(checksums))
+
         async def write(sql: Sql) -> str | None:
             """Returns what is left of an earlier attempt, if that can be removed by itself."""
             require_open(await _locked(sql, upload))
             earlier = await sql.fetchrow(_PART, upload["id"], part.number, part.handle)
-            await sql.execute(_ADD_PART, upload["id"], part.number, part.size, etag, part.handle, part.begins_at)
+            await sql.execute(_ADD_PART, upload["id"], *row)
             if earlier and earlier["begins_at"] is not None:
                 await sql.execute(_WASTE, upload["id"], earlier["size"])
                 return None
@@ -160,7 +161,7 @@ class MultipartUploads:
         if spare:
             await in_thread(self.store.drop_part, spare)
 
-    async def complete(self, upload: Record, listed: Sequence[tuple[int, str]]) -> None:
+    async def complete(self, upload: Record, listed: Sequence[tuple[int, str]], headers: Mapping[str, str]) -> None:
         """Have the parts with these numbers and ETags joined, unless that has been asked for already."""
         numbers, replaced = [number for number, _ in listed], await self._version_at(upload["inbox_path"])
 
@@ -169,7 +170,9 @@ class MultipartUploads:
             if (now["is_joining"] or now["etag"]) and now["chosen"] == numbers:
                 return None
             require_open(now)
-            size = _size_of(listed, await sql.fetch(_PARTS, upload["id"]))
+            parts = part_lists.chosen_parts(listed, await sql.fetch(_PARTS, upload["id"]))
+            part_lists.check_whole(parts, headers)
+            size: int = sum(part["size"] for part in parts)
             await sql.execute(_CHOOSE, upload["id"], numbers, size, replaced)
             return size
 
@@ -290,18 +293,3 @@ async def _locked(sql: Sql, upload: Record) -> Record:
     if now := await sql.fetchrow(_FIND, upload["id"], upload["username"], upload["inbox_path"]):
         return now
     raise no_such_upload()
-
-
-def _size_of(listed: Sequence[tuple[int, str]], stored: Sequence[Record]) -> int:
-    """Raises unless the list names stored parts that can be joined."""
-    by_number, numbers = {row["number"]: row for row in stored}, [number for number, _ in listed]
-    if numbers[:1] != [1] or numbers != sorted(set(numbers)):
-        raise S3Error("InvalidPartOrder", "The parts have to be listed in rising order, from number 1.")
-    for number, etag in listed:
-        if number not in by_number or by_number[number]["etag"] != etag:
-            raise S3Error("InvalidPart", f"Part {number} has not arrived, or has another ETag. Send it again.")
-    if any(by_number[number]["size"] < SMALLEST_PART for number in numbers[:-1]):
-        raise S3Error("EntityTooSmall", "Every part but the last needs at least 5 MiB.")
-    if (size := sum(by_number[number]["size"] for number in numbers)) > MAX_FILE_SIZE:
-        raise S3Error("EntityTooLarge", UploadProblem.TOO_LARGE.sentence)
-    return int(size)

@@ -32,7 +32,7 @@ _CHUNK_START = re.compile(r"([0-9a-fA-F]{1,16})(?:;chunk-signature=([0-9a-f]{64}
 
 class Payload:
     def __init__(self, request: web.BaseRequest, signed: Signed, *, is_document: bool = False) -> None:
-        """A checksum in the headers of a request with a document may be the whole object's, and is not checked."""
+        """A checksum in the headers of a request with a document is not the document's, but a whole file's."""
         self._request, self._signed, headers = request, signed, request.headers
         self._kind = headers.get("x-amz-content-sha256", "")
         self._is_chunked = self._kind in (UNSIGNED_CHUNKS, *SIGNED_CHUNKS)
