@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import asyncpg
 
+from sda.uploader import stored_login
 from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
-from sda_common.errors import Outage, SdaError, printable
+from sda_common.errors import Outage, SdaError, SettingError, printable
 from sda_common.preservation.storages import Storages
 from sda_common.settings import has_variable
 from sda_common.standalone import StandaloneSettings, require_standalone
@@ -43,6 +44,9 @@ class Session(AsyncExitStack):
     @cached_property
     def any_database(self) -> Database:
         """The database, whatever its schema."""
+        if not has_variable("SDA_DATABASE_URL", self.environment) and stored_login.path().exists():
+            advice = "This command is for the node's operators. To see your own files, run `sda files list`."
+            raise SettingError("SDA_DATABASE_URL", f"is not set. {advice}")
         database = Database(DatabaseSettings.load(environment=self.environment), "sda", patient=False)
         self.push_async_callback(database.close)
         return database

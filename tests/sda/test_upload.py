@@ -51,6 +51,7 @@ async def test_a_login_is_private_shows_only_ones_own_files_and_ends(posix, user
     assert [file["filepath"] for file in (await account.sda("files", "list", "--json")).json] == ["run/mine"]
     assert "run/mine" in (await account.sda("files", "show", "run/mine")).out
     assert "No file matches" in (await account.sda("files", "show", f"x{user}/run/theirs")).err
+    assert "is for the node's operators" in (await account.sda("status")).err
     job = (await account.sda("submit", "run/mine")).out.strip()
     assert job in (await account.sda("jobs", "list")).out
     assert "not logged in" in (await account.sda("jobs", "list", SDA_API_URL="http://127.0.0.1:1")).err
