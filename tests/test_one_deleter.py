@@ -10,6 +10,7 @@ MAY = {
     ("sda_common/preservation/deletion.py", "delete"): "The one function.",
     ("sda_common/preservation/deletion.py", "_delete_copy"): "A part of it.",
     ("sda_common/preservation/deletion.py", "_delete_erased_upload"): "The same.",
+    ("sda_common/preservation/deletion.py", "_delete_unwanted_upload"): "The same.",
     ("sda_common/storage/posix.py", "delete"): "What it calls in a folder.",
     ("sda_common/storage/inbox.py", "delete"): "The same.",
     ("sda_common/storage/guarded_unlink.py", "unlink_if"): "The same.",

@@ -62,15 +62,16 @@ class Clearer:
         """Its uploader may have renamed the upload, or have sent it twice. Central EGA is told of each removal."""
         file = task.file
         elsewhere = await self.storages.database.fetch(_SAME_BYTES, file.encrypted.sha256, file.inbox_path)
+        why_one_stays = None
         for path in (file.inbox_path, *(path for (path,) in elsewhere)):
             entry = None
             with suppress(Missing, Changed):
                 entry = await in_thread(self._upload_of, task, path)
             try:
                 await deletion.delete(self.storages, deletion.ErasedUpload(file, path, entry))
-            except (Unguarded, Locked) as why:
-                return _try_later(task, why)
-        return Outcome(changes.update(file, inbox_cleared=True))
+            except (deletion.StillNeeded, Unguarded, Locked) as why:
+                why_one_stays = why
+        return _try_later(task, why_one_stays) if why_one_stays else Outcome(changes.update(file, inbox_cleared=True))
 
     def _upload_of(self, task: Task, path: str) -> Entry:
         """Raises Changed unless the inbox has the file's very bytes at the path. An untouched file is not read."""

@@ -173,10 +173,8 @@ async def delete(storages: Storages, target: Target, meter: Meter = iter) -> Non
             await in_thread(storage.delete, entry.key, entry.version)
         case UnpackedBundle(entry):
             await in_thread(storage.delete, entry.key, entry.version)
-        case UnwantedUpload(key, version):
-            await database.transact(lambda sql: _require_not_needed(sql, key, version))
-            await in_thread(storage.recover, key)  # an earlier try may have died with the file moved aside
-            await in_thread(storage.delete, key, version)
+        case UnwantedUpload():
+            await _delete_unwanted_upload(storages, target)
         case Catalog(key):
             await _require_newer_catalog(database, storage, key)
             await in_thread(storage.delete, key)
@@ -239,6 +237,8 @@ async def _delete_erased_upload(storages: Storages, upload: ErasedUpload) -> Non
     database, inbox, line = storages.database, storages["inbox"], (upload.file.id, "upload", "inbox", upload.key)
     if upload.file.erased_at is None:
         raise StillNeeded("the file has not been erased")
+    if upload.entry and await _is_needed(database, upload.key, upload.entry.version):
+        raise StillNeeded(f"another file, which has not been erased, needs the upload {upload.key}")
     try:
         if upload.entry:
             await in_thread(inbox.delete, upload.key, upload.entry.version)
@@ -247,6 +247,13 @@ async def _delete_erased_upload(storages: Storages, upload: ErasedUpload) -> Non
     except Locked as why:
         await receipts.beyond_reach(database, *line, str(why))
         raise
+
+
+async def _delete_unwanted_upload(storages: Storages, upload: UnwantedUpload) -> None:
+    if await _is_needed(storages.database, upload.key, upload.version):
+        raise StillNeeded("its file has been submitted, and needs it")
+    await in_thread(storages["inbox"].recover, upload.key)  # an earlier try may have died with the file moved aside
+    await in_thread(storages["inbox"].delete, upload.key, upload.version)
 
 
 async def _require_successor(storages: Storages, copy: Copy, read_back: Copy | None, meter: Meter) -> None:
@@ -280,13 +287,14 @@ async def _require_not_submitted_again(sql: Sql, file: File, entry: Entry) -> No
     await sql.execute(_NOTE_AS_CLEARED, file.inbox_path, file.encrypted_sha256, entry.version)
 
 
-async def _require_not_needed(sql: Sql, key: str, version: str) -> None:
+async def _is_needed(database: Database, key: str, version: str) -> bool:
     """The upload of a file that has an accession ID goes only after its mapping, as an Upload, or by its erasure."""
-    if not is_storable(key):  # no file can have that path
-        return
-    await records.lock_path(sql, key)
-    if await sql.fetchval(_IS_NEEDED, key, version):
-        raise StillNeeded("its file has been submitted, and needs it")
+
+    async def ask(sql: Sql) -> bool:
+        await records.lock_path(sql, key)
+        return bool(await sql.fetchval(_IS_NEEDED, key, version))
+
+    return is_storable(key) and await database.transact(ask)  # no file can have a path that cannot be stored
 
 
 async def _require_newer_catalog(database: Database, storage: Storage, key: str) -> None:

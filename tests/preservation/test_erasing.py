@@ -176,6 +176,30 @@ async def test_the_receipt_names_another_file_with_the_same_content(workbench, u
     assert [line["key"] for line in lines if line["place"] == "another file"] == [str((await twin.rows())[0]["id"])]
 
 
+@pytest.mark.parametrize("twins_path", ["a", "b"])
+async def test_an_upload_that_another_file_needs_stays_until_that_is_erased_too(workbench, user, twins_path):
+    [upload] = await workbench.ready(user, "a")
+    [first] = [str(row["id"]) for row in await upload.rows()]
+    await workbench.order("cancel", upload)
+    twin = await workbench.announce(await replace(upload, filepath=twins_path).put())
+    await workbench.order("ingest", twin)
+    [second] = {str(row["id"]) for row in await twin.rows()} - {first}
+
+    async def erase_and_get_first_receipt(file_id):
+        await workbench.sda("files", "erase", file_id, "--reason", "test", "--yes", "--wait=0")
+        await workbench.work()
+        await workbench.chores("delete unwanted copies from the archive")
+        return (await workbench.sda("files", "receipt", first, "--json")).json[0]
+
+    [pending] = (await erase_and_get_first_receipt(first))["pending"]
+    assert pending["detail"] == f"another file, which has not been erased, needs the upload {twin.key}"
+    assert read(workbench.inbox, twin.key) == upload.content
+    assert workbench.inbox.exists(upload.key) == (twins_path == "a")
+
+    assert (await erase_and_get_first_receipt(second))["pending"] == []
+    assert not workbench.inbox.exists(twin.key)
+
+
 async def test_a_catalog_that_was_being_written_during_an_erasure_is_waited_for(workbench, user):
     await workbench.add_storage("catalog")
     [upload] = await workbench.ready(user, "a")

@@ -44,6 +44,11 @@ _STORAGES_WITHOUT_A_COPY = """
     AND (location IS NOT NULL OR $2) AND name NOT IN (SELECT storage FROM copies WHERE file_id = $1)
 """
 _CLEAR = deletion.clear_uploads("id = $1", erased=True)
+# An upload may have had to stay for the sake of the file that is now erased.
+_TRY_KEPT_UPLOADS = """
+    UPDATE tasks SET due_at = clock_timestamp()
+    WHERE status = 'open' AND kind = 'clear' AND error_code = 'upload_kept' AND owner = $1
+"""
 _BEYOND_REACH = """
     SELECT 'body', storage, key, 'the storage is read-only' FROM copies JOIN storages ON name = storage
     WHERE file_id = $1 AND read_only
@@ -194,4 +199,5 @@ async def _erase_one(sql: Sql, file: File, reason: str, actor: str, earlier: dat
     for (name,) in await sql.fetch(_SAMPLED, file.id):
         await sample_again(sql, name)
     await sql.execute(_CLEAR, file.id)
+    await sql.execute(_TRY_KEPT_UPLOADS, file.username)
     await file_actions.note(sql, file, "erased", reason, actor)
