@@ -120,6 +120,20 @@ async def test_a_move_empties_a_storage_which_can_then_be_left_out(workbench, us
     assert [await exported_plaintext(workbench, each.key) for each in uploads] == [each.plaintext for each in uploads]
 
 
+async def test_a_catalog_finishes_the_copy_that_a_restored_database_has_as_being_made(workbench, user, tmp_path):
+    [upload] = await workbench.ready(user, "a")
+    await workbench.database.execute("CREATE TABLE copies_before AS TABLE copies")
+    await workbench.add_storage("archive-2")
+    await moved(workbench)
+    await workbench.sda("catalog", "backup", "-o", tmp_path / "catalog")
+    as_in_the_middle_of_the_move = "UPDATE copies SET condition = 'pending'; INSERT INTO copies TABLE copies_before"
+    await workbench.database.execute(as_in_the_middle_of_the_move)
+
+    assert (await workbench.sda("catalog", "restore", tmp_path / "catalog")).status == 0
+
+    assert await exported_plaintext(workbench, upload.key) == upload.plaintext
+
+
 async def test_a_move_takes_the_backup_for_a_damaged_copy_and_leaves_one_that_has_no_good_copy(workbench, user):
     await workbench.add_storage("backup")
     saved, lost = await workbench.ready(user, "saved", "lost")

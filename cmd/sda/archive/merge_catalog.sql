@@ -61,7 +61,7 @@ ON CONFLICT DO NOTHING;
 
 ANALYZE files, copies;
 
--- A file that is otherwise the same may have been backed up, repaired or moved since.
+-- A file that is otherwise the same may have been backed up, repaired or moved since, or have been in the middle of that.
 INSERT INTO copies (storage, key, file_id, condition, size, created_at, checked_at)
 SELECT storage, key, file_id, condition, theirs.size, theirs.created_at, theirs.checked_at
 FROM catalog_copies AS theirs JOIN catalog_files ON catalog_files.id = file_id JOIN files ON files.id = file_id
@@ -70,7 +70,8 @@ WHERE files.accession_id IS NOT NULL AND files.body_sha256 IS NOT NULL AND NOT E
     AND split_part(copies.storage, '-', 1) = split_part(theirs.storage, '-', 1)
     AND condition <> 'pending' AND copies.created_at >= theirs.created_at
 )
-ON CONFLICT DO NOTHING;
+ON CONFLICT (key, storage) DO UPDATE SET condition = excluded.condition, unwanted = false, checked_at = excluded.checked_at
+WHERE copies.condition = 'pending';
 
 UPDATE files SET (archive_copy, backup_copy) = (
     coalesce(best_condition(id, 'archive'), 'missing'), best_condition(id, 'backup')
