@@ -5,7 +5,7 @@ import pytest
 from crypt4gh.keys import c4gh
 
 from sda_common.crypt4gh.keys import read_public_key
-from sda_common.errors import Outage
+from sda_common.errors import Outage, SdaError
 from sda_common.reports import health
 from tests.harness.exports import exported_plaintext
 from tests.harness.folders import contents_of, unmounted
@@ -174,6 +174,8 @@ async def test_a_file_that_fails_its_proof_is_never_called_proven_and_is_repaire
     assert (await health.health(workbench.database)).unproven == 1
     assert await exported_plaintext(workbench, rotten.accession_id) == rotten.plaintext
     assert list((await Recipient(workbench).export(dataset, "--json")).json["failed"]) == [mislabelled.accession_id]
+    with pytest.raises(SdaError, match="has failed its proof"):
+        await exported_plaintext(workbench, mislabelled.accession_id)
     assert await workbench.database.fetchval("SELECT array_agg(id) FROM sda.files") == [rotten.id]
 
 

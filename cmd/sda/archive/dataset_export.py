@@ -137,8 +137,6 @@ class DatasetExport:
                 self._result.failed[member.accession_id] = describe(error)
 
     async def _provide(self, file: File, path: str) -> None:
-        if file.is_unproven and file.decrypt_fault:
-            raise SdaError(f"It has been imported, and has failed its proof. {file.decrypt_fault}")
         header = await self.exporter.header_for(file)
         size = len(header) + file.body.size
         if path in self._there and (sha256 := await in_thread(self._sha256_if_whole, file, path, len(header))):

@@ -75,6 +75,8 @@ class Exporter:
         if not (stored and file.decrypted):
             state = "erased" if file.erased_at else file.state
             raise SdaError(f"The file is {state}: the archive holds no verified body for it.")
+        if file.is_unproven and file.decrypt_fault:
+            raise SdaError(f"The file has been imported, and has failed its proof. {file.decrypt_fault}")
         return self.keyring.open_stored(stored).seal_for(self.recipient)
 
     async def deliver(
