@@ -123,7 +123,13 @@ class Bucket:
         except sdk.ClientError as error:
             if not is_worth_repeating(error):
                 raise
-        return await persistently(lambda: self.request_once(operation, key, **parameters))
+        try:
+            return await persistently(lambda: self.request_once(operation, key, **parameters))
+        except sdk.ClientError as error:
+            if operation == "get_object" and status_of(error) == 500:
+                await self.check()  # if the bucket is well, this object is like a file on a bad sector
+                raise OSError(errno.EIO, "the server answers every request for it with an internal error") from error
+            raise
 
     async def request_once(self, operation: str, key: str | None = None, **parameters: Any) -> Any:
         """Tell an error of the whole bucket from an error of one object."""

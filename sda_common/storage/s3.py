@@ -29,7 +29,7 @@ from sda_common.storage.base import (
 )
 from sda_common.storage.bucket import Attempt, Bucket, patiently, status_of
 from sda_common.storage.bucket_deletes import BucketDeletes
-from sda_common.storage.multipart import MIN_PART_SIZE, MultipartUpload
+from sda_common.storage.multipart import MIN_PART_SIZE, Forgotten, MultipartUpload
 from sda_common.storage.settings import StorageSettings
 
 KEYS_PER_PAGE = 1000
@@ -146,8 +146,8 @@ class S3Storage(Storage):
             return False
         try:
             MultipartUpload(Attempt(self._bucket, key), size, None).copy(source.bucket, source.entry, offset, count)
-        except (sdk.ClientError, Missing):  # our login may not read that bucket, for one. Reading it will tell
-            return False
+        except (sdk.ClientError, Missing, Forgotten):
+            return False  # our login may not read that bucket, for one. Reading it will tell
         self._head_when_shown(key)
         return True
 

@@ -136,6 +136,23 @@ async def test_a_part_that_the_server_has_lost_is_an_outage_unless_the_object_is
         assert await in_thread(storage.exists, "a") == has_worked
 
 
+async def test_a_copy_within_the_server_whose_parts_are_refused_is_left_to_reading_and_writing(s3):
+    has_copied = []
+
+    async def refuse_copied_parts(request, forward):
+        if "x-amz-copy-source" in request.headers:
+            has_copied.append(True)
+        return error(400, "InvalidPart") if has_copied and request.method == "POST" else await forward()
+
+    def copy(storage):
+        with storage.open("a") as source:
+            return storage.copy_within_server("b", source, 0, lambda _: None)
+
+    async with store(s3, refuse_copied_parts) as storage:
+        await write(storage, "a", LARGE)
+        assert (await in_thread(copy, storage), bool(has_copied)) == (False, True)
+
+
 async def test_an_object_that_always_gives_500_is_no_outage(s3):
     async def break_one(request, forward):
         return error(500, "InternalError") if request.path.endswith("/broken") else await forward()
@@ -143,6 +160,31 @@ async def test_an_object_that_always_gives_500_is_no_outage(s3):
     async with store(s3, break_one) as storage:
         with pytest.raises(ClientError):
             await in_thread(storage.stat, "broken")
+
+
+@pytest.mark.parametrize(
+    ("failing", "from_the_start", "verdict"),
+    [("/a", True, bodies.Damage), ("/a", False, bodies.Damage), ("", True, Outage)],
+)
+async def test_a_body_that_always_gives_500_is_damaged_unless_all_objects_do(s3, failing, verdict, from_the_start):
+    data, broken = LARGE[: 2**18], []
+
+    async def break_reading(request, forward):
+        if broken and request.path.endswith(failing):
+            return error(500, "InternalError")
+        return await forward()
+
+    def meter(chunks):
+        broken.append(True)
+        return chunks
+
+    async with store(s3, break_reading) as storage:
+        await write(storage, "a", data)
+        if from_the_start:
+            broken.append(True)
+        body = bodies.Body(len(data), sha256_of(stream(data)))
+        with pytest.raises(verdict):
+            await in_thread(bodies.examine, bodies.Place(storage, "a"), body, meter)
 
 
 @pytest.mark.parametrize("most_lost", ["NextContinuationToken", "NextContinuationToken|Contents"])
