@@ -87,14 +87,15 @@ class Budget:
         self._rate = bytes_per_second
         self._paid_until = 0.0
 
-    def charge(self, size: int) -> float:
+    def charge(self, size: int, *, begins_a_file: bool = True) -> float:
         """Returns the seconds to wait before so many bytes are read."""
-        self._paid_until = max(self._paid_until + max(size, _LEAST_CHARGE) / self._rate, time.monotonic())
+        charged = max(size, _LEAST_CHARGE) if begins_a_file else size
+        self._paid_until = max(self._paid_until + charged / self._rate, time.monotonic())
         return self._paid_until - time.monotonic()
 
     def __call__(self, chunks: Chunks) -> Chunks:
-        for chunk in chunks:
-            sleep(self.charge(len(chunk)))
+        for number, chunk in enumerate(chunks):
+            sleep(self.charge(len(chunk), begins_a_file=number == 0))
             yield chunk
 
 

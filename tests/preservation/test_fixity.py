@@ -171,6 +171,11 @@ def test_the_budget_spreads_reads_out_and_saves_nothing_up(monkeypatch):
         assert sum(map(len, budget(stream(bytes(20 * 2**20))))) == 20 * 2**20
         assert 16 <= clock[0] - started <= 20
 
+    for chunks, seconds in (([bytes(2**18)] * 81, 21), ([b"a small file"], 1)):
+        started = clock[0]
+        assert list(budget(iter(chunks))) == chunks
+        assert clock[0] - started == pytest.approx(seconds)
+
 
 @pytest.mark.parametrize(
     ("archive", "backup"), [("/a", "/a/"), ("/a", "/a/backup"), ("s3://b/x", "s3://b"), ("/usr", "/usr/../usr")]
