@@ -41,11 +41,11 @@ ENTER = f"""
     )
     SELECT array_agg(id ORDER BY id) FROM given
 """
-"""It takes an array for each of `Entry.columns`, and gives the entries' numbers."""
+"""It takes an array for each of `JournalEntry.columns`, and gives the entries' numbers."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     type: str | None = None
     kind: Kind | None = None
     """Of the task that it calls for."""
@@ -60,7 +60,7 @@ class Entry:
     """What may be stored of it."""
 
     @classmethod
-    def of(cls, order: Order, inbox_path: str | None) -> "Entry":
+    def of(cls, order: Order, inbox_path: str | None) -> "JournalEntry":
         if isinstance(order, DatasetOrder):
             return cls(order.type, _KINDS[order.type], order.encode(), None, order.dataset_id, order.dataset_id)
         return cls(order.type, _KINDS[order.type], order.encode(), inbox_path, None, order.user)
@@ -74,5 +74,5 @@ class Entry:
 
 def enter(order: Order, inbox_path: str | None, sender: str, correlation_id: str | None = None) -> Changes:
     task_id, correlation_id = uuid4(), correlation_id or str(uuid4())
-    columns = Entry.of(order, inbox_path).columns(task_id, correlation_id, sender)
+    columns = JournalEntry.of(order, inbox_path).columns(task_id, correlation_id, sender)
     return [MakesDue(ENTER, columns, takes_arrays=True, due=Due(_KINDS[order.type], task_id, None, correlation_id))]

@@ -3,7 +3,7 @@
 docs/developer/tasks.md has the steps for adding one.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from sda_common.states import State
 
@@ -22,6 +22,7 @@ class Kind:
     """The daemon that works on tasks of this kind."""
     queue: str | None = None
     """Where a message says that one is due. Without a queue, the daemon finds it by polling."""
+    _: KW_ONLY
     added_by: tuple[str, ...] = ()
     """The other daemons that add such tasks, and so may publish to the queue."""
     state: State | None = None
@@ -54,35 +55,37 @@ class Kind:
 KINDS: dict[str, Kind] = {}
 
 _TAKE_ORDERS = ("interceptor", "api")  # the API does so on a standalone node
-_ORDERS = ("trigger", "cancel")
+_TRIGGER_AND_CANCEL = ("trigger", "cancel")
 _ANSWERS = ("files.verified", "files.completed", "files.error")
 
 # From an upload to its accession ID.
 ANNOUNCEMENT = Kind("files.inbox", "inbox", TO_CENTRAL, after=("files.inbox",), is_outbound=True)
-PRECHECK = Kind("precheck", "ingest", "precheck", ("inbox",))
-TRIGGER = Kind("trigger", "ingest", "ingest", _TAKE_ORDERS, after=_ORDERS)
-ARCHIVE = Kind("archive", "ingest", "ingest", ("verify", "finalize"), State.SUBMITTED, locks_file=True)
-VERIFY = Kind("verify", "verify", "archived", ("ingest",), State.ARCHIVED, locks_file=True)
-VERIFIED = Kind("files.verified", "verify", TO_CENTRAL, ("ingest", "janitor"), after=_ANSWERS, is_outbound=True)
-ACCESSION = Kind("accession", "finalize", "accession", _TAKE_ORDERS, after=_ORDERS)
+PRECHECK = Kind("precheck", "ingest", "precheck", added_by=("inbox",))
+TRIGGER = Kind("trigger", "ingest", "ingest", added_by=_TAKE_ORDERS, after=_TRIGGER_AND_CANCEL)
+ARCHIVE = Kind("archive", "ingest", "ingest", added_by=("verify", "finalize"), state=State.SUBMITTED, locks_file=True)
+VERIFY = Kind("verify", "verify", "archived", added_by=("ingest",), state=State.ARCHIVED, locks_file=True)
+VERIFIED = Kind(
+    "files.verified", "verify", TO_CENTRAL, added_by=("ingest", "janitor"), after=_ANSWERS, is_outbound=True
+)
+ACCESSION = Kind("accession", "finalize", "accession", added_by=_TAKE_ORDERS, after=_TRIGGER_AND_CANCEL)
 BACKUP = Kind("backup", "finalize", "accession", state=State.VERIFIED, locks_file=True)
-COMPLETED = Kind("files.completed", "finalize", TO_CENTRAL, ("ingest",), after=_ANSWERS, is_outbound=True)
+COMPLETED = Kind("files.completed", "finalize", TO_CENTRAL, added_by=("ingest",), after=_ANSWERS, is_outbound=True)
 
 # When a trigger is repeated, an upload is bad, or a file is not wanted.
 REPEAT_ANSWER = Kind("repeat_answer", "ingest", "ingest")
-ERROR = Kind("files.error", "ingest", TO_CENTRAL, ("verify", "interceptor"), after=_ANSWERS, is_outbound=True)
-CANCEL = Kind("cancel", "ingest", "cancel", ("interceptor",), after=_ORDERS)
-DISCARD = Kind("discard", "ingest", "discard", ("verify",), locks_file=True)
+ERROR = Kind("files.error", "ingest", TO_CENTRAL, added_by=("verify", "interceptor"), after=_ANSWERS, is_outbound=True)
+CANCEL = Kind("cancel", "ingest", "cancel", added_by=("interceptor",), after=_TRIGGER_AND_CANCEL)
+DISCARD = Kind("discard", "ingest", "discard", added_by=("verify",), locks_file=True)
 
 # Datasets.
-MAPPING = Kind("mapping", "mapper", "mappings", _TAKE_ORDERS)
-DATASET_STATUS = Kind("dataset_status", "mapper", "mappings", _TAKE_ORDERS)
-CLEAR = Kind("clear", "mapper", "clear", ("janitor",), locks_file=True)
+MAPPING = Kind("mapping", "mapper", "mappings", added_by=_TAKE_ORDERS)
+DATASET_STATUS = Kind("dataset_status", "mapper", "mappings", added_by=_TAKE_ORDERS)
+CLEAR = Kind("clear", "mapper", "clear", added_by=("janitor",), locks_file=True)
 
 # Keeping the copies good.
 CHECK = Kind("check", "janitor", locks_file=True)
 DEEP_CHECK = Kind("deep_check", "verify", locks_file=True)
-REPAIR = Kind("repair", "ingest", "rearchive", ("mapper", "janitor"), locks_file=True)
+REPAIR = Kind("repair", "ingest", "rearchive", added_by=("mapper", "janitor"), locks_file=True)
 MOVE = Kind("move", "janitor", locks_file=True)
 
 # The S3 inbox. It makes one object of the parts of an upload, and announces that.

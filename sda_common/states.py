@@ -19,6 +19,10 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
+BEING_INGESTED = (State.SUBMITTED, State.ARCHIVED)
+"""Central EGA has asked for a file in these states, and has had no answer yet."""
+
+
 class Canceller(StrEnum):
     """Who has cancelled a file."""
 

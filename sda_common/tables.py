@@ -5,9 +5,10 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
-from sda_common.errors import printable
+from sda_common.errors import SdaError, printable
 
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 2**16
@@ -17,6 +18,17 @@ _MOST_TITLE_ROWS = 1000
 def text_of(data: bytes) -> io.TextIOWrapper:
     """It is UTF-8, or UTF-16 as PowerShell and Excel write it. Reading anything else raises UnicodeError."""
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data))
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turn the errors of reading a table or JSON into a sentence for whoever has saved it."""
+    try:
+        yield
+    except UnicodeError:
+        raise SdaError(f"The {what} is not UTF-8. Save it as UTF-8.") from None
+    except (ValueError, RecursionError, csv.Error) as error:
+        raise SdaError(f"The {what} cannot be read: {error}") from None
 
 
 def lines_of(data: bytes) -> Iterator[str]:

@@ -63,11 +63,14 @@ class MakesDue(Statement):
 
 
 def add(kind: Kind, file: AboutFile, *, correlation_id: str | None = None, subject: str | None = None) -> Changes:
-    """A task for a file. If it needs the file to itself and the same one is open already, that one is enough."""
+    """A task for a file. If it needs the file to itself and the same one is open already, that one is enough.
+
+    A `subject` names the operator's check that asks for it. Such a task is always added, and takes its turn as that
+    check's rather than its user's.
+    """
     lock, size = (str(file.id), file.size or 0) if kind.locks_file else (None, 0)
     due = Due(kind, uuid4(), file.id, correlation_id or file.correlation_id, size > LARGE)
-    row = (due.task_id, kind.name, subject or file.username, file.id, None, subject, lock, size, None)
-    return [MakesDue(_ADD, (*row, due.correlation_id), takes_arrays=True, due=due)]
+    return _insert(due, subject or file.username, subject=subject, lock=lock, size=size)
 
 
 def send(
@@ -80,8 +83,21 @@ def send(
 ) -> Changes:
     """A task that publishes a message to Central EGA. The messages about one path keep their order."""
     due = Due(KINDS[message.routing_key], uuid4(), file_id, correlation_id)
-    row = (due.task_id, due.kind.name, user, file_id, inbox_path, old_path, None, 0, message.encode())
-    return [MakesDue(_ADD, (*row, correlation_id), takes_arrays=True, due=due)]
+    return _insert(due, user, inbox_path=inbox_path, subject=old_path, body=message.encode())
+
+
+def _insert(
+    due: Due,
+    owner: str,
+    *,
+    inbox_path: str | None = None,
+    subject: str | None = None,
+    lock: str | None = None,
+    size: int = 0,
+    body: bytes | None = None,
+) -> Changes:
+    row = (due.task_id, due.kind.name, owner, due.file_id, inbox_path, subject, lock, size, body, due.correlation_id)
+    return [MakesDue(_ADD, row, takes_arrays=True, due=due)]
 
 
 def wake(kind: Kind, inbox_path: str) -> Changes:

@@ -1,7 +1,6 @@
 """A partner's own list of its files, in JSON or CSV."""
 
 import base64
-import csv
 import json
 import posixpath
 import re
@@ -61,13 +60,9 @@ class Pages:
 
     def offers_in(self, page: Page) -> list[Offer]:
         self._require_signature(page)
-        try:
+        with tables.reading("manifest"):
             rows = self._rows_in_json(page) if self._manifest.files else self._rows_in_table(page)
             offers = [self._offer(row, number, page) for number, row in enumerate(islice(rows, self._room + 1), 1)]
-        except UnicodeError:
-            raise SdaError("The manifest is not UTF-8.") from None
-        except (ValueError, RecursionError, csv.Error) as error:
-            raise SdaError(f"The manifest cannot be read: {error}") from None
         self._room -= len(offers)
         if self._room < 0:
             raise SdaError(f"The manifest has more than the limit of {_MOST_FILES:,} files.")

@@ -60,10 +60,10 @@ class Announcer:
             return None
 
     async def upload(
-        self, entry: Entry, name: AboutUpload, digests: UploadDigests, *, wanted: bool = False
+        self, entry: Entry, name: AboutUpload, digests: UploadDigests, *, is_named_by_a_job: bool = False
     ) -> UUID | None:
-        """Return the upload's file. If it is `wanted`, one that has been turned down gets a new file."""
-        file_id = (await self._uploads.commit(HashedUpload(entry, name, digests, wanted))).file_id
+        """Return the upload's file. If a job names it, one that has been turned down gets a new file."""
+        file_id = (await self._uploads.commit(HashedUpload(entry, name, digests, is_named_by_a_job))).file_id
         log.info("inbox changed", operation="upload", file_id=file_id, path=entry.key)
         return file_id
 

@@ -135,7 +135,8 @@ class EntryTaker:
                     await in_thread(_read_and_compare, entry, upload)
             except BadUpload as why:
                 return Outcome(entry.refuse(why) + compared)
-            return Outcome(entry.link(await self.announcer.upload(upload.entry, name, digests, wanted=True)) + compared)
+            file_id = await self.announcer.upload(upload.entry, name, digests, is_named_by_a_job=True)
+            return Outcome(entry.link(file_id) + compared)
 
     async def _announced_digests(self, upload: Reader) -> UploadDigests:
         if digests := (await announced_digests(self._database, upload.entry.key)).get(upload.entry.version):

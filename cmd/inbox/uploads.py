@@ -42,8 +42,7 @@ class HashedUpload:
     entry: Entry
     name: AboutUpload
     digests: UploadDigests
-    wanted: bool
-    """Whether a job names it."""
+    is_named_by_a_job: bool
 
     @property
     def path(self) -> str:
@@ -94,8 +93,9 @@ def withdraw(at_path: list[File], why: str) -> Changes:
 
 
 def _announcement(upload: HashedUpload, at_path: list[File], remembered: Record | None) -> Announcement:
+    """Tell Central EGA of an upload, and add its file if that is new. One that was only touched is not told again."""
     entry, digests = upload.entry, upload.digests
-    if remembered and remembered["cleared"] and remembered["version"] == entry.version and not upload.wanted:
+    if remembered and remembered["cleared"] and remembered["version"] == entry.version and not upload.is_named_by_a_job:
         return Announcement(None, [])  # the node is just removing it
     message = Uploaded(
         **dict(upload.name),
@@ -106,12 +106,12 @@ def _announcement(upload: HashedUpload, at_path: list[File], remembered: Record 
     made = _remember(upload) + tasks.wake(pipeline.JOB_ENTRY, entry.key)
 
     file = next(iter(files_meant_by(message, at_path, Context(entry.version))), None)
-    if upload.wanted and file and file.state in (State.UPLOADED, State.REJECTED) and file.error_code:
-        file = None
+    if upload.is_named_by_a_job and file and file.state in (State.UPLOADED, State.REJECTED) and file.error_code:
+        file = None  # the job gets a new file, since the old one was refused
     if file and file.state != State.REJECTED and file.inbox_version != entry.version:
         made += changes.update(file, inbox_version=entry.version)
     was_only_touched = remembered and not remembered["cleared"] and remembered["sha256"] == digests.sha256
-    if was_only_touched and (file or not upload.wanted):
+    if was_only_touched and (file or not upload.is_named_by_a_job):
         return Announcement(file.id if file else None, made)
 
     correlation_id = str(uuid4())

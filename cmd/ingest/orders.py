@@ -12,13 +12,12 @@ from sda_common.errors import Outage, Postponed, UploadProblem
 from sda_common.files import changes
 from sda_common.files.matching import Context, files_meant_by
 from sda_common.files.records import File
-from sda_common.states import Canceller, State
+from sda_common.states import BEING_INGESTED, Canceller, State
 from sda_common.storage.base import Entry, Storage
 from sda_common.worker.task import Decision, LockedPath, Outcome, Task
 
 # Rejections that say nothing of the upload's bytes, so a repeated trigger deserves another look.
 _WORTH_ANOTHER_LOOK = [each.code for each in (UploadProblem.CHANGED, UploadProblem.NOT_FOUND, UploadProblem.WRONG_KEY)]
-_AWAITING_AN_ANSWER = (State.SUBMITTED, State.ARCHIVED)
 
 
 @dataclass(frozen=True)
@@ -32,16 +31,14 @@ class Orders:
         async def decide(path: LockedPath) -> Outcome:
             for earlier in path.files:
                 if earlier.state == State.CANCELLED and earlier.accession_id:  # a mapping would bring it back
-                    await journal.after_mappings(path.sql, task.journal_id, earlier.accession_id)
+                    await journal.postpone_behind_mappings(path.sql, task.journal_id, earlier.accession_id)
             context = Context(upload.version if upload else None, task.created_at)
             file = next(iter(files_meant_by(order, path.files, context)), None)
-            if file and file.state != State.UPLOADED and not (upload and file.error_code in _WORTH_ANOTHER_LOOK):
+            deserves_another_look = upload and file and file.error_code in _WORTH_ANOTHER_LOOK
+            if file and file.state != State.UPLOADED and not deserves_another_look:
                 return Outcome(_triggered_again(task, order, file), file_id=file.id)
-            if (
-                task.reason
-                and not file
-                and await journal.is_cancelled_since(path.sql, task.journal_id, task.inbox_path, order)
-            ):
+            may_be_outdated = task.reason is not None and not file  # it has a reason if it was tried before
+            if may_be_outdated and await journal.is_cancelled_since(path.sql, task.journal_id, task.inbox_path, order):
                 return Outcome(remark="a later cancel passed it while it was a dead letter")
             return _submit(task, order, upload, file)
 
@@ -76,7 +73,7 @@ def _submit(task: Task, order: Ingest, upload: Entry | None, file: File | None) 
 
 
 def _triggered_again(task: Task, order: Ingest, file: File) -> Changes:
-    is_answered_anyway = file.state in _AWAITING_AN_ANSWER and task.correlation_id == file.correlation_id
+    is_answered_anyway = file.state in BEING_INGESTED and task.correlation_id == file.correlation_id
     return [
         *changes.note(file.id, "triggered again", None, task.correlation_id),
         *changes.update(file, trigger_id=task.journal_id, username=order.user, filepath=order.filepath),
@@ -86,7 +83,7 @@ def _triggered_again(task: Task, order: Ingest, file: File) -> Changes:
 
 async def repeat_answer(task: Task) -> Outcome:
     """Answer a repeated trigger, under its own correlation ID."""
-    if task.file.state in _AWAITING_AN_ANSWER:
+    if task.file.state in BEING_INGESTED:
         raise Postponed("the answer will be repeated once there is one")
     return Outcome(changes.answer(task.file, task.correlation_id))
 
@@ -105,9 +102,9 @@ async def cancel(task: Task) -> Decision:
 
 async def _cancel(task: Task, path: LockedPath, file: File) -> Changes:
     if file.accession_id:
-        await journal.after_mappings(path.sql, task.journal_id, file.accession_id)
-    elif file.state in (*_AWAITING_AN_ANSWER, State.VERIFIED):
-        await journal.after_accessions(path.sql, task.journal_id, file.inbox_path, file.decrypted)
+        await journal.postpone_behind_mappings(path.sql, task.journal_id, file.accession_id)
+    elif file.state in (*BEING_INGESTED, State.VERIFIED):
+        await journal.postpone_behind_accessions(path.sql, task.journal_id, file.inbox_path, file.decrypted)
     if file.state == State.CANCELLED:
         return []
     try:

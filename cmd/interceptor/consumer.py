@@ -17,7 +17,7 @@ from sda_common.broker.envelope import Envelope
 from sda_common.central import confidential
 from sda_common.concurrency import interrupted_by
 from sda_common.errors import Fault, NodeFault, NodeProblem, Outage, describe
-from sda_common.orders import Entry
+from sda_common.orders import JournalEntry
 from sda_common.storage.layout import InboxLayout
 from sda_common.worker.loop import DURATION, MESSAGES
 from sda_common.worker.outcomes import Ending
@@ -89,7 +89,7 @@ class Consumer:
         except Exception as error:
             log.error("giving up on a message", exc_info=error)
             fault = error if isinstance(error, Fault) else NodeFault(NodeProblem.ATTEMPTS_EXHAUSTED, describe(error))
-        unread = Entry(kept=confidential.redact(delivery.body))
+        unread = JournalEntry(kept=confidential.redact(delivery.body))
         await self._settle([delivery], [Received(unread, _correlation_id(delivery), fault)])
 
     async def _settle(self, batch: Sequence[Delivery], received: Sequence[Received]) -> None:

@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 from sda_common import pipeline
 from sda_common.database.connection import Database, Sql
 from sda_common.errors import BadMessage, Fault, NodeProblem, describe
-from sda_common.orders import ENTER, Entry
+from sda_common.orders import ENTER, JournalEntry
 from sda_common.tasks import Due
 
 _PARK = f"""
@@ -18,7 +18,7 @@ _PARK = f"""
 
 @dataclass(frozen=True)
 class Received:
-    entry: Entry
+    entry: JournalEntry
     correlation_id: str
     fault: Fault | None = None
     """Why the node has given up on a message that may well be valid."""

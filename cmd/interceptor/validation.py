@@ -20,7 +20,7 @@ from sda_common.central.messages import (
 )
 from sda_common.errors import BadUpload, UploadProblem, complaint
 from sda_common.json_limits import require_within_limits
-from sda_common.orders import MAX_MESSAGE_BYTES, Entry, Order
+from sda_common.orders import MAX_MESSAGE_BYTES, JournalEntry, Order
 from sda_common.storage.layout import InboxLayout
 
 _MODELS: dict[str, type[Order]] = {
@@ -34,26 +34,26 @@ _MODELS: dict[str, type[Order]] = {
 _LONGEST_ECHO = 2**20
 
 
-def read(body: bytes, layout: InboxLayout) -> Entry:
+def read(body: bytes, layout: InboxLayout) -> JournalEntry:
     if len(body) > MAX_MESSAGE_BYTES:
-        return Entry(complaint="it is larger than the limit of 16 MiB")
+        return JournalEntry(complaint="it is larger than the limit of 16 MiB")
     try:
         require_within_limits(body)
     except ValueError as error:
-        return Entry(complaint=str(error))
+        return JournalEntry(complaint=str(error))
     try:
         fields = json.loads(body)
     except (ValueError, RecursionError):
-        return Entry(complaint="it is not JSON")
+        return JournalEntry(complaint="it is not JSON")
     if not isinstance(fields, dict):
-        return Entry(complaint="it is not a JSON object")
+        return JournalEntry(complaint="it is not a JSON object")
     return replace(_entry_of(fields, layout), kept=confidential.known_part(fields))
 
 
-def _entry_of(fields: dict[str, Any], layout: InboxLayout) -> Entry:
+def _entry_of(fields: dict[str, Any], layout: InboxLayout) -> JournalEntry:
     kind = fields.get("type")
     if kind == "heartbeat" or kind in confidential.TYPES:
-        return Entry(kind)
+        return JournalEntry(kind)
     if not isinstance(kind, str) or kind not in _MODELS:
         named = f": {kind}" if isinstance(kind, str) and re.fullmatch(r"[a-z._]{1,32}", kind) else ""
         return _invalid(fields, f"its type is missing or unknown{named}")
@@ -64,13 +64,13 @@ def _entry_of(fields: dict[str, Any], layout: InboxLayout) -> Entry:
         return _invalid(fields, complaint(error))
     except ValueError as error:
         return _invalid(fields, str(error))
-    return Entry.of(message, path)
+    return JournalEntry.of(message, path)
 
 
-def _invalid(fields: dict[str, Any], why: str) -> Entry:
+def _invalid(fields: dict[str, Any], why: str) -> JournalEntry:
     with suppress(KeyError, ValueError):
         reason = str(BadUpload(UploadProblem.BAD_REQUEST, why))
         answer = Error(user=fields["user"], filepath=fields["filepath"], reason=reason)
         if answer.user and answer.filepath and len(answer.encode()) <= _LONGEST_ECHO:
-            return Entry(kind=pipeline.ERROR, outgoing=answer.encode(), complaint=why)
-    return Entry(complaint=why)
+            return JournalEntry(kind=pipeline.ERROR, outgoing=answer.encode(), complaint=why)
+    return JournalEntry(complaint=why)

@@ -69,13 +69,13 @@ async def _change(sql: Sql, order: DatasetOrder, task: Task) -> None:
 
 
 async def _map(sql: Sql, order: DatasetOrder, task: Task) -> None:
-    await journal.after_mappings_of_dataset(sql, task.journal_id, order.dataset_id)
+    await journal.postpone_behind_mappings_of_dataset(sql, task.journal_id, order.dataset_id)
     if await sql.fetchval(_TAKE_TURN, order.dataset_id, task.journal_id):
         wanted = set(order.accession_ids or ()) - {accession_id for (accession_id,) in await sql.fetch(ERASED_IDS)}
         await lift_time_limits(sql)
         await _require_ready(sql, _PRESERVED, wanted)  # first without locks: an early mapping comes again and again
         await _require_ready(sql, f"{_PRESERVED} FOR SHARE", wanted)  # which holds off a cancel
-        await journal.after_cancels_of_members(sql, task.journal_id, order.dataset_id, wanted)
+        await journal.postpone_behind_cancels_of_members(sql, task.journal_id, order.dataset_id, wanted)
         await changes.bring_back(sql, wanted, task.correlation_id)
         await sql.execute(_REPLACE, order.dataset_id, wanted, task.correlation_id, timeout=NO_TIME_LIMIT)
         await sql.execute(_CLEAR, wanted, timeout=NO_TIME_LIMIT)

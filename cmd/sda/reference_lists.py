@@ -1,6 +1,5 @@
 """Lists of files that operators give to a command: another command's JSON, a table, or one file on each line."""
 
-import csv
 import json
 import re
 from collections.abc import Iterator
@@ -28,17 +27,14 @@ def is_json(data: bytes) -> bool:
 
 
 def _read(data: bytes, *, with_ids: bool) -> list[tuple[str, str]]:
+    with tables.reading("list"):
+        if not is_json(data):
+            return list(_in_table(data, with_ids) or _on_lines(data, with_ids))
+        listed = json.loads(data)
     try:
-        if is_json(data):
-            listed = json.loads(data)
-            return [(str(file["id"]), "") for file in (listed if isinstance(listed, list) else [listed]) if file["id"]]
-        return list(_in_table(data, with_ids) or _on_lines(data, with_ids))
-    except UnicodeError:
-        raise SdaError("The list is not UTF-8. Save it as UTF-8.") from None
+        return [(str(file["id"]), "") for file in (listed if isinstance(listed, list) else [listed]) if file["id"]]
     except (TypeError, KeyError):
         raise SdaError("The JSON is no list of files, such as that of `sda files list --json`.") from None
-    except (ValueError, RecursionError, csv.Error) as error:
-        raise SdaError(f"The list cannot be read: {error}") from None
 
 
 def _in_table(data: bytes, with_ids: bool) -> Iterator[tuple[str, str]] | None:

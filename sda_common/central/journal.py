@@ -44,24 +44,24 @@ _CANCEL_OF_MEMBER = f"""
 """
 
 
-async def after_mappings(sql: Sql, journal_id: int | None, accession_id: str) -> None:
+async def postpone_behind_mappings(sql: Sql, journal_id: int | None, accession_id: str) -> None:
     if await sql.fetchval(_UNTRIED_MAPPING_OF_FILE, journal_id, accession_id):
         raise _comes_after("mapping")
 
 
-async def after_accessions(sql: Sql, journal_id: int | None, inbox_path: str, decrypted: Checksums) -> None:
+async def postpone_behind_accessions(sql: Sql, journal_id: int | None, inbox_path: str, decrypted: Checksums) -> None:
     """`decrypted` is what the file is known to hold. An accession for other content is not about it."""
     for (body,) in await sql.fetch(_ACCESSIONS_AT_PATH, journal_id, inbox_path):
         if not Accession.model_validate_json(body).decrypted_checksums.contradicts(decrypted):
             raise _comes_after("accession")
 
 
-async def after_mappings_of_dataset(sql: Sql, journal_id: int | None, dataset_id: str) -> None:
+async def postpone_behind_mappings_of_dataset(sql: Sql, journal_id: int | None, dataset_id: str) -> None:
     if await sql.fetchval(_UNTRIED_MAPPING_OF_DATASET, journal_id, dataset_id):
         raise _comes_after("mapping")
 
 
-async def after_cancels_of_members(
+async def postpone_behind_cancels_of_members(
     sql: Sql, journal_id: int | None, dataset_id: str, accession_ids: Collection[str]
 ) -> None:
     """A mapping is about the files that it names, and those that it takes out of the dataset."""

@@ -97,7 +97,9 @@ class Daemon:
 
     def storages_of(self, role: str, *, writing: bool = False) -> list[Storage]:
         """All the archives or all the backups, of which any one will do. For `writing`, not the read-only ones."""
-        names = names_in(self.environment, role) or [role] * (role == "archive")  # which then names its setting
+        names = names_in(self.environment, role)
+        if role == "archive" and not names:
+            names = ["archive"]  # so that the error names SDA_ARCHIVE_LOCATION
         usable = [
             name
             for name in names

@@ -19,7 +19,7 @@ from sda_common.files.records import File
 from sda_common.states import Canceller, State
 from sda_common.storage.bodies import Damage
 
-MAX_REPAIRS = 3
+MAX_REARCHIVINGS = 3
 
 _NEXT_TASK = {kind.state: kind for kind in (pipeline.ARCHIVE, pipeline.VERIFY)}
 _CANCELLED = {
@@ -100,7 +100,7 @@ def reject(file: File, why: BadUpload) -> Changes:
 def archive_again(file: File, damage: Damage) -> Changes:
     """For a file that is not ready yet, whose upload is therefore still in the inbox."""
     fault = NodeFault(NodeProblem.ARCHIVE_DAMAGED, str(damage))
-    if file.repairs >= MAX_REPAIRS:
+    if file.repairs >= MAX_REARCHIVINGS:
         raise fault
     return move(file, State.SUBMITTED, fault, repairs=file.repairs + 1)
 

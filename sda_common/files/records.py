@@ -40,6 +40,7 @@ class File:
     body_sha256: str | None = None
     body_seal: str | None = None
     repairs: int = 0
+    """How often it has been archived again before it was ready. Tasks of the kind `repair` do not count."""
     decrypted_size: int | None = None
     decrypted_sha256: str | None = None
     decrypted_md5: str | None = None

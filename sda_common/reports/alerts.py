@@ -19,7 +19,7 @@ from sda_common.reports.status import Status
 from sda_common.reports.storages import StorageView
 from sda_common.reports.survey import Survey
 from sda_common.reports.units import duration
-from sda_common.states import State
+from sda_common.states import BEING_INGESTED, State
 from sda_common.storage.names import WITH_COPIES, prefix_of
 
 _DAY = 86400
@@ -199,7 +199,7 @@ def _of_files(node: Status, stuck: list[StuckGroup]) -> Iterator[Alert]:
             detail, fix = f"Stuck files: {group.count:,}. {group.meaning}", f"Run `sda stuck --cause {group.cause}`."
             yield _warning(name, detail, fix, group.cause, group.count)
     for each in node.states:
-        if each.state in (State.SUBMITTED, State.ARCHIVED) and (each.oldest_seconds or 0) > _DAY:
+        if each.state in BEING_INGESTED and (each.oldest_seconds or 0) > _DAY:
             detail = f"A file has been {each.state} for {duration(each.oldest_seconds)}."
             yield _warning(Name.BACKLOG, detail, "See 'Files move slowly' in the runbook.", each.state)
     if (lag := node.outbox_lag_seconds) > _LONGEST_LAG_SECONDS and not node.standalone:

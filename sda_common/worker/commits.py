@@ -1,7 +1,7 @@
 """Committing what tasks have done. All that have finished share one transaction, which checks each one's lease."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from sda_common.database.connection import Database, Sql
@@ -9,7 +9,6 @@ from sda_common.database.statements import Changes
 from sda_common.errors import LeaseLost, SdaError
 from sda_common.files import records
 from sda_common.files.path_batches import PathBatches
-from sda_common.files.records import File
 from sda_common.tasks import Due
 from sda_common.worker.outcomes import Ending, conclude
 from sda_common.worker.settings import DaemonSettings
@@ -38,15 +37,6 @@ class _Request:
         return self.task.path
 
 
-@dataclass
-class _Batch:
-    """What one transaction has locked and read."""
-
-    sql: Sql
-    at_path: dict[str, list[File]]
-    read: dict[str, Any] = field(default_factory=dict)
-
-
 class Commits:
     def __init__(self, database: Database, settings: DaemonSettings, tell_due: Callable[[list[Due]], None]) -> None:
         """`tell_due` is told which tasks each commit has made due."""
@@ -62,15 +52,19 @@ class Commits:
     async def _decide(self, sql: Sql, requests: Sequence[_Request]) -> dict[_Request, Committed | Exception]:
         held = await _still_held(sql, requests)
         undecided = {request.path for request in held if request.path and callable(request.outcome)}
-        batch = _Batch(sql, await records.at_paths(sql, undecided) if undecided else {})
-        committed = {request: await self._work_out(request, batch) for request in held}
+        at_path = await records.at_paths(sql, undecided) if undecided else {}
+        read_once: dict[str, Any] = {}
+        committed = {}
+        for request in held:
+            path = LockedPath(sql, at_path.get(request.path or "", []), read_once)
+            committed[request] = await self._work_out(request, path)
         return {request: committed.get(request) or LeaseLost() for request in requests}
 
-    async def _work_out(self, request: _Request, batch: _Batch) -> Committed:
+    async def _work_out(self, request: _Request, path: LockedPath) -> Committed:
         task, outcome = request.task, request.outcome
         if callable(outcome):
             try:
-                outcome = await outcome(LockedPath(batch.sql, batch.at_path.get(task.path or "", []), batch.read))
+                outcome = await outcome(path)
             except SdaError as error:
                 outcome = Outcome(error=error)
         if not request.ends_the_task:

@@ -67,7 +67,7 @@ def conclude(task: Task, outcome: Outcome, settings: DaemonSettings) -> tuple[En
 
 
 def deaths_left(task: Task, settings: DaemonSettings) -> float:
-    """How many more workers may die with the task. The first death may be a neighbour's doing, so it has two."""
+    """How many more workers may die with the task. One death is never enough: another task may have caused it."""
     return max(settings.max_attempts, 2) - (task.starts - 1)
 
 

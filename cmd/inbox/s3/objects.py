@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from inbox.announcements import BackgroundAnnouncer
 from inbox.announcer import Announcer
+from inbox.background_announcer import BackgroundAnnouncer
 from inbox.gate import Gate
 from inbox.s3 import documents
 from inbox.s3.calls import Call

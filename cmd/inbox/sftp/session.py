@@ -13,8 +13,8 @@ import asyncssh
 import structlog
 from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 
-from inbox.announcements import BackgroundAnnouncer
 from inbox.announcer import Announcer
+from inbox.background_announcer import BackgroundAnnouncer
 from inbox.quota import Quota
 from inbox.sftp.attributes import attributes_of, space_of
 from inbox.sftp.folder import Folder, absolute

@@ -1,6 +1,5 @@
 """Lists of files to submit, as people have them."""
 
-import csv
 import json
 import posixpath
 import re
@@ -9,7 +8,6 @@ from typing import Any
 from sda.uploader import checksum_lists
 from sda.uploader.checksum_lists import Listed
 from sda_common import tables
-from sda_common.errors import SdaError
 
 _SUM_COLUMNS = ("sha256", "md5", "sha256sum", "md5sum", "checksum", "hash")
 # A table has a column `filepath`, or another column of paths beside one of checksums, as from PowerShell's Export-Csv.
@@ -19,17 +17,13 @@ _ON_A_DRIVE = re.compile(r"[A-Za-z]:/")
 
 def submission_in(data: bytes) -> dict[str, Any]:
     """From JSON, a table, the output of a checksum tool, or a path on each line."""
-    try:
+    with tables.reading("list"):
         text = tables.text_of(data).read()
         if re.match(r'\s*(\{|\[\s*["{\]])', text):
             given = json.loads(text)
             return given if isinstance(given, dict) else {"files": given}
         in_table = None if "\0" in text else _in_table(data)  # sha256sum --zero writes one long line
         files = list(checksum_lists.files_in(text)) if in_table is None else in_table
-    except UnicodeError:
-        raise SdaError("The list is not UTF-8. Save it as UTF-8.") from None
-    except (ValueError, RecursionError, csv.Error) as error:
-        raise SdaError(f"The list cannot be read: {error}") from None
     return {"files": _without_drives(files)}
 
 
