@@ -28,7 +28,8 @@ async def test_part_of_an_address_in_capitals_leads_to_a_user_and_their_inbox_ca
     waiting = await posix.announced(user, "cohort/waiting.c4gh")
     await rejected(posix, user, "notes.txt")
     await posix.upload(user, "cohort/half.c4gh.part")
-    await eventually(lambda: posix.database.fetch("SELECT FROM unannounced_uploads WHERE username = $1", user))
+    is_listed = "SELECT FROM unannounced_uploads WHERE username = $1 AND kind = 'temporary'"
+    await eventually(lambda: posix.database.fetch(is_listed, user))
 
     await search(page, user[:8].upper())
     await photograph(page, "search")
