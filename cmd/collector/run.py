@@ -36,6 +36,8 @@ class Run:
     settle_seconds: float
     _unreachable: Counter[str] = field(default_factory=Counter)
     """By host, how many files in a row could not be reached."""
+    _given_up: set[str] = field(default_factory=set)
+    """The hosts whose other files are left for the next run."""
     _not_fetched: set[str] = field(default_factory=set)
     """The paths that this run has not brought into the inbox."""
 
@@ -52,7 +54,7 @@ class Run:
         finally:
             await in_thread(partner.close)
         await self.ledger.save_progress(self._fetcher.bytes)
-        if any(count >= _UNREACHABLE_IN_A_ROW for count in self._unreachable.values()):
+        if self._given_up:
             raise SdaError("A server has stopped answering, so the rest of its files were not tried.")
         return has_looked
 
@@ -144,7 +146,7 @@ class Run:
         """None if it fails, which is recorded, or if its server has been given up on."""
         host = urlsplit(offer.location).netloc if self.source.address.scheme.startswith("http") else ""
         try:
-            if self._unreachable[host] < _UNREACHABLE_IN_A_ROW:
+            if host not in self._given_up:
                 result = await in_thread(work)
                 self._unreachable[host] = 0
                 return result
@@ -152,6 +154,8 @@ class Run:
             self.ledger.still_changing += 1
         except Exception as error:
             self._unreachable[host] = self._unreachable[host] + 1 if isinstance(error, Unreachable) else 0
+            if self._unreachable[host] >= _UNREACHABLE_IN_A_ROW:
+                self._given_up.add(host)
             await self._fail(offer.path, error)
         self._not_fetched.add(offer.path)
         return None

@@ -1,5 +1,6 @@
 """A partner's web server with a manifest."""
 
+import asyncio
 import base64
 import hashlib
 import json
@@ -14,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sda.local.certificates import Authority
 from tests.collector.sources import arrives_at_ready, configured, outcome, run, secret
 from tests.harness.journey import read
+from tests.harness.waiting import eventually
 
 SIGNER = Ed25519PrivateKey.generate()
 IN_JSON = {"files": "$.data.items[*]", "path": "$.name", "url": "$.link", "checksum": "$.sums.value", "next": "$.next"}
@@ -24,6 +26,8 @@ class Site:
 
     def __init__(self, context):
         self.content, self.requests, self.cut_once, self.can_resume = {}, [], set(), True
+        self.answers = {}
+        """For some paths, a function that is awaited first, and may raise another answer."""
         application = web.Application()
         application.add_routes([web.get("/{path:.*}", self._serve)])
         self.server, self._context = TestServer(application), context
@@ -38,6 +42,8 @@ class Site:
 
     async def _serve(self, request):
         self.requests.append((path := request.path + f"?{request.query_string}" * bool(request.query), request.headers))
+        if path in self.answers:
+            await self.answers[path]()
         if isinstance(body := self.content.get(path), str):
             raise web.HTTPFound(body)
         if body is None:
@@ -168,6 +174,30 @@ async def test_a_host_that_is_down_does_not_keep_the_others_files_away(posix, us
         report = await run(posix, name)
     assert (report.failed, "has stopped answering" in report.run.error) == (3, True)
     assert read(posix.inbox, good.key) == good.content
+
+
+async def test_a_run_that_has_left_files_untried_says_so_even_if_a_long_transfer_ends_well(
+    posix, user, name, sites, source
+):
+    site, slow, has_begun = sites[0], posix.new_upload(user, "slow"), asyncio.Event()
+    small = [item(slow, "/busy") | {"name": f"small {number}", "size": 100} for number in range(20)]
+    failures = "SELECT count(*) >= 3 FROM job_entries JOIN jobs ON jobs.id = job_id WHERE username = $1"
+
+    async def outlast_the_failures():
+        has_begun.set()
+        await eventually(lambda: posix.database.fetchval(failures, user))
+
+    async def fail_meanwhile():
+        await has_begun.wait()
+        raise web.HTTPServiceUnavailable
+
+    site.content = {"/v1/list": page([*small, item(slow, "/slow")]), "/slow": slow.content}
+    site.answers = {"/slow": outlast_the_failures, "/busy": fail_meanwhile}
+    async with configured(posix, **{name: source | {"manifest": IN_JSON | {"size": "$.size"}}}):
+        report = await run(posix, name)
+
+    assert read(posix.inbox, slow.key) == slow.content
+    assert (report.failed < len(small), "has stopped answering" in report.run.error) == (True, True)
 
 
 async def test_a_token_of_two_lines_is_not_quoted(posix, name, source, tmp_path):
