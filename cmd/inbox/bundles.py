@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
@@ -20,6 +20,7 @@ ZIP_MAGIC = b"PK\3\4"
 TAR_MAGIC, TAR_MAGIC_AT = b"ustar", 257
 
 _ZIP_INDEX_MAGIC = b"PK\1\2"
+_ZIP_NAME_IS_UTF_8 = 0x800
 _LARGEST_INDEX = 64 * 2**20
 _CLUTTER = re.compile(r"(^|/)(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini|)$")
 
@@ -81,13 +82,21 @@ def _in_zip(file: "_Seekable", most: int) -> Iterator[Member]:
     archive = zipfile.ZipFile(file)
     file.most_in_index = None
     for each in archive.infolist():
-        name = each.filename.replace("\\", "/")  # as some Windows tools write it
+        name = _name_of(each).replace("\\", "/")  # as some Windows tools write it
         if stat.S_IFMT(each.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
             raise BadUpload(UploadProblem.BAD_BUNDLE, f"{name} is a link or a special file")
         if each.flag_bits & 1 or each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BadUpload(UploadProblem.BAD_BUNDLE, f"{name} has a password, or an unusual compression")
         if not is_clutter(name):
             yield Member(name, each.file_size, partial(archive.open, each))
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """Some tools write UTF-8 without the flag that says so, and zipfile then reads the name as code page 437."""
+    if not member.flag_bits & _ZIP_NAME_IS_UTF_8:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _in_tar(file: "_Seekable", bundle: Reader) -> Iterator[Member]:

@@ -16,6 +16,7 @@ from sda_common.settings import Settings
 from sda_common.storage.base import Missing, NotAFile, Reader, Storage, Taken
 from sda_common.storage.digests import sha256_of
 from sda_common.storage.layout import is_temporary
+from sda_common.storage.spellings import composed
 
 
 class BundleSettings(Settings):
@@ -78,7 +79,7 @@ def _key_of(member: Member, bundle_key: str) -> str:
     names = [name for name in member.name.split("/") if name not in ("", ".")]
     if member.name.startswith("/") or ".." in names or not names:
         raise _bad(f"{member.name} would leave the bundle's folder")
-    key = "/".join([posixpath.dirname(bundle_key), *names])
+    key = composed("/".join([posixpath.dirname(bundle_key), *names]))
     if not is_path(key.partition("/")[2]) or is_temporary(key):
         raise _bad(f"{member.name} is a temporary name, is not UTF-8, or makes a path of over {MAX_PATH_BYTES:,} bytes")
     return key

@@ -50,6 +50,30 @@ async def test_a_bundle_is_unpacked_beside_itself_and_removed(either, user, pack
     assert changes(either, user) == [("upload", small.filepath), ("upload", large.filepath)]
 
 
+def zipped_without_saying_how(name, encoding, content):
+    """Its member's name is in that encoding, and lacks the flag that says UTF-8."""
+    stand_in = "?" * len(name.encode(encoding))
+    return zipped({stand_in: content}).replace(stand_in.encode(), name.encode(encoding))
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda content: tarred({"A\u030asa.c4gh": content}),
+        lambda content: zipped_without_saying_how("A\u030asa.c4gh", "utf-8", content),
+        lambda content: zipped_without_saying_how("Åsa.c4gh", "cp437", content),
+    ],
+    ids=["a tar with a decomposed accent", "a zip in UTF-8", "a zip in a code page"],
+)
+async def test_a_members_accent_comes_out_right_however_it_was_packed(posix, user, pack):
+    member = posix.new_upload(user, "Åsa.c4gh")
+    await Upload(posix, user, "all.zip", pack(member.content)).put()
+
+    report = await submitted(posix, user, filepath="all.zip")
+
+    assert [(file.filepath, file.stage) for file in report.files[1:]] == [("Åsa.c4gh", "uploaded")]
+
+
 async def test_a_bundle_that_would_reach_another_user_stays_packed(posix, user):
     bundle = await Upload(posix, user, "b.tar", tarred({"a": A, f"../victim-{user}/planted": B})).put()
     [entry] = (await submitted(posix, user, filepath="b.tar")).files
