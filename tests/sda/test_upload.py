@@ -4,14 +4,17 @@ import hashlib
 import json
 import os
 import stat
-from itertools import product
+import time
+from itertools import count, product
 
 import pysam
 import pytest
 
+from sda.uploader.client import patiently
 from sda.uploader.encryption import Encryption
 from sda.uploader.transfer import PART_SIZE
 from sda_common.concurrency import in_thread
+from sda_common.errors import Outage
 from tests.harness.account import Account
 from tests.harness.journey import Upload, read
 from tests.harness.proxy import Proxy
@@ -204,3 +207,16 @@ def test_a_nonce_stands_for_one_plaintext_at_one_place():
         assert begin or decrypt(whole, private) == changed
         assert len(whole) == form.size_of(begin, len(changed))
     assert [len(segments) for segments in nonces.values()] == [1] * (3 + 4)
+
+
+def test_a_file_goes_on_waiting_for_its_turn_while_others_arrive():
+    def after_two_outages():
+        if next(tries) < 2:
+            raise Outage("the node does not read it yet")
+        return "sent"
+
+    tries = count()
+    with pytest.raises(Outage):
+        patiently(0.01)(after_two_outages)
+    tries = count()
+    assert patiently(0.01, last_success=lambda: time.monotonic() + 3600)(after_two_outages) == "sent"

@@ -80,7 +80,7 @@ def upload(
     from sda.uploader import local_files
     from sda.uploader import login as logins
     from sda.uploader import upload as uploads
-    from sda.uploader.transfer import PATIENCE_SECONDS
+    from sda.uploader.s3_client import PATIENCE_SECONDS
     from sda.views import uploader_views
     from sda_common.errors import SdaError
 

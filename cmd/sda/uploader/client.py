@@ -1,12 +1,13 @@
 """The node's API, for those who have only a token."""
 
 import json
+import math
 import os
 import ssl
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -80,12 +81,16 @@ def unreachable(url: str, error: urllib3.exceptions.HTTPError) -> SdaError:
     return (SdaError if is_untrusted else Outage)(f"Cannot use {url}: {describe(cause)}")
 
 
-def patiently(seconds: float) -> Retrying:
-    """Repeats a call through an outage. The time counts from the first failure, since a call itself may take hours."""
+def patiently(seconds: float, last_success: Callable[[], float] = lambda: -math.inf) -> Retrying:
+    """Repeats a call through an outage. The time counts from the first failure, since a call itself may take hours.
+
+    It starts anew at the `last_success` of any other call, by the monotonic clock.
+    """
     first_failure: dict[RetryCallState, float] = {}
 
     def has_waited_enough(state: RetryCallState) -> bool:
-        return time.monotonic() - first_failure.setdefault(state, time.monotonic()) >= seconds
+        since = max(first_failure.setdefault(state, time.monotonic()), last_success())
+        return time.monotonic() - since >= seconds
 
     retry, wait = retry_if_exception_type(Outage), wait_exponential(0.25, max=5)
     return Retrying(retry=retry, stop=has_waited_enough, wait=wait, before_sleep=_tell_of_waiting, reraise=True)

@@ -1,22 +1,28 @@
 """The few S3 requests that `sda upload` makes. An SDK would take several times as long for each small file."""
 
 import base64
+import math
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from time import monotonic
 from typing import cast
 from urllib.parse import quote, unquote, urlsplit
 from xml.etree import ElementTree
 
 import urllib3
+from tenacity import Retrying
 
-from sda.uploader.client import connections, unreachable
+from sda.uploader.client import connections, patiently, unreachable
 from sda_common.errors import Outage, SdaError
 from sda_common.s3 import signature
 from sda_common.s3.access import REGION, S3Access
 from sda_common.s3.checksums import CHECKSUMS
 from sda_common.settings import is_private
+
+PATIENCE_SECONDS = 600
+"""How long an upload waits for a node that does not answer."""
 
 _WORTH_REPEATING = {"RequestTimeout", "IncompleteBody", "BadDigest", "OperationAborted", "ServiceUnavailable"}
 _OF_THE_LOGIN = {"ExpiredToken", "InvalidToken", "SignatureDoesNotMatch", "RequestTimeTooSkewed", "AccessDenied"}
@@ -50,6 +56,11 @@ class S3Client:
         self._access = access
         self._host = urlsplit(access.url).netloc
         self._connections = connections(access.url, tls, connection_count)
+        self._last_stored = -math.inf
+
+    def patiently(self) -> Retrying:
+        """The node may make a file wait for the user's others. That is no outage as long as those arrive."""
+        return patiently(PATIENCE_SECONDS, lambda: self._last_stored)
 
     def sizes(self, prefix: str) -> dict[str, int]:
         query, found = {"list-type": "2", "encoding-type": "url", "prefix": prefix}, dict[str, int]()
@@ -90,7 +101,9 @@ class S3Client:
             "x-amz-decoded-content-length": str(size),
             "x-amz-trailer": _TRAILER,
         }
-        return self._request("PUT", key, query, headers, _framed(start, chunks)).headers["ETag"].strip('"')
+        response = self._request("PUT", key, query, headers, _framed(start, chunks))
+        self._last_stored = monotonic()
+        return response.headers["ETag"].strip('"')
 
     def complete(self, key: str, upload_id: str, etags: Mapping[int, str]) -> None:
         parts = (f"<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>" for number, etag in etags.items())

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, BinaryIO
 
-from sda.uploader.client import patiently
 from sda.uploader.encryption import READ_SIZE, AsItIs, Encryption, SourceChanged, reads
 from sda.uploader.history import History, Sent
 from sda.uploader.local_files import LocalFile, stamp_of
@@ -23,8 +22,6 @@ from sda_common.s3.signature import sha256_of
 
 PART_SIZE = 1024 * PLAIN_SEGMENT_SIZE
 """Encrypted or not, this is a whole number of disk blocks."""
-PATIENCE_SECONDS = 600
-"""How long an upload waits for a node that does not answer."""
 _MOST_PARTS = 10_000
 _BLOCK = 4096
 
@@ -63,13 +60,13 @@ class Transfer:
         upload_id = self._resumable_upload()
         if self._file.size <= PART_SIZE:
             self._form = AsItIs() if self._file.is_encrypted else Encryption(self._to.recipient)
-            patiently(PATIENCE_SECONDS)(self._send, {}, 0, self._file.size)
+            self._to.s3.patiently()(self._send, {}, 0, self._file.size)
             return self._sent
         try:
             self._send_in_parts(upload_id)
         except S3Refusal as refusal:
-            # The node may just have finished joining the parts of an earlier run. The proof will tell.
-            if not (refusal.code == "NoSuchUpload" and upload_id and self._sent.sha256):
+            # The node may have joined the parts without having been able to say so. The proof will tell.
+            if not (refusal.code == "NoSuchUpload" and self._sent.sha256):
                 raise
         return self._sent
 
@@ -84,11 +81,11 @@ class Transfer:
             self._sent = earlier if earlier.stamp == self._file.stamp else unread
             return upload_id
         with suppress(S3Refusal):
-            patiently(PATIENCE_SECONDS)(self._to.s3.abort, self._file.filepath, upload_id)
+            self._to.s3.patiently()(self._to.s3.abort, self._file.filepath, upload_id)
         return None
 
     def _send_in_parts(self, upload_id: str | None) -> None:
-        s3, key, repeating = self._to.s3, self._file.filepath, patiently(PATIENCE_SECONDS)
+        s3, key, repeating = self._to.s3, self._file.filepath, self._to.s3.patiently()
         arrived = repeating(s3.parts, key, upload_id) if upload_id else {}
         upload_id = upload_id or repeating(s3.begin, key)
         seed = self._sent.seed or os.urandom(32)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sda.uploader import proof
-from sda.uploader.client import Client, patiently
+from sda.uploader.client import Client
 from sda.uploader.history import History, HistoryFails, Sent
 from sda.uploader.local_files import Failure, LocalFile, require_whole
 from sda.uploader.s3_client import S3Client, S3Refusal
-from sda.uploader.transfer import PATIENCE_SECONDS, Destination, Transfer, plain_crc_of
+from sda.uploader.transfer import Destination, Transfer, plain_crc_of
 from sda_common.errors import Outage, SdaError, UploadProblem
 from sda_common.s3.access import S3Access
 from sda_common.s3.signature import sha256_of
@@ -52,7 +52,7 @@ class Options:
 def upload(client: Client, access: S3Access, files: Sequence[LocalFile], options: Options) -> Result:
     s3 = S3Client(access, client.settings.tls_context(), options.parallel)
     with closing(History(f"{client.settings.address}/{access.bucket}")) as history:
-        unfinished = {sha256_of(upload_id): upload_id for upload_id in patiently(PATIENCE_SECONDS)(s3.unfinished)}
+        unfinished = {sha256_of(upload_id): upload_id for upload_id in s3.patiently()(s3.unfinished)}
         info = client.call("/info")
         result = _Run(client, Destination(s3, history, _recipient_in(info), unfinished), options, files).run()
     return replace(result, standalone=info["standalone"])
@@ -119,7 +119,7 @@ class _Run:
         doubtful = [sent.filepath for sent in earlier if sent.sha256 and not sent.is_proven]
         if not doubtful:
             return {}
-        return patiently(PATIENCE_SECONDS)(self._to.s3.sizes, posixpath.commonpath(doubtful))
+        return self._to.s3.patiently()(self._to.s3.sizes, posixpath.commonpath(doubtful))
 
     def _take(self, file: LocalFile, size_in_the_inbox: int | None) -> None:
         self._failures.pop(file, None)
