@@ -66,7 +66,9 @@ async def discard(database: Database, letter_id: UUID, actor: str) -> LetterRepo
         raise SdaError("Its job would stay pending for ever. Replay it instead.")
 
     async def write(sql: Sql) -> None:
-        await _record(sql, letter, "discard", actor)
+        file = await _record(sql, letter, "discard", actor)
+        if letter.kind == pipeline.CLEAR.name and file and file.erased_at:
+            raise SdaError("The upload of an erased file would stay in the inbox. Replay it instead.")
         await sql.execute(_CLOSE, letter.id)
 
     await database.transact(write)

@@ -200,6 +200,21 @@ async def test_an_upload_that_another_file_needs_stays_until_that_is_erased_too(
     assert not workbench.inbox.exists(twin.key)
 
 
+async def test_the_dead_letter_of_an_erased_upload_cannot_be_discarded(workbench, user):
+    [upload] = await workbench.ready(user, "a")
+    await erase(workbench, upload)
+    give_up = """
+        UPDATE tasks SET status = 'dead', ended_at = now(), error_code = 'attempts_exhausted', reason = 'no permission'
+        WHERE kind = 'clear' RETURNING id
+    """
+    letter = await workbench.database.fetchval(give_up)
+
+    assert "Replay it instead" in (await workbench.sda("dead-letters", "discard", letter)).err
+
+    [receipt] = (await workbench.sda("files", "receipt", upload.key, "--json")).json
+    assert "upload" in [line["what"] for line in receipt["pending"]]
+
+
 async def test_a_catalog_that_was_being_written_during_an_erasure_is_waited_for(workbench, user):
     await workbench.add_storage("catalog")
     [upload] = await workbench.ready(user, "a")
