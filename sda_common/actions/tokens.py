@@ -17,6 +17,9 @@ from sda_common.states import Role
 _CREATE = (
     "INSERT INTO tokens (sha256, name, role, username) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true"
 )
+_HAS_ANY = """
+    SELECT EXISTS (SELECT FROM tokens WHERE username = $1) OR EXISTS (SELECT FROM sessions WHERE username = $1)
+"""
 _REVOKE = """
     UPDATE tokens SET revoked_at = now() WHERE name = $1 AND revoked_at IS NULL AND ($2::text IS NULL OR username = $2)
     RETURNING true
@@ -114,6 +117,9 @@ async def revoke_user(database: Database, user: str, actor: str) -> None:
     """All of a user's tokens, and the sessions that could make new ones."""
 
     async def write(sql: Sql) -> None:
+        if not await sql.fetchval(_HAS_ANY, printable(user)):
+            advice = "Give the whole name, in its letter case, as `sda users list` shows it."
+            raise NotFound(f"Nothing was revoked, since {user} has no tokens and no sessions. {advice}")
         await sql.execute("DELETE FROM sessions WHERE username = $1", printable(user))
         await sql.execute(
             "UPDATE tokens SET revoked_at = now() WHERE username = $1 AND revoked_at IS NULL", printable(user)

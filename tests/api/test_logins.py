@@ -69,6 +69,8 @@ async def test_an_operator_can_end_all_of_a_users_logins(posix, http, account, u
     for _ in range(2):
         await account.log_in()
     assert len(await tokens.of_user(posix.database, user)) == 1
+    mistyped = await posix.sda("tokens", "revoke-user", user[1:])
+    assert (mistyped.status, "Nothing was revoked" in mistyped.err) == (2, True)
     await posix.sda("tokens", "revoke-user", user)
     assert (await call(http, "GET", "/upload"))[0] == 303
     assert "revoked" in (await account.sda("jobs", "list")).err
