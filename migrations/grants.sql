@@ -63,6 +63,7 @@ GRANT INSERT (
 GRANT UPDATE (cancelled_by) ON files TO sda_ingest, sda_mapper, sda_api;
 GRANT SELECT ON inbox_entries, subscribers, notifications TO sda_janitor, sda_api;
 GRANT SELECT ON datasets, dataset_files TO sda_ingest, sda_janitor, sda_api;
+GRANT SELECT ON dataset_files TO sda_finalize;
 GRANT UPDATE (found_stamp) ON storages
     TO sda_inbox, sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor, sda_collector;
 GRANT SELECT, UPDATE (condition, checked_at) ON copies TO sda_ingest, sda_verify, sda_finalize, sda_mapper, sda_janitor;

@@ -7,11 +7,12 @@ from sda_common import pipeline, tasks
 from sda_common.central import journal
 from sda_common.central.messages import Accession
 from sda_common.database.connection import Database
-from sda_common.database.statements import Changes, bulk_change
+from sda_common.database.statements import Changes, bulk_change, change
 from sda_common.errors import BadMessage, NodeProblem, Postponed
 from sda_common.files import changes
 from sda_common.files.matching import Context, files_meant_by
 from sda_common.files.records import File
+from sda_common.preservation import deletion
 from sda_common.states import BEING_INGESTED, Condition, State
 from sda_common.worker.task import Decision, LockedPath, Outcome, Task
 
@@ -21,6 +22,11 @@ _VERIFIED_OR_READY = (State.VERIFIED, State.READY)
 _CONTENTS = "SELECT id, decrypted_sha256 FROM accessions WHERE id = ANY($1)"
 # If other content has taken the ID meanwhile, a foreign key refuses the file, and the next attempt finds out why.
 _RESERVE = "INSERT INTO accessions SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING"
+# A mapping that is being applied may not see the file. If it was about other files, `clear` finds that out.
+_CLEAR_IF_MAPPED = deletion.clear_uploads("""id = ANY($1) AND (
+    EXISTS (SELECT FROM dataset_files WHERE accession_id = files.accession_id)
+    OR EXISTS (SELECT FROM tasks WHERE kind = 'mapping' AND lease IS NOT NULL)
+)""")
 _OPEN = "SELECT inbox_path, id FROM tasks WHERE status = 'open' AND kind = 'accession' AND inbox_path = ANY($1)"
 _TRIGGER_WAITS = "SELECT true FROM tasks WHERE status = 'open' AND kind = 'trigger' AND inbox_path = $1"
 
@@ -48,7 +54,10 @@ class Finalizer:
             backups = [each for file in meant if self._lacks_backup(file) for each in tasks.add(pipeline.BACKUP, file)]
             if backups:
                 return Outcome(backups, Postponed("the file is being backed up", at_least_seconds=10))
-            return Outcome([each for file in meant for each in _complete(task, accession, file)], file_id=meant[0].id)
+            completed = [each for file in meant for each in _complete(task, accession, file)]
+            if sha256s_with_this_id:  # another file has the ID already, and may have been mapped by it
+                completed += change(_CLEAR_IF_MAPPED, [file.id for file in meant])
+            return Outcome(completed, file_id=meant[0].id)
 
         return decide
 

@@ -156,6 +156,20 @@ async def test_uploads_with_the_same_content_are_mapped_together(posix, user, da
     assert await state_of(posix, dataset) == ("registered", ["first", "twin"])
 
 
+async def test_an_upload_goes_too_if_its_file_gets_an_id_that_is_mapped_already(workbench, user, dataset):
+    await workbench.add_storage("catalog")
+    [first] = await workbench.ready(user, "first")
+    await workbench.released(dataset, [first])
+    twin = await workbench.announce(await replace(first, filepath="twin").put())
+    await workbench.order("ingest", twin)
+    await workbench.order("accession", twin)
+
+    await workbench.chores("write the catalog")
+    await workbench.work("mapper")
+
+    assert workbench.inbox.scan().entries == []
+
+
 async def test_an_older_database_applies_no_order_that_would_outrank_those_in_the_catalog(workbench, user, dataset):
     uploads = await workbench.ready(user, "a")
     workbench.archive.write_mark("stamp", "2100-01-01T00:00:00+00:00")
