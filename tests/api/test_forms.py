@@ -120,3 +120,16 @@ async def test_a_removal_in_the_dashboard_is_for_one_user(posix, user):
         status, text = await operator.request("GET", f"/inbox/removal?user={user}")
         assert (status, "matches several users" in text) == (400, True)
         assert "Remove 1 upload?" in await operator.text(f"/inbox/removal?user=a{user}")
+
+
+async def test_a_removal_takes_no_upload_that_its_page_did_not_count(posix, user):
+    counted, on_its_way = await posix.announced(user, "counted"), await posix.announced(user, "on its way")
+    await on_its_way.verified()
+    async with visiting(posix, "operator") as operator:
+        address, fields = await operator.form(f"/inbox/removal?user={user}", "/inbox/removal")
+        await on_its_way.send("cancel")
+        await on_its_way.in_state("cancelled")
+        status, text = await operator.request("POST", address, data=fields)
+
+    assert (status, "Nothing was removed" in text) == (400, True)
+    assert [posix.inbox.exists(each.key) for each in (counted, on_its_way)] == [True, True]

@@ -1,5 +1,6 @@
 """The pages of users, and of what lies in the inbox."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
@@ -72,7 +73,7 @@ async def list_inbox(node: TheNode, visit: Viewer, wanted: Searched, offset: Off
 
 @router.get("/inbox/removal")
 async def count_first(node: TheNode, visit: Operator, wanted: Searched) -> Response:
-    """The form has the time of this page, and leaves alone what has come or changed since."""
+    """The form has the time of this page, to leave alone what has come since, and a digest of what it has counted."""
     chosen = await _removable(node, wanted, now := await _now(node))
     return page(
         "inbox_removal",
@@ -80,15 +81,17 @@ async def count_first(node: TheNode, visit: Operator, wanted: Searched) -> Respo
         items=chosen[:MOST_AT_ONCE],
         most_shown=_MOST_SHOWN,
         has_more=len(chosen) > MOST_AT_ONCE,
-        query=urlencode(wanted.given | {"seen_at": now.isoformat()}),
+        query=urlencode(wanted.given | {"seen_at": now.isoformat(), "counted": _digest_of(chosen[:MOST_AT_ONCE])}),
         back=_address_of(wanted),
     )
 
 
 @router.post("/inbox/removal")
-async def remove(node: TheNode, form: Sent, wanted: Searched, seen_at: datetime) -> Response:
+async def remove(node: TheNode, form: Sent, wanted: Searched, seen_at: datetime, counted: str) -> Response:
     async def answer() -> Answer:
         chosen = (await _removable(node, wanted, seen_at))[:MOST_AT_ONCE]
+        if _digest_of(chosen) != counted:
+            raise SdaError("Nothing was removed, since these uploads have changed. Load the page again to count them.")
         results = await inbox_removal.remove(node.database, chosen, form.actor, seconds=_SECONDS_TO_WAIT)
         others = [f"{each.inbox_path}: {each.result}" for each in results if not each.removed]
         return Answer(
@@ -96,6 +99,10 @@ async def remove(node: TheNode, form: Sent, wanted: Searched, seen_at: datetime)
         )
 
     return await form.once(answer)
+
+
+def _digest_of(items: list[InboxItem]) -> str:
+    return hashlib.sha256(ascii([(item.inbox_path, item.version) for item in items]).encode()).hexdigest()
 
 
 async def _now(node: Node) -> datetime:
