@@ -65,7 +65,8 @@ async def post(http: aiohttp.ClientSession, subscriber: Subscriber, notification
         raise Outage(f"cannot reach the webhook: {why or type(error).__name__}") from None
 
 
-def mail(settings: SmtpSettings, subscriber: Subscriber, notifications: Sequence[Notification]) -> None:
+def mail(settings: SmtpSettings, subscriber: Subscriber, notifications: Sequence[Notification]) -> str | None:
+    """If the server takes it for some of the addresses only, this returns what went wrong with the others."""
     counts = Counter(each.outcome for each in notifications)
     message = EmailMessage()
     message["From"], message["To"] = settings.sender, ", ".join(subscriber.email)
@@ -89,4 +90,5 @@ def mail(settings: SmtpSettings, subscriber: Subscriber, notifications: Sequence
             server.starttls(context=tls)
         if settings.user:
             server.login(settings.user, settings.password.get_secret_value())
-        server.send_message(message)
+        refused = [f"{address} ({code})" for address, (code, _) in server.send_message(message).items()]
+    return f"the mail server has refused {', '.join(refused)}" if refused else None

@@ -27,7 +27,7 @@ _LONGEST_GATHERING = 15  # times the pause, for a burst that never ends
 _FORGET_OTHERS = "DELETE FROM subscribers WHERE name <> ALL ($1)"
 _SUBSCRIBE = """
     INSERT INTO subscribers (name, outcomes, username) VALUES ($1, $2, $3)
-    ON CONFLICT (name) DO UPDATE SET outcomes = $2, username = $3
+    ON CONFLICT (name) DO UPDATE SET outcomes = $2, username = $3, trouble = NULL
 """
 _DUE = """
     SELECT event_id, at, event AS outcome, files.id, username AS user, filepath, accession_id, detail AS reason
@@ -72,7 +72,7 @@ class _Courier:
             batch = await self._next_batch()
             events = [each.event_id for each in batch]
             try:
-                await self._send(batch)
+                trouble = await self._send(batch)
             except Exception as error:
                 log.warning("cannot notify", subscriber=self.name, error=error)
                 failed.inc(len(batch))
@@ -85,7 +85,7 @@ class _Courier:
                 await asyncio.sleep(self.settings.retry_seconds * 2 ** min(failures - 1, 6))
             else:
                 await self.database.execute(_DONE, self.name, events)
-                await self.database.execute(_TROUBLE, self.name, None)
+                await self.database.execute(_TROUBLE, self.name, trouble)
                 sent.inc(len(batch))
                 failures = 0
 
@@ -103,8 +103,9 @@ class _Courier:
             notification.reason = NOT_THE_UPLOADERS_FAULT
         return notification
 
-    async def _send(self, batch: list[Notification]) -> None:
+    async def _send(self, batch: list[Notification]) -> str | None:
+        """An e-mail that has reached some addresses is not sent again, so the others' trouble is only returned."""
         if self.subscriber.email:
-            await asyncio.to_thread(channels.mail, SmtpSettings.load(), self.subscriber, batch)
-        else:
-            await channels.post(self.http, self.subscriber, batch[0])
+            return await asyncio.to_thread(channels.mail, SmtpSettings.load(), self.subscriber, batch)
+        await channels.post(self.http, self.subscriber, batch[0])
+        return None

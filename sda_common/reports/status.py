@@ -38,7 +38,8 @@ _MESSAGES = """
         ))) FROM tasks WHERE status = 'open' AND kind = ANY($1)) AS outbox_lag_seconds
 """
 _UNNOTIFIED = """
-    SELECT name AS subscriber, count(*) AS waiting, trouble FROM subscribers JOIN notifications ON subscriber = name
+    SELECT name AS subscriber, count(event_id) AS waiting, trouble
+    FROM subscribers LEFT JOIN notifications ON subscriber = name
     WHERE trouble IS NOT NULL GROUP BY name ORDER BY name
 """
 _THROUGHPUT = """

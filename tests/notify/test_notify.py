@@ -175,3 +175,37 @@ def test_the_file_is_read_as_editors_save_it(tmp_path, encoding):
 def test_a_mistake_in_the_file_is_named(tmp_path, text, complaint):
     with pytest.raises(SettingError, match=complaint):
         read(tmp_path, text.encode())
+
+
+@pytest.mark.slow
+async def test_an_address_that_the_mail_server_refuses_is_a_fault_and_the_others_get_one_e_mail(posix, user, tmp_path):
+    mails, port = [], posix.node.home.port("smtp")
+
+    class Mailbox:
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            if address == "typo@example.org":
+                return "550 No such user"
+            envelope.rcpt_tos.append(address)
+            return "250 OK"
+
+        async def handle_DATA(self, server, session, envelope):
+            mails.append(envelope.rcpt_tos)
+            return "250 OK"
+
+    async def alerts():
+        return [
+            each["detail"] for each in (await posix.sda("status", "--json")).json["alerts"] if each["subject"] == "two"
+        ]
+
+    smtp = {"HOST": "127.0.0.1", "PORT": str(port), "SENDER": "node@example.org", "SECURITY": "none"}
+    settings = {f"SDA_SMTP_{name}": value for name, value in smtp.items()} | {"SDA_NOTIFY_GATHER_SECONDS": "0.1"}
+    helpdesk = {"email": ["help@example.org", "typo@example.org"], "outcomes": ["rejected"], "user": user}
+    async with (
+        await asyncio.get_running_loop().create_server(lambda: SMTP(Mailbox(), hostname="mail"), "127.0.0.1", port),
+        subscribed(posix, tmp_path, {"two": helpdesk}, **settings),
+    ):
+        await Upload(posix, user, "missing", b"").send("ingest")
+        [alert] = await eventually(alerts)
+
+    assert "the mail server has refused typo@example.org (550)" in alert
+    assert mails == [["help@example.org"]]
