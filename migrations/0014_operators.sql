@@ -47,12 +47,19 @@ ALTER TABLE files
     ADD rejected_for text;         -- the error code
 
 ALTER TABLE files DISABLE TRIGGER USER;
-UPDATE files SET triggered_at = times.submitted,
-    answered_at = coalesce(ready, CASE WHEN state = 'rejected' THEN state_since END),
-    rejected_for = CASE WHEN state = 'rejected' THEN error_code END
+-- A cancel has wiped the error code of a file that was rejected before it.
+UPDATE files SET triggered_at = coalesce(tried_again, submitted),
+    answered_at = coalesce(ready, CASE WHEN tried_again IS NULL THEN rejected END),
+    rejected_for = CASE WHEN ready IS NULL AND tried_again IS NULL AND rejected IS NOT NULL
+        THEN coalesce(error_code, 'unknown') END
 FROM (
-    SELECT file_id, min(at) FILTER (WHERE event = 'submitted') AS submitted, min(at) FILTER (WHERE event = 'ready') AS ready
-    FROM events WHERE event IN ('submitted', 'ready') GROUP BY file_id
+    SELECT file_id, min(rejected) AS rejected, min(at) FILTER (WHERE event = 'ready') AS ready,
+        min(at) FILTER (WHERE event = 'submitted') AS submitted,
+        min(at) FILTER (WHERE event = 'submitted' AND at > rejected) AS tried_again
+    FROM (
+        SELECT file_id, event, at, max(at) FILTER (WHERE event = 'rejected') OVER (PARTITION BY file_id) AS rejected
+        FROM events WHERE event IN ('submitted', 'ready', 'rejected')
+    ) AS steps GROUP BY file_id
 ) AS times WHERE file_id = id;
 ALTER TABLE files ENABLE TRIGGER USER;
 

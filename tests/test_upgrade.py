@@ -187,6 +187,9 @@ async def test_a_node_of_the_first_release_goes_on_with_nothing_lost(old_code, t
         await accented.expect("inbox")
         await accented.send("ingest")
         await accented.expect("verified")
+        await (given_up := Rig.new_upload(node, "other", "never uploaded")).send("ingest")
+        await given_up.in_state("rejected")
+        assert (await node.sda("files", "cancel", given_up.key)).status == 0
         assert await node.database.fetchval(_HAVE_THE_SECRET.format("outbox"), SECRET) == 2
         before = await upgrade_under_the_old_daemons(node, files)
         for name, upload in files.items():
@@ -202,6 +205,7 @@ async def test_a_node_of_the_first_release_goes_on_with_nothing_lost(old_code, t
         assert len(letters) == 2
         assert (await rig.sda("jobs", "list", SDA_API_TOKEN=token, SDA_API_TOKEN_FILE="")).status == 0
         await go_on(rig, files)
+        await check_the_report(rig)
         assert await rig.database.fetchval("SELECT count(*) FROM files WHERE inbox_path LIKE '%sa'") == 1
         [withdrawn] = await files["withdrawn"].rows()
         for name, key in before:  # the body of the failed file was never recorded, and stays all the same
@@ -229,6 +233,17 @@ async def go_on(rig, files):
             assert await exported_plaintext(rig, upload.accession_id) == upload.plaintext
     assert (await rig.sda("fixity", "check", "--all", "--json")).json["repaired"] == []
     assert [each for each in (await rig.sda("doctor", "--json")).json if each["result"] == "fault"] == []
+
+
+async def check_the_report(rig):
+    """One file was rejected and then cancelled. Another was rejected and tried again, which starts its time anew."""
+    rows = {row["name"]: row for row in (await rig.sda("report", "--by", "user", "--json")).json["rows"]}
+    assert rows["other"]["reasons"] == {"unknown": 1}
+    is_anew = """
+        SELECT triggered_at > at FROM files JOIN events ON file_id = files.id
+        WHERE filepath = 'submitted.part' AND event = 'rejected'
+    """
+    assert await rig.database.fetchval(is_anew)
 
 
 async def restore_the_old_catalog(rig, files, catalog):
