@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from sda_common.actions import action_log
+from sda_common.actions import action_log, selection
 from sda_common.actions.own_orders import PENDING_ACCESSIONS, Orders, require_valid_id
 from sda_common.central.messages import DatasetOrder
 from sda_common.database import statements
@@ -16,9 +16,9 @@ from sda_common.errors import SdaError, is_storable
 from sda_common.files.records import IS_PRESERVED
 from sda_common.orders import MAX_MESSAGE_BYTES, enter
 from sda_common.reports import lookup
-from sda_common.reports.lookup import NotFound
+from sda_common.reports.lookup import Filter, NotFound
 from sda_common.standalone import require_standalone
-from sda_common.states import DatasetStatus
+from sda_common.states import DatasetStatus, State
 
 _PRESERVED = f"SELECT DISTINCT accession_id FROM files WHERE accession_id = ANY($1) AND {IS_PRESERVED}"
 _IS_THE_ID_OF_A_FILE = f"""
@@ -98,10 +98,24 @@ async def set_status(orders: Orders, dataset_id: str, action: Literal["release",
     return await _outcome(orders, dataset_id, await orders.database.transact(write, Lock.ORDERS.statement))
 
 
+async def ids_matching(orders: Orders, wanted: Filter) -> list[str]:
+    """Of the files that are ready or are about to be. The reads follow a file's way, so that none slips through."""
+    pending = await _pending_ids(orders)
+    verified, ready = [
+        await selection.matching(orders.database, wanted.model_copy(update={"state": state}))
+        for state in (State.VERIFIED, State.READY)
+    ]
+    ids = [file.accession_id or pending.get((file.inbox_path, file.decrypted_sha256)) for file in ready + verified]
+    return [accession_id for accession_id in ids if accession_id]
+
+
+async def _pending_ids(orders: Orders) -> dict[tuple[str, str | None], str]:
+    return {(path, sha256): given for path, given, sha256 in await orders.database.fetch(PENDING_ACCESSIONS)}
+
+
 async def _ids_of(orders: Orders, references: Sequence[str]) -> list[str]:
     """A file whose ID has only just been given counts too. The mapper waits for it to be ready."""
-    database = orders.database
-    pending = {(path, sha256): given for path, given, sha256 in await database.fetch(PENDING_ACCESSIONS)}
+    database, pending = orders.database, await _pending_ids(orders)
     known = {
         accession_id for (accession_id,) in await database.fetch(_PRESERVED, list(filter(is_storable, references)))
     }

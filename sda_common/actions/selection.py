@@ -1,6 +1,7 @@
 """Choosing the files for an action: by name, by a filter, or by why they are stuck."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import timedelta
 from uuid import UUID
 
@@ -31,6 +32,14 @@ async def named_with_ids(
             raise SdaError(f"{reference} is given two IDs: {ids[file.id]} and {accession_id}.")
         files[file.id] = file
     return list(files.values()), ids
+
+
+async def require_not_a_reference(database: Database, layout: InboxLayout, accession_id: str, file: File) -> None:
+    """The other commands take several files. Here a second one would become the first one's ID, which never changes."""
+    with suppress(lookup.NotFound):
+        other = await lookup.find(database, layout, accession_id)
+        if other.id != file.id and other.accession_id not in (accession_id, accession_id.upper()):
+            raise SdaError(f"{accession_id} names another file, so it cannot be an ID. For several files, use --list.")
 
 
 async def matching(database: Database, wanted: Filter, *, literally: bool = False) -> list[File]:

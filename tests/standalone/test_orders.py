@@ -95,6 +95,7 @@ async def test_an_order_that_cannot_work_is_refused_at_once_and_leaves_no_dead_l
         (("files", "accession", waiting.key, "early"), 1, "only a verified file"),
         (("files", "accession", second.key, "a b"), 2, "cannot be an ID"),
         (("files", "accession", second.key, ".."), 2, "cannot be an ID"),
+        (("files", "accession", second.key, waiting.key), 2, "names another file"),
         (("files", "ingest", first.key), 0, "submitted already"),
         (("datasets", "create", dataset, taken, "unknown"), 2, "No file matches unknown"),
         (("datasets", "create", dataset, second.key), 2, "has no accession ID"),
@@ -133,6 +134,17 @@ async def test_a_mapping_that_a_later_one_has_overtaken_no_longer_counts(standal
         assert "It waits" in (await standalone.sda("datasets", "create", user, f"2-{user}")).out
         for options in (["--replace"], []):
             assert "in it: 1" in (await standalone.sda("datasets", "create", user, f"1-{user}", *options)).out
+
+
+async def test_a_filter_also_takes_the_files_whose_ids_are_still_being_recorded(standalone, user):
+    first, second, _ = await verified(standalone, user, "a", "b", "without an ID")
+    await standalone.sda("files", "accession", first.key, f"1-{user}")
+    await first.in_state("ready")
+    async with standalone.without("finalize"):
+        await standalone.sda("files", "accession", second.key, f"2-{user}")
+        assert (
+            "1 of its 2 files are not ready" in (await standalone.sda("datasets", "create", user, "--user", user)).out
+        )
 
 
 async def test_an_id_that_is_still_pending_is_not_taken_for_a_newer_upload_at_its_path(standalone, user):

@@ -4,7 +4,6 @@ import typer
 
 from sda.commands.file_actions import Choice, Listed
 from sda.commands.options import DatasetId, InPath, Json, Limit, Offset, OfUser, page_size
-from sda_common.states import State
 
 app = typer.Typer(
     name="datasets", help="Datasets, as Central EGA has mapped them or a standalone node's operators have."
@@ -54,16 +53,17 @@ def create(
     ] = False,
     json: Json = False,
 ) -> None:
-    """On a standalone node, make a dataset of files that have accession IDs. A filter takes the ready files."""
+    """On a standalone node, make a dataset of files that have accession IDs. A filter takes all that have one."""
     from sda import output, reference_lists, session
     from sda_common.actions import dataset_orders
+    from sda_common.reports.lookup import Filter
 
-    choice = Choice(references, listed, State.READY if user or path else None, user, path)
+    choice = Choice(references, listed, None, user, path)
 
     async def act(node: session.Session) -> dataset_orders.DatasetOutcome:
         orders = await node.orders()
         if choice.filter:
-            members = [file.accession_id or "" for file in await choice.files(node)]
+            members = await dataset_orders.ids_matching(orders, Filter(user=user, path=path))
         else:
             members = choice.references or reference_lists.references_in(choice.data or b"")
         return await dataset_orders.create(orders, dataset, members, replace=replace)

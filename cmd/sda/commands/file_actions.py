@@ -201,6 +201,8 @@ def accession(
     async def act(node: session.Session) -> "list[ActionResult]":
         orders = await node.orders()
         files, ids = await selection.named_with_ids(orders.database, node.layout, pairs)
+        if accession_id is not None and files:
+            await selection.require_not_a_reference(orders.database, node.layout, accession_id, files[0])
         files = files if pairs else await choice.files(node)
         if not dry_run:
             await file_orders.until_verified(orders, files, ids, _tell_of_waiting)
