@@ -67,7 +67,7 @@ _IS_NEEDED = f"""
     SELECT EXISTS (SELECT FROM tasks WHERE status = 'open' AND kind = 'trigger' AND inbox_path = $1) OR EXISTS (
         SELECT FROM (SELECT $1 AS inbox_path, $2::text AS version) AS given
         LEFT JOIN inbox_entries USING (inbox_path, version),
-        LATERAL (SELECT inbox_path, version, username, sha256) AS upload,
+        LATERAL (SELECT inbox_path, version, username, coalesce(sha256, $3) AS sha256) AS upload,
         LATERAL ({records.FILE_OF_UPLOAD}) AS file WHERE needs_it
     )
 """
@@ -237,7 +237,7 @@ async def _delete_erased_upload(storages: Storages, upload: ErasedUpload) -> Non
     database, inbox, line = storages.database, storages["inbox"], (upload.file.id, "upload", "inbox", upload.key)
     if upload.file.erased_at is None:
         raise StillNeeded("the file has not been erased")
-    if upload.entry and await _is_needed(database, upload.key, upload.entry.version):
+    if upload.entry and await _is_needed(database, upload.key, upload.entry.version, upload.file.encrypted.sha256):
         raise StillNeeded(f"another file, which has not been erased, needs the upload {upload.key}")
     try:
         if upload.entry:
@@ -287,12 +287,15 @@ async def _require_not_submitted_again(sql: Sql, file: File, entry: Entry) -> No
     await sql.execute(_NOTE_AS_CLEARED, file.inbox_path, file.encrypted_sha256, entry.version)
 
 
-async def _is_needed(database: Database, key: str, version: str) -> bool:
-    """The upload of a file that has an accession ID goes only after its mapping, as an Upload, or by its erasure."""
+async def _is_needed(database: Database, key: str, version: str, sha256: str | None = None) -> bool:
+    """The upload of a file that has an accession ID goes only after its mapping, as an Upload, or by its erasure.
+
+    `sha256` is for an upload that our inbox daemon may not have hashed.
+    """
 
     async def ask(sql: Sql) -> bool:
         await records.lock_path(sql, key)
-        return bool(await sql.fetchval(_IS_NEEDED, key, version))
+        return bool(await sql.fetchval(_IS_NEEDED, key, version, sha256))
 
     return is_storable(key) and await database.transact(ask)  # no file can have a path that cannot be stored
 

@@ -200,6 +200,17 @@ async def test_an_upload_that_another_file_needs_stays_until_that_is_erased_too(
     assert not workbench.inbox.exists(twin.key)
 
 
+async def test_an_older_file_with_other_content_does_not_keep_an_upload_that_was_never_announced(workbench, user):
+    await workbench.ready(user, "a")
+    await workbench.database.execute("DELETE FROM inbox_entries")  # as behind another project's inbox server
+    await workbench.order("ingest", newer := await workbench.upload(user, "a"))
+
+    await erase(workbench, newer)
+    await workbench.work()
+
+    assert not workbench.inbox.exists(newer.key)
+
+
 async def test_the_dead_letter_of_an_erased_upload_cannot_be_discarded(workbench, user):
     [upload] = await workbench.ready(user, "a")
     await erase(workbench, upload)
