@@ -213,7 +213,7 @@ def _of_others(node: Status, partners: list[SourceView]) -> Iterator[Alert]:
     for each in node.unnotified:
         detail = f"{each.subscriber} cannot be notified: {each.trouble} ({each.waiting:,} waiting)"
         fix = "Bring its receiver back, or correct it in SDA_NOTIFY_SUBSCRIBERS_FILE."
-        yield _fault(Name.NOTIFICATIONS_FAILING, detail, fix, each.subscriber, each.waiting)
+        yield _fault(Name.NOTIFICATIONS_FAILING, detail, fix, each.subscriber, max(each.waiting, 1))
     for source in partners:
         if source.condition in ("invalid", "failing"):
             runs = source.failed_runs if source.is_valid else _RUNS_THAT_AN_INVALID_SOURCE_COUNTS_FOR

@@ -193,9 +193,8 @@ async def test_an_address_that_the_mail_server_refuses_is_a_fault_and_the_others
             return "250 OK"
 
     async def alerts():
-        return [
-            each["detail"] for each in (await posix.sda("status", "--json")).json["alerts"] if each["subject"] == "two"
-        ]
+        status = (await posix.sda("status", "--json")).json
+        return [each for each in status["alerts"] if each["subject"] == "two"]
 
     smtp = {"HOST": "127.0.0.1", "PORT": str(port), "SENDER": "node@example.org", "SECURITY": "none"}
     settings = {f"SDA_SMTP_{name}": value for name, value in smtp.items()} | {"SDA_NOTIFY_GATHER_SECONDS": "0.1"}
@@ -207,5 +206,6 @@ async def test_an_address_that_the_mail_server_refuses_is_a_fault_and_the_others
         await Upload(posix, user, "missing", b"").send("ingest")
         [alert] = await eventually(alerts)
 
-    assert "the mail server has refused typo@example.org (550)" in alert
+    assert "the mail server has refused typo@example.org (550)" in alert["detail"]
+    assert alert["value"] > 0  # or the rule for Prometheus would not fire
     assert mails == [["help@example.org"]]
