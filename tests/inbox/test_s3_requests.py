@@ -1,7 +1,9 @@
 """Requests to the S3 inbox that no right client makes. botocore signs them, and they are then tampered with."""
 
 import asyncio
+import base64
 import hashlib
+import zlib
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -9,6 +11,7 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from botocore.exceptions import ClientError
 
 from sda_common.s3.checksums import CHECKSUMS
 from tests.harness.account import Account
@@ -92,3 +95,16 @@ def test_each_crc_has_its_published_check_value(kind, check):
     crc.update(b"1234")
     crc.update(memoryview(b"56789"))
     assert crc.digest().hex() == check
+
+
+async def test_a_crc_of_the_parts_crcs_is_checked_too_and_need_not_name_its_type(posix, user, tmp_path):
+    s3, content = await Account(posix, user, tmp_path).boto(), posix.new_upload(user).content
+    begun = await s3.begin("a")
+    listed = {"Parts": [await s3.part(begun, 1, content)]}
+    of_crcs = base64.b64encode(zlib.crc32(zlib.crc32(content).to_bytes(4)).to_bytes(4)).decode()
+
+    with pytest.raises(ClientError, match="BadDigest"):
+        await s3.complete_multipart_upload(**begun, MultipartUpload=listed, ChecksumCRC32="AAAAAA==")
+    await s3.complete_multipart_upload(**begun, MultipartUpload=listed, ChecksumCRC32=f"{of_crcs}-1")
+
+    assert await s3.keys() == ["a"]

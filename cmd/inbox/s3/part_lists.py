@@ -35,19 +35,19 @@ def check_whole(parts: Sequence[Record], headers: Mapping[str, str]) -> None:
     size = sum(part["size"] for part in parts)
     if headers.get("x-amz-mp-object-size", str(size)) != str(size):
         raise S3Error("InvalidRequest", f"The parts have {size:,} bytes, which is not the file's size. Send it again.")
-    if headers.get("x-amz-checksum-type") != "FULL_OBJECT":
-        return  # any checksum is then one of the parts' checksums, each of which has been checked
     for kind in CRCS:
-        promised = headers.get(f"x-amz-checksum-{kind}")
-        if promised and promised != _crc_of(parts, kind):
+        promised = headers.get(f"x-amz-checksum-{kind}", "").partition("-")[0]  # the number of parts may follow
+        if promised and promised not in _crcs_of(parts, kind):
             advice = "It may have changed while it was sent. Send it again."
             raise S3Error("BadDigest", f"The file does not have its {kind} checksum. {advice}")
 
 
-def _crc_of(parts: Sequence[Record], kind: str) -> str:
-    whole = CRCS[kind]()
+def _crcs_of(parts: Sequence[Record], kind: str) -> list[str]:
+    """S3 has two kinds: the CRC of the file's bytes, and the CRC of its parts' CRCs."""
+    of_bytes, of_crcs = CRCS[kind](), CRCS[kind]()
     for part in parts:
-        if not (crc := json.loads(part["checksums"]).get(f"x-amz-checksum-{kind}")):
+        if not (given := json.loads(part["checksums"]).get(f"x-amz-checksum-{kind}")):
             raise S3Error("InvalidRequest", f"To have the file's {kind} checked, send that of each part too.")
-        whole.append(base64.b64decode(crc), part["size"])
-    return base64.b64encode(whole.digest()).decode()
+        of_bytes.append(crc := base64.b64decode(given), part["size"])
+        of_crcs.update(crc)
+    return [base64.b64encode(each.digest()).decode() for each in (of_bytes, of_crcs)]
