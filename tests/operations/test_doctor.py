@@ -16,7 +16,10 @@ async def faults(rig, **settings):
     found = [each for each in set_up(result) if each["result"] == "fault"]
     assert "Warning" not in result.err
     assert all(each["fix"] for each in found)
-    return {each["check"]: f"{each['detail']} {each['fix']}" for each in found}
+    told = {each["check"]: "" for each in found}
+    for each in found:
+        told[each["check"]] += f"{each['detail']} {each['fix']} "
+    return {check: text.strip() for check, text in told.items()}
 
 
 async def test_a_sound_node_passes_every_check(either, user):
@@ -46,6 +49,7 @@ async def test_faults_in_settings_keys_and_storage_are_all_named_at_once(posix, 
 async def test_faults_in_rights_topology_and_workers_are_named_and_their_fixes_work(posix):
     await posix.database.execute("GRANT SELECT ON headers TO sda_finalize")
     await posix.rabbitmqctl("set_permissions", "-p", "sda", "sda_inbox", ".*", ".*", ".*")
+    await posix.rabbitmqctl("clear_topic_permissions", "-p", "sda", "sda_mapper")
     async with posix.without("janitor"):
         async with posix.channel() as channel:
             await (await channel.get_queue("mappings")).unbind("sda", "mappings")
@@ -53,7 +57,8 @@ async def test_faults_in_rights_topology_and_workers_are_named_and_their_fixes_w
         found = await faults(posix)
     assert "sda_finalize should not have SELECT on headers. Run `sda db migrate`." in found["database rights"]
     assert "Nothing routes mappings" in found["topology"]
-    assert "sda_inbox" in found["broker rights"]
+    assert "The permissions of sda_inbox" in found["broker rights"]
+    assert "The topic permissions of sda_mapper" in found["broker rights"]
     assert "Start sda-janitor." in found["workers"]
 
     for fix in (("db", "migrate"), ("broker", "apply")):

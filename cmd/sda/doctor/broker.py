@@ -41,11 +41,16 @@ async def rights(session: Session) -> list[Flaw]:
     if "administrator" not in (await _ask(session, "whoami"))["tags"]:
         raise Skipped("only an administrator of the broker may look at its users' permissions")
     logins, flaws = LoginSettings.load(environment=session.environment), []
-    for kind in ("permissions", "topic_permissions"):
-        given = {each["user"]: each for each in await _ask(session, f"vhosts/{{vhost}}/{kind.replace('_', '-')}")}
-        for daemon in pipeline.DAEMONS:
-            [wanted] = topology.permissions(daemon, logins.broker_user(daemon))[kind]
-            if (user := wanted["user"]) in given and wanted != given[user] | {"vhost": wanted["vhost"]}:
+    given = {
+        kind: {each["user"]: each for each in await _ask(session, f"vhosts/{{vhost}}/{kind.replace('_', '-')}")}
+        for kind in ("permissions", "topic_permissions")
+    }
+    for daemon in pipeline.DAEMONS:
+        if (user := logins.broker_user(daemon)) not in given["permissions"]:
+            continue
+        for kind, by_user in given.items():  # a user without topic permissions may publish anything
+            [wanted] = topology.permissions(daemon, user)[kind]
+            if wanted != by_user.get(user, {}) | {"vhost": wanted["vhost"]}:
                 flaws.append(Flaw(f"The {kind.replace('_', ' ')} of {user} are not the shipped ones.", APPLY))
     return flaws
 
