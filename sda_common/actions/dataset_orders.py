@@ -9,7 +9,7 @@ from sda_common.actions import action_log, selection
 from sda_common.actions.own_orders import PENDING_ACCESSIONS, Orders, require_valid_id
 from sda_common.central.messages import DatasetOrder
 from sda_common.database import statements
-from sda_common.database.connection import Sql
+from sda_common.database.connection import Database, Sql
 from sda_common.database.locks import Lock
 from sda_common.database.statements import Changes
 from sda_common.errors import SdaError, is_storable
@@ -100,7 +100,7 @@ async def set_status(orders: Orders, dataset_id: str, action: Literal["release",
 
 async def ids_matching(orders: Orders, wanted: Filter) -> list[str]:
     """Of the files that are ready or are about to be. The reads follow a file's way, so that none slips through."""
-    pending = await _pending_ids(orders)
+    pending = await pending_ids(orders.database)
     verified, ready = [
         await selection.matching(orders.database, wanted.model_copy(update={"state": state}))
         for state in (State.VERIFIED, State.READY)
@@ -109,13 +109,14 @@ async def ids_matching(orders: Orders, wanted: Filter) -> list[str]:
     return [accession_id for accession_id in ids if accession_id]
 
 
-async def _pending_ids(orders: Orders) -> dict[tuple[str, str | None], str]:
-    return {(path, sha256): given for path, given, sha256 in await orders.database.fetch(PENDING_ACCESSIONS)}
+async def pending_ids(database: Database) -> dict[tuple[str, str | None], str]:
+    """The IDs that finalize has yet to record, by their files' inbox paths and plaintexts' SHA-256."""
+    return {(path, sha256): given for path, given, sha256 in await database.fetch(PENDING_ACCESSIONS)}
 
 
 async def _ids_of(orders: Orders, references: Sequence[str]) -> list[str]:
     """A file whose ID has only just been given counts too. The mapper waits for it to be ready."""
-    database, pending = orders.database, await _pending_ids(orders)
+    database, pending = orders.database, await pending_ids(orders.database)
     known = {
         accession_id for (accession_id,) in await database.fetch(_PRESERVED, list(filter(is_storable, references)))
     }

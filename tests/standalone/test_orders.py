@@ -142,9 +142,11 @@ async def test_a_filter_also_takes_the_files_whose_ids_are_still_being_recorded(
     await first.in_state("ready")
     async with standalone.without("finalize"):
         await standalone.sda("files", "accession", second.key, f"2-{user}")
-        assert (
-            "1 of its 2 files are not ready" in (await standalone.sda("datasets", "create", user, "--user", user)).out
-        )
+        async with visiting(standalone, "operator") as operator:
+            page = await operator.text(f"/selection?action=map&scope=found&user={user}")
+        result = await standalone.sda("datasets", "create", user, "--user", user)
+    assert ("Make a dataset of 2 files?" in page, "Left alone: 1 verified" in page) == (True, True)
+    assert "1 of its 2 files are not ready" in result.out
 
 
 async def test_an_id_that_is_still_pending_is_not_taken_for_a_newer_upload_at_its_path(standalone, user):

@@ -54,7 +54,7 @@ _ACTIONS = {
     ),
     "ingest": _About("Ingest", (State.UPLOADED,), "They are archived and verified, unless their status is refused."),
     "accession": _About("Give IDs to", (State.VERIFIED,), "The node makes up an accession ID for each."),
-    "map": _About("Make a dataset of", (State.READY,), "It is not released yet."),
+    "map": _About("Make a dataset of", (State.VERIFIED, State.READY), "It is not released yet."),
 }
 
 
@@ -73,6 +73,7 @@ async def count_first(
     about = _ACTIONS[action]
     # An upload that is stuck may have a trigger to try again.
     states = (State.UPLOADED, *about.states) if cause and action == "retry" else about.states
+    pending = await dataset_orders.pending_ids(node.database) if action == "map" else {}
     if cause:
         found = await selection.stuck_for(
             node.database, await survey(node.broker), node.patience, cause, MOST_AT_ONCE + 1
@@ -82,7 +83,9 @@ async def count_first(
     else:
         found = await _by_id(node, file)
     chosen = [each for each in found if each.state in states]
-    if action == "map" and len(chosen) > MOST_AT_ONCE:
+    if action == "map":
+        chosen = [each for each in chosen if each.accession_id or (each.inbox_path, each.decrypted_sha256) in pending]
+    if action == "map" and len(found) > MOST_AT_ONCE:
         raise HTTPException(400, f"A dataset of over {MOST_AT_ONCE:,} files is made with `sda datasets create`.")
     return page(
         "selection",
@@ -93,7 +96,7 @@ async def count_first(
         most_shown=_MOST_SHOWN,
         by_state=Counter(each.state for each in chosen[:MOST_AT_ONCE]),
         has_more=len(found) > MOST_AT_ONCE,
-        left_out=Counter(each.state for each in found if each.state not in states),
+        left_out=Counter(each.state for each in found) - Counter(each.state for each in chosen),
         back="/stuck" if cause else _address_of(wanted),
     )
 
