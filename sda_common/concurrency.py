@@ -98,8 +98,10 @@ class HelperThread(Generic[T]):
 
     BACKLOG = 3
 
-    def __init__(self, work: Callable[[T], object]) -> None:
+    def __init__(self, work: Callable[[T], object], *, in_order: bool = True) -> None:
+        """If the order does not matter, each unfinished item has a thread."""
         self._work = work
+        self._thread_count = 1 if in_order else self.BACKLOG + 1
         self._thread: futures.ThreadPoolExecutor | None = None
         self._queued: deque[futures.Future[object]] = deque()
         self._first = True
@@ -120,7 +122,7 @@ class HelperThread(Generic[T]):
             self._first = False
             self._work(item)
             return
-        self._thread = self._thread or futures.ThreadPoolExecutor(max_workers=1)
+        self._thread = self._thread or futures.ThreadPoolExecutor(self._thread_count)
         self._queued.append(self._thread.submit(self._work, item))
         if len(self._queued) > self.BACKLOG:
             self._queued.popleft().result()

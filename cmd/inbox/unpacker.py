@@ -1,22 +1,27 @@
 """Unpacking a bundle beside itself. It is judged whole before its first member is written."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from operator import call
 
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from inbox.bundles import Member, members_of
 from sda_common.central.messages import MAX_PATH_BYTES, is_path
+from sda_common.concurrency import HelperThread
 from sda_common.crypt4gh.header import MAGIC
 from sda_common.errors import BadUpload, UploadProblem
 from sda_common.settings import Settings
-from sda_common.storage.base import Missing, NotAFile, Reader, Storage, Taken
+from sda_common.storage.base import Chunks, Missing, NotAFile, Reader, Storage, Taken
 from sda_common.storage.digests import sha256_of
 from sda_common.storage.layout import is_temporary
 from sda_common.storage.spellings import composed
+
+_SMALL_BYTES = 2**20
 
 
 class BundleSettings(Settings):
@@ -57,11 +62,20 @@ class Unpacker:
         folders = {key[:at] for key in planned for at, char in enumerate(key) if char == "/"}
         if both := folders & planned.keys():
             raise _bad(f"{planned[min(both)].name} is both a file and a folder")
-        for key in [key for key, member in planned.items() if not self._is_unpacked(key, member)]:
-            try:
-                self.inbox.write(key, planned[key].size, planned[key].chunks(), exclusive=True)
-            except Taken:
-                raise _in_the_way(planned[key]) from None
+        wanted = {key: member for key, member in planned.items() if not self._is_unpacked(key, member)}
+        # Writing a small member is mostly waiting for the storage, so several are read ahead and written at once.
+        with HelperThread[Callable[[], None]](call, in_order=False) as writing:
+            for key, member in wanted.items():
+                if member.size <= _SMALL_BYTES:
+                    writing.put(partial(self._write, key, member, iter(list(member.chunks()))))
+                else:
+                    self._write(key, member, member.chunks())
+
+    def _write(self, key: str, member: Member, chunks: Chunks) -> None:
+        try:
+            self.inbox.write(key, member.size, chunks, exclusive=True)
+        except Taken:
+            raise _in_the_way(member) from None
 
     def _is_unpacked(self, key: str, member: Member) -> bool:
         try:
