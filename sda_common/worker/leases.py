@@ -108,8 +108,12 @@ class Leases:
         await self._let_go(task, change(_RELEASE_HOLD, task.id))
 
     async def _let_go(self, task: Task, how: Changes) -> None:
-        with suppress(Outage):  # then the lease runs out by itself
-            await self._database.run_once(lambda sql: statements.execute(sql, task.if_lost + how))
+        """A lease runs out by itself. Only what the task has left behind is worth waiting for the database."""
+        current = asyncio.current_task()
+        is_patient = task.if_lost and current and not current.cancelling()
+        run = self._database.run if is_patient else self._database.run_once
+        with suppress(Outage):
+            await run(lambda sql: statements.execute(sql, task.if_lost + how))
 
     @property
     def may_repeat(self) -> bool:
