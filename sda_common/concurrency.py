@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent import futures
 from contextlib import asynccontextmanager
 from contextvars import ContextVar, copy_context
@@ -86,6 +86,17 @@ def start_aside(request: Coroutine[Any, Any, T]) -> futures.Future[T]:
 
 def run_aside(request: Coroutine[Any, Any, T]) -> T:
     return result_of(start_aside(request))
+
+
+async def side_by_side(works: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run them all. The first error cancels the others, and is raised as it is once they have ended."""
+    running = [asyncio.create_task(work) for work in works]
+    try:
+        await asyncio.gather(*running)
+    finally:
+        for each in running:
+            each.cancel()
+        await asyncio.wait(running)
 
 
 def abandon(future: asyncio.Future[Any]) -> None:

@@ -13,7 +13,7 @@ from collector.fetcher import Fetched, Fetcher, StillChanging, Unreachable
 from collector.ledger import Ledger
 from collector.partners import Offer, Partner, connect, fingerprint_of
 from sda_common.central.messages import is_path
-from sda_common.concurrency import in_thread, interrupted_by
+from sda_common.concurrency import in_thread, interrupted_by, side_by_side
 from sda_common.errors import BadUpload, SdaError, UploadProblem
 from sda_common.sources import Source, matches
 from sda_common.storage.base import Storage
@@ -112,13 +112,7 @@ class Run:
                 await self._fetch(offer, key, known.get(key))
                 self.ledger.tried += 1
 
-        try:
-            async with asyncio.TaskGroup() as fetching:
-                fetching.create_task(work_through(others))
-                for _ in range(_SMALL_FILES_AT_ONCE):
-                    fetching.create_task(work_through(small))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await side_by_side(map(work_through, [others] + [small] * _SMALL_FILES_AT_ONCE))
 
     def _is_about(self, offer: Offer) -> bool:
         return not offer.path or (matches(self.pattern, offer.path) and not is_temporary(f"/{offer.path}"))

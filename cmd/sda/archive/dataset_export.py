@@ -1,6 +1,5 @@
 """Writing a whole dataset to a folder, for one recipient."""
 
-import asyncio
 import csv
 import hashlib
 import io
@@ -16,7 +15,7 @@ from pydantic import BaseModel
 from sda.archive.export_paths import Member, assign_paths
 from sda.archive.exports import Exporter
 from sda_common.actions import action_log
-from sda_common.concurrency import in_thread
+from sda_common.concurrency import in_thread, side_by_side
 from sda_common.errors import Outage, SdaError, describe, printable
 from sda_common.files.records import COLUMNS, File
 from sda_common.reports.datasets import Dataset
@@ -103,13 +102,7 @@ class DatasetExport:
         small = (member for member in members if member.size <= CHUNK_SIZE)
         large = (member for member in members if member.size > CHUNK_SIZE)
         lists = [small] * _SMALL_AT_ONCE + [large] * _LARGE_AT_ONCE
-        workers = [asyncio.create_task(self._work(to_do, paths)) for to_do in lists]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.wait(workers)
+        await side_by_side(self._work(to_do, paths) for to_do in lists)
 
         if not self._result.failed:
             await in_thread(self._write_manifest, members)
