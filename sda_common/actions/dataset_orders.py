@@ -1,6 +1,7 @@
 """Creating, releasing and deprecating datasets, on a standalone node."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ from sda_common.database.connection import Database, Sql
 from sda_common.database.locks import Lock
 from sda_common.database.statements import Changes
 from sda_common.errors import SdaError, is_storable
-from sda_common.files.records import IS_PRESERVED
+from sda_common.files.records import IS_PRESERVED, File
 from sda_common.orders import MAX_MESSAGE_BYTES, enter
 from sda_common.reports import lookup
 from sda_common.reports.lookup import Filter, NotFound
@@ -60,6 +61,22 @@ class DatasetOutcome(BaseModel):
         return f"The dataset {self.id} is {self.status}. Accession IDs in it: {self.file_count:,}."
 
 
+@dataclass(frozen=True)
+class PendingIds:
+    """The IDs that have been given, and that finalize has yet to record."""
+
+    by_upload: dict[tuple[str, str | None], str]
+    """By the inbox path and the plaintext's SHA-256."""
+
+    @classmethod
+    async def read(cls, database: Database) -> "PendingIds":
+        return cls({(path, sha256): given for path, given, sha256 in await database.fetch(PENDING_ACCESSIONS)})
+
+    def id_of(self, file: File) -> str | None:
+        """The one that it has, or else the one that it is about to get."""
+        return file.accession_id or self.by_upload.get((file.inbox_path, file.decrypted_sha256))
+
+
 async def create(
     orders: Orders, dataset_id: str, references: Sequence[str], *, replace: bool = False
 ) -> DatasetOutcome:
@@ -100,33 +117,27 @@ async def set_status(orders: Orders, dataset_id: str, action: Literal["release",
 
 async def ids_matching(orders: Orders, wanted: Filter) -> list[str]:
     """Of the files that are ready or are about to be. The reads follow a file's way, so that none slips through."""
-    pending = await pending_ids(orders.database)
+    pending = await PendingIds.read(orders.database)
     verified, ready = [
         await selection.matching(orders.database, wanted.model_copy(update={"state": state}))
         for state in (State.VERIFIED, State.READY)
     ]
-    ids = [file.accession_id or pending.get((file.inbox_path, file.decrypted_sha256)) for file in ready + verified]
-    return [accession_id for accession_id in ids if accession_id]
-
-
-async def pending_ids(database: Database) -> dict[tuple[str, str | None], str]:
-    """The IDs that finalize has yet to record, by their files' inbox paths and plaintexts' SHA-256."""
-    return {(path, sha256): given for path, given, sha256 in await database.fetch(PENDING_ACCESSIONS)}
+    return list(filter(None, map(pending.id_of, ready + verified)))
 
 
 async def _ids_of(orders: Orders, references: Sequence[str]) -> list[str]:
     """A file whose ID has only just been given counts too. The mapper waits for it to be ready."""
-    database, pending = orders.database, await pending_ids(orders.database)
+    database, pending = orders.database, await PendingIds.read(orders.database)
     known = {
         accession_id for (accession_id,) in await database.fetch(_PRESERVED, list(filter(is_storable, references)))
     }
-    known |= set(pending.values())
+    known |= set(pending.by_upload.values())
 
     async def id_of(reference: str) -> str:
         file = await lookup.find(database, orders.layout, reference)
         if file.erased_at:
             raise SdaError(f"{reference} is erased.")
-        if not (accession_id := file.accession_id or pending.get((file.inbox_path, file.decrypted_sha256))):
+        if not (accession_id := pending.id_of(file)):
             raise SdaError(f"{reference} is {file.state}, and has no accession ID.")
         return accession_id
 

@@ -73,7 +73,7 @@ async def count_first(
     about = _ACTIONS[action]
     # An upload that is stuck may have a trigger to try again.
     states = (State.UPLOADED, *about.states) if cause and action == "retry" else about.states
-    pending = await dataset_orders.pending_ids(node.database) if action == "map" else {}
+    pending = await dataset_orders.PendingIds.read(node.database) if action == "map" else None
     if cause:
         found = await selection.stuck_for(
             node.database, await survey(node.broker), node.patience, cause, MOST_AT_ONCE + 1
@@ -83,8 +83,8 @@ async def count_first(
     else:
         found = await _by_id(node, file)
     chosen = [each for each in found if each.state in states]
-    if action == "map":
-        chosen = [each for each in chosen if each.accession_id or (each.inbox_path, each.decrypted_sha256) in pending]
+    if pending:
+        chosen = [each for each in chosen if pending.id_of(each)]
     if action == "map" and len(found) > MOST_AT_ONCE:
         raise HTTPException(400, f"A dataset of over {MOST_AT_ONCE:,} files is made with `sda datasets create`.")
     return page(
