@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 import asyncpg
 
-from sda.uploader import stored_login
 from sda_common.database import schema
 from sda_common.database.connection import Database, DatabaseSettings
 from sda_common.errors import Outage, SdaError, SettingError, printable
@@ -44,7 +43,7 @@ class Session(AsyncExitStack):
     @cached_property
     def any_database(self) -> Database:
         """The database, whatever its schema."""
-        if not has_variable("SDA_DATABASE_URL", self.environment) and stored_login.path().exists():
+        if not has_variable("SDA_DATABASE_URL", self.environment) and _is_logged_in_as_uploader():
             advice = "This command is for the node's operators. To see your own files, run `sda files list`."
             raise SettingError("SDA_DATABASE_URL", f"is not set. {advice}")
         database = Database(DatabaseSettings.load(environment=self.environment), "sda", patient=False)
@@ -137,6 +136,12 @@ class Session(AsyncExitStack):
             with suppress(SdaError, asyncpg.InsufficientPrivilegeError):
                 await self.storage(name)
                 await self.storages.require_current_database(name)
+
+
+def _is_logged_in_as_uploader() -> bool:
+    from sda.uploader import stored_login  # which no operator's command needs to load
+
+    return stored_login.path().exists()
 
 
 def actor() -> str:
